@@ -1,0 +1,39 @@
+import os
+import socket
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+TEST_DATA = os.environ.get("MEMEAGENT_TEST_DATA")
+OUTSIDE_SETTINGS = ("MEMEAGENT_", "OPENAI_", "TAVILY_", "SERPAPI_", "JINA_", "LANGSMITH_")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real memes, which is not part of the repository."""
+    if not TEST_DATA or not Path(TEST_DATA).is_dir():
+        pytest.skip("set MEMEAGENT_TEST_DATA to the folder of real memes")
+    return Path(TEST_DATA).resolve()
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path, request):
+    """Keep the developer's keys, settings and caches out, and every test on loopback."""
+    for name in [name for name in os.environ if name.startswith(OUTSIDE_SETTINGS)]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("MEMEAGENT_HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    if request.node.get_closest_marker("models"):
+        return
+    resolve = socket.getaddrinfo
+
+    def loopback_only(host, *args, **kwargs):
+        name = host.decode() if isinstance(host, bytes) else host
+        assert name in (None, "localhost", "127.0.0.1", "::1"), f"a test tried to reach {name}"
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
