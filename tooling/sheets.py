@@ -1,0 +1,57 @@
+"""Laying out an animation or a very tall screenshot as one picture of ordinary shape."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from PIL import Image
+
+_TALL_ASPECT = 4
+_TALL_PIXELS = 2048
+
+
+def contact_sheet(frames: Sequence[Image.Image]) -> Image.Image:
+    """Frames in reading order, two to a row when there are four."""
+    if len(frames) == 1:
+        return frames[0]
+    wide = frames[0].width > frames[0].height
+    return _grid(frames, 2 if len(frames) == 4 else 1 if wide else len(frames))
+
+
+def fold(picture: Image.Image) -> Image.Image:
+    """Cut a very tall picture into columns set side by side. Any other is returned as it is.
+
+    Servers and embedders cap the long side, which would leave a strip too thin to read.
+    """
+    width, height = picture.size
+    if height <= max(_TALL_PIXELS, _TALL_ASPECT * width) or width < 100:
+        return picture
+    count = round(math.sqrt(height / width))
+    reach = height // count // 10
+    cuts = [_quiet_row(picture, height * n // count, reach) for n in range(1, count)]
+    spans = pairwise([0, *cuts, height])
+    return _grid([picture.crop((0, top, width, bottom)) for top, bottom in spans], count)
+
+
+def _quiet_row(picture: Image.Image, near: int, reach: int) -> int:
+    """The plainest row within reach, so that no line of text is cut in two."""
+    band = picture.crop((0, near - reach, picture.width, near + reach)).convert("L")
+    detail = abs(np.diff(np.asarray(band, dtype=np.int16), axis=1)).mean(axis=1)
+    around = np.convolve(np.pad(detail, 4, mode="edge"), np.ones(9), mode="valid")
+    distance = abs(np.arange(2 * reach) - reach) / reach
+    return near - reach + int((around + distance).argmin())
+
+
+def _grid(cells: Sequence[Image.Image], columns: int) -> Image.Image:
+    width = max(cell.width for cell in cells)
+    height = max(cell.height for cell in cells)
+    gutter = max(4, width // 50)
+    rows = math.ceil(len(cells) / columns)
+    size = (columns * (width + gutter) - gutter, rows * (height + gutter) - gutter)
+    # Grey stands apart from both light and dark cells.
+    sheet = Image.new("RGB", size, "gray")
+    for index, cell in enumerate(cells):
+        row, column = divmod(index, columns)
+        sheet.paste(cell, (column * (width + gutter), row * (height + gutter)))
+    return sheet
