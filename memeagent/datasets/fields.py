@@ -1,0 +1,117 @@
+"""From a row's columns, under our names or a public data set's, to a meme's fields."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from tooling.errors import BadInput
+
+# The first name of each is ours. The rest are common, or come from MemeIntent, PunMemeCN,
+# MemeCap and MultiOFF.
+COLUMNS = {
+    "id": ("id", "meme_id", "post_id"),
+    "image": (
+        *("image", "img", "image_path", "image_name", "image_file", "img_path", "img_fname"),
+        *("picture", "file_name", "filename", "file", "path"),
+    ),
+    "reference": (
+        *("reference", "references", "explanation", "explanations", "reference_explanation"),
+        *("meme_explanation", "meme_captions", "intents", "intent"),
+    ),
+    "background": ("background", "bks"),
+    "description": ("description", "image_caption", "img_captions"),
+    "text": ("text", "ocr_text", "caption_1", "sentence", "caption"),
+    "language": ("language", "lang"),
+    "category": ("category", "meme_type"),
+    "source": ("source", "source_url", "url", "link"),
+    "label": ("label",),
+}
+KNOWN = frozenset(name for names in COLUMNS.values() for name in names)
+
+_NUMBERED_REFERENCE = re.compile(r"(?:reference|explanation)s?_?\d+")
+_BULLET = re.compile(r"^\s*[*•-](?:\s+|$)")
+# What spreadsheets, databases and pandas write for an empty cell.
+_NO_VALUE = frozenset({"#N/A", "N/A", "n/a", "NULL", "null", "NaN", "nan", "\\N", "<NA>"})
+_LABELS = {"non-offensiv": "non-offensive"}  # As MultiOFF spells it.
+
+Fields = Mapping[str, Any]
+
+
+def one(fields: Fields, field: str) -> str:
+    """The first value under any of a field's names."""
+    return next((text for name in COLUMNS[field] for text in _texts(fields, name)), "")
+
+
+def references(fields: Fields) -> tuple[str, ...]:
+    names = [*COLUMNS["reference"], *filter(_NUMBERED_REFERENCE.fullmatch, fields)]
+    return tuple(dict.fromkeys(text for name in names for text in _listed(fields, name)))
+
+
+def background(fields: Fields) -> tuple[str, ...]:
+    """One statement for each item of a list or each line of a cell."""
+    texts = [text for name in COLUMNS["background"] for text in _listed(fields, name)]
+    lines = [_BULLET.sub("", line).strip() for text in texts for line in text.split("\n")]
+    # MemeCap's references often explain the post's title together with the picture.
+    if "meme_captions" in fields:
+        lines += [f"It was posted under the title: {title}" for title in _texts(fields, "title")]
+    return tuple(filter(None, lines))
+
+
+def words(fields: Fields) -> str:
+    """The words in the picture. A list holds one item for each caption."""
+    return next(filter(None, ("\n".join(_texts(fields, name)) for name in COLUMNS["text"])), "")
+
+
+def source(fields: Fields) -> str:
+    texts = (text for name in COLUMNS["source"] for text in _texts(fields, name))
+    return next((text for text in texts if re.match("(?i)https?://", text)), "")
+
+
+def label(fields: Fields) -> str | None:
+    labels = _texts(fields, "label")
+    if len(labels) > 1:
+        raise BadInput("has several labels. Give one.")
+    text = re.sub(r"^(\d+)[.,]0+$", r"\1", "".join(labels).lower())
+    return _LABELS.get(text, text) or None
+
+
+def is_evidence(fields: Fields) -> bool:
+    """Whether the row is MEMEX's, whole or split into sentences."""
+    return {"sentences", "labels"} <= fields.keys() or {"sentence", "relevance"} <= fields.keys()
+
+
+def _listed(fields: Fields, name: str) -> list[str]:
+    """Like `_texts`, but a cell may hold a list as JSON or as pandas writes it."""
+    value = fields.get(name)
+    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    items = parse(value)
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                continue
+            if isinstance(items, list) and all(isinstance(item, str) for item in items):
+                # An escape in the cell can spell half a character, which could not be saved.
+                whole = [item.encode("utf-8", "replace").decode("utf-8") for item in items]
+                return _texts({name: whole}, name)
+    return _texts(fields, name)
+
+
+def _texts(fields: Fields, name: str) -> list[str]:
+    value = fields.get(name)
+    texts = []
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, dict | list):
+            raise BadInput(f"{name!r} holds nested data. Give text, or a list of texts.")
+        if item is None or (isinstance(item, float) and not math.isfinite(item)):
+            continue
+        if isinstance(item, float) and item.is_integer():
+            item = int(item)
+        text = re.sub(r"\r\n?", "\n", str(item)).strip()
+        if text and text not in _NO_VALUE:
+            texts.append(text)
+    return texts

@@ -1,0 +1,64 @@
+"""Finding the picture that a row names."""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from pathlib import Path, PurePosixPath
+
+from tooling.errors import BadInput
+from tooling.images import PICTURE_SUFFIXES
+
+
+class PictureFinder:
+    """Looks from a table's folder. Each folder is listed once, however many rows there are."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = Path(os.path.abspath(folder))  # noqa: PTH100 - links stay as they are
+        self._listings: dict[Path, dict[str, list[Path]]] = {}
+
+    def relative_name(self, written: str) -> str:
+        """The same for every way of writing one path, on every platform."""
+        path = Path(os.path.normpath(written.replace("\\", "/")))
+        if path.is_relative_to(self._folder):
+            path = path.relative_to(self._folder)
+        return unicodedata.normalize("NFC", path.as_posix())
+
+    def find(self, written: str) -> Path:
+        """The named file, or else the one picture that has its stem in any case and format.
+
+        Only a bare name is also looked for in `images` folders: `cats/1.png` is not `images/1.png`.
+        """
+        if re.match(r"(?i)https?://|data:", written):
+            raise BadInput("the picture is a URL. Download it and give its path instead.")
+        name = PurePosixPath(written.replace("\\", "/"))
+        folders = [self._folder / name.parent]
+        if len(name.parts) == 1:
+            folders += [self._folder / "images", self._folder.parent / "images"]
+        for folder in folders:
+            if os.path.isfile(folder / name.name):  # noqa: PTH113 - never raises on odd names
+                return folder / name.name
+        stem = name.stem if name.suffix.lower() in PICTURE_SUFFIXES else name.name
+        for folder in folders:
+            alike = self._by_stem(folder).get(_fold(stem), [])
+            alike = [path for path in alike if _fold(path.name) == _fold(name.name)] or alike
+            if len(alike) == 1:
+                return alike[0]
+            if alike:
+                names = " or ".join(path.name for path in alike)
+                raise BadInput(f"the picture {written!r} could be {names}. Give its exact name.")
+        raise BadInput(
+            f"the picture {written[:200]!r} was not found. Give its path from {self._folder}."
+        )
+
+    def _by_stem(self, folder: Path) -> dict[str, list[Path]]:
+        if folder not in self._listings:
+            listing = self._listings[folder] = defaultdict(list)
+            for path in sorted(folder.iterdir()) if os.path.isdir(folder) else ():  # noqa: PTH112
+                if path.suffix.lower() in PICTURE_SUFFIXES:
+                    listing[_fold(path.stem)].append(path)
+        return self._listings[folder]
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,0 +1,121 @@
+"""Reading a data set, and finding all that is wrong with it before any model is called."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from memeagent.datasets import fields
+from memeagent.datasets.language import detect_language, language_code
+from memeagent.datasets.pictures import PictureFinder
+from memeagent.datasets.records import Dataset, Meme
+from tooling.errors import BadInput
+from tooling.images import find_pictures, load_picture
+from tooling.tables import TABLE_SUFFIXES, Row, read_table, read_text
+
+Need = Literal["reference", "label"]
+
+_PROBLEMS_SHOWN = 5
+
+
+def read_dataset(path: Path | str, *, need: Need = "reference") -> Dataset:
+    """Read a table, or a folder of pictures that each have a `.txt` file beside them.
+
+    A row is usable when its picture loads and it has what is needed. The others go to `problems`.
+
+    Raises:
+        BadInput: The file cannot be read, or no row is usable.
+    """
+    path = Path(path)
+    is_folder = path.is_dir()
+    rows = _folder_rows(path, need) if is_folder else read_table(path, known=fields.KNOWN)
+    finder = PictureFinder(path if is_folder else path.parent)
+    memes: dict[str, Meme] = {}
+    problems = []
+    for row in rows:
+        if fields.is_evidence(row.fields):
+            raise BadInput(
+                f"{path} is evidence data, as in MEMEX: it marks sentences of a passage and has "
+                f"no {need} for a meme. Give a data set with the columns 'image' and {need!r}."
+            )
+        try:
+            meme = _meme(row, finder, need)
+            if first := memes.get(meme.id):
+                raise BadInput(f"repeats the id {meme.id!r} of {first.where}. Give each its own.")
+            load_picture(meme.image)
+        except (BadInput, OSError) as error:
+            problems.append(f"{row.where}: {error}")
+        else:
+            memes[meme.id] = meme
+    if not memes:
+        raise BadInput(_nothing_usable(path, problems, need))
+    return Dataset(list(memes.values()), problems)
+
+
+def _meme(row: Row, finder: PictureFinder, need: Need) -> Meme:
+    if row.problem:
+        raise BadInput(row.problem)
+    named = fields.one(row.fields, "image")
+    # In an object of records, the key is the picture's name unless the record has one.
+    picture, key = (named, row.key) if named else (row.key, None)
+    if not picture:
+        raise BadInput("names no picture. Give its path under 'image'.")
+    references, label = fields.references(row.fields), fields.label(row.fields)
+    if not (references if need == "reference" else label):
+        raise BadInput(f"has no {need}. Give one under {need!r}.")
+    text = fields.words(row.fields)
+    return Meme(
+        id=fields.one(row.fields, "id") or key or finder.relative_name(picture),
+        image=finder.find(picture),
+        references=references,
+        background=fields.background(row.fields),
+        description=fields.one(row.fields, "description"),
+        text=text,
+        language=language_code(fields.one(row.fields, "language"))
+        or detect_language(text)
+        or detect_language(" ".join([text, *references[:1]])),
+        category=fields.one(row.fields, "category"),
+        source=fields.source(row.fields),
+        label=label,
+        where=row.where,
+    )
+
+
+def _folder_rows(folder: Path, need: Need) -> Iterator[Row]:
+    """A row for each picture, whose reference or label is all of `a.txt` or `a.png.txt`."""
+    notes = {
+        (path.parent, path.stem.casefold()): path
+        for path in sorted(folder.rglob("*"))
+        if path.suffix.lower() == ".txt"
+    }
+    for picture in find_pictures(folder):
+        name = picture.relative_to(folder).as_posix()
+        where = str(folder / name)
+        keys = [(picture.parent, stem.casefold()) for stem in (picture.name, picture.stem)]
+        note = next((notes[key] for key in keys if key in notes), None)
+        try:
+            text = read_text(note).strip() if note else ""
+        except BadInput as error:
+            yield Row(where, problem=str(error))
+            continue
+        if text:
+            yield Row(where, {"image": name, need: text})
+        else:
+            yield Row(where, problem=f"has no {need}. Write it in {picture.stem}.txt beside it.")
+
+
+def _nothing_usable(path: Path, problems: list[str], need: Need) -> str:
+    if path.is_dir():
+        tables = sorted(
+            file.name for file in path.iterdir() if file.suffix.lower() in TABLE_SUFFIXES
+        )
+        if tables:
+            return (
+                f"{path} has no picture with its {need} in a .txt file beside it. "
+                f"To read a table, name the file itself: {', '.join(tables[:_PROBLEMS_SHOWN])}."
+            )
+    if not problems:
+        return f"{path} holds no memes. Each needs a picture and a {need}."
+    lines = [f"{path} has no usable meme:", *problems[:_PROBLEMS_SHOWN]]
+    if len(problems) > _PROBLEMS_SHOWN:
+        lines.append(f"and {len(problems) - _PROBLEMS_SHOWN} more.")
+    return "\n  ".join(lines)
