@@ -1,0 +1,57 @@
+"""Sentence vectors that put the same meaning close together across some fifty languages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tooling.embedders.base import LazyModel, Vectors, in_batches
+from tooling.errors import require
+from tooling.hub import best_device, fetch_model, quiet_transformers
+
+MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+_MAX_TOKENS = 128  # The length it was trained on.
+
+
+class SentenceEncoder:
+    def __init__(self, name: str = MODEL) -> None:
+        self.name = name
+        self._parts = LazyModel(name, lambda: _load(name))
+
+    def embed(self, texts: Sequence[str]) -> Vectors:
+        """A vector for each text, of which the first 128 tokens count."""
+        # Texts of like length share a batch, so little of the work goes on padding.
+        order = np.argsort([len(text) for text in texts], kind="stable")
+        rows = in_batches([texts[index] for index in order], 16, self._embed)
+        return rows[np.argsort(order)]
+
+    def _embed(self, texts: Sequence[str]) -> Any:
+        # The tokenizer refuses lone surrogates, which JSON and command lines can carry.
+        whole = [text.encode("utf-8", "replace").decode("utf-8") for text in texts]
+        with self._parts.use() as (tokenizer, model):
+            tokens = tokenizer(
+                whole, padding=True, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt"
+            ).to(model.device)
+            mask = tokens["attention_mask"].unsqueeze(-1)
+            states = model(**tokens).last_hidden_state
+            return ((states * mask).sum(dim=1) / mask.sum(dim=1)).cpu().numpy()
+
+
+def _load(name: str) -> tuple[Any, Any]:
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    quiet_transformers()
+    folder = fetch_model(name)
+    model = AutoModel.from_pretrained(folder, dtype=torch.float32)
+    return AutoTokenizer.from_pretrained(folder), model.to(best_device()).eval()
+
+
+_shared = SentenceEncoder()
+
+
+def sentence_encoder() -> SentenceEncoder:
+    """The process's one encoder. Raises `BadInput` without the `local` extra."""
+    require("local", "Comparing text by meaning", "torch", "transformers")
+    return _shared

@@ -1,0 +1,195 @@
+"""`library add`: from the sources a user names to stored entries with their vectors."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+from tooling.errors import BadInput, ModelUnavailable, SearchError
+from tooling.images import MAX_BYTES, encode, load_picture, shrink
+from tooling.library import store
+from tooling.library.catalogues import CATALOGUES, read_catalogue
+from tooling.library.entries import Problem, Record, StoredPicture, digest, digest_bytes, storable
+from tooling.library.files import is_readable_kind, read_file, read_folder
+from tooling.library.library import Library
+from tooling.library.spaces import Filler
+
+log = logging.getLogger(__name__)
+
+PICTURE_SIDE = 512
+
+_BATCH = 64
+_PICTURES_AT_ONCE = 4
+
+Download = Callable[[str], bytes]
+
+
+class AddReport(BaseModel):
+    """What one `library add` did."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    added: int
+    updated: int
+    skipped: int
+    """Unchanged entries, duplicates, and whatever could not be read."""
+    problems: list[str]
+    """Each names a file or a row, the cause and the remedy."""
+
+
+class _Prepared(NamedTuple):
+    record: Record | None
+    picture: StoredPicture | None = None
+    problem: str | None = None
+
+
+def add_sources(
+    library: Library,
+    sources: Sequence[str],
+    *,
+    offline: bool = False,
+    progress: Callable[[int], None] | None = None,
+) -> AddReport:
+    """Add folders, files and named collections, and embed whatever lacks a vector.
+
+    Each batch is stored before it is embedded, so a run that is killed loses little, and running
+    it again finishes it. `progress` is given the number of entries in each batch.
+
+    Raises:
+        BadInput: A source does not exist, or the embedder is not the library's. Nothing is added.
+    """
+    download = _refuse_download if offline else _download
+    records = chain.from_iterable([_open(source, download, offline) for source in sources])
+    fillers = {
+        "pictures": library.picture_filler(offline=offline),
+        "passages": library.passage_filler(),
+    }
+    working = [filler for filler in fillers.values() if isinstance(filler, Filler)]
+    outcomes: Counter[str] = Counter()
+    problems: list[str] = []
+    with ThreadPoolExecutor(_PICTURES_AT_ONCE) as pool:
+        while batch := list(islice(records, _BATCH)):
+            prepared = list(pool.map(partial(_prepare, library, download), batch))
+            problems += [one.problem for one in prepared if one.problem]
+            with library.database.writing() as db:
+                for record, picture, _ in prepared:
+                    outcomes[store.put(db, record, picture) if record else "skipped"] += 1
+            _fill(working, problems)
+            if progress:
+                progress(len(batch))
+    _fill(working, problems)
+    _say_what_lacks_vectors(library, fillers)
+    return AddReport(
+        added=outcomes["added"],
+        updated=outcomes["updated"],
+        skipped=outcomes["skipped"],
+        problems=[storable(problem) for problem in problems],
+    )
+
+
+def _open(source: str, download: Download, offline: bool) -> Iterator[Record | Problem]:
+    """Check a source now, and read it later. A collection's name wins over a folder's."""
+    if source in CATALOGUES:
+        if offline:
+            raise BadInput(f"The collection {source} must be downloaded. Leave out --offline.")
+        return read_catalogue(source, download)
+    path = Path(source).expanduser()
+    try:
+        is_folder, is_file = bool(source) and path.is_dir(), path.is_file()
+    except OSError as error:
+        raise BadInput(f"{source} cannot be read ({error.strerror}). Check the path.") from error
+    if is_folder:
+        return read_folder(path)
+    if not is_file:
+        raise BadInput(
+            f"'{source}' is not a file or a folder, nor a collection ({', '.join(CATALOGUES)}). "
+            "Check the path."
+        )
+    if not is_readable_kind(path):
+        raise BadInput(
+            f"{source} is not a picture, a note (.txt, .md) or a table (.jsonl, .json, .csv). "
+            "Rename it, or export it as one of those."
+        )
+    return read_file(path)
+
+
+def _prepare(library: Library, download: Download, record: Record | Problem) -> _Prepared:
+    if isinstance(record, Problem):
+        return _Prepared(None, problem=record.message)
+    if record.picture is None:
+        return _Prepared(record)
+    try:
+        return _Prepared(record, _stored_picture(library, download, record.picture))
+    except (BadInput, SearchError) as error:
+        problem = str(error) if str(record.picture) == record.where else f"{record.where}: {error}"
+    with library.database.reading() as db:
+        old = store.earlier_version(db, record)
+    # The words are worth having, unless storing them would cost an entry the picture it has.
+    if (record.entry.text or record.entry.aliases) and not (old and old["has_picture"]):
+        return _Prepared(record, problem=f"{problem} Its text is kept without the picture.")
+    return _Prepared(None, problem=problem)
+
+
+def _stored_picture(library: Library, download: Download, source: Path | str) -> StoredPicture:
+    data = _read(source) if isinstance(source, Path) else None
+    name = digest(source) if data is None else digest_bytes(data)
+    with library.database.reading() as db:
+        if known := store.known_picture(db, name):
+            return known
+    picture = load_picture(download(str(source)) if data is None else data, str(source))
+    return StoredPicture(name, encode(shrink(picture, PICTURE_SIDE)))
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{path} cannot be read ({error.strerror}). Check the path.") from error
+
+
+def _download(url: str) -> bytes:
+    from tooling.web.fetch import fetch
+
+    return asyncio.run(fetch(url, max_bytes=MAX_BYTES, timeout=30))
+
+
+def _refuse_download(url: str) -> bytes:
+    raise BadInput(f"{url} must be downloaded. Leave out --offline.")
+
+
+def _fill(fillers: list[Filler], problems: list[str]) -> None:
+    """Embed what is new. An embedder that fails is taken off the list, and adding goes on."""
+    for filler in list(fillers):
+        try:
+            for _ in filler.fill():
+                pass
+        except (ModelUnavailable, SearchError) as error:
+            fillers.remove(filler)
+            problems.append(
+                f"Some {filler.space.items} are stored without vectors, which the next "
+                f"`library add` fills in. {error}"
+            )
+
+
+def _say_what_lacks_vectors(library: Library, fillers: dict[str, Filler | BadInput]) -> None:
+    with library.database.reading() as db:
+        reasons = {
+            items: reason
+            for items, reason in fillers.items()
+            if isinstance(reason, BadInput) and db.execute(f"SELECT 1 FROM {items}").fetchone()
+        }
+    if reasons:
+        log.warning(
+            "New %s are stored without vectors, so only keywords find them until a later "
+            "`library add` or `library reembed` can fill them in. %s",
+            " and ".join(reasons),
+            next(iter(reasons.values())),
+        )

@@ -1,0 +1,76 @@
+"""The public collections of meme templates, read through their APIs."""
+
+import json
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tooling.errors import SearchError
+from tooling.library.entries import Entry, Problem, Record
+from tooling.library.rows import as_list, as_text, make_entry
+
+
+class Catalogue(NamedTuple):
+    url: str
+    templates: Callable[[Any], Any]
+    """Finds the list in the reply."""
+    read: Callable[[Any], tuple[Entry, str]]
+    """Gives a template's entry and the URL of its blank picture."""
+
+
+def template_text(name: str, example: list[str]) -> str:
+    caption = " / ".join(filter(None, example))
+    return f"{name} is a meme template." + (f" Example caption: {caption}" if caption else "")
+
+
+def _memegen(template: Any) -> tuple[Entry, str]:
+    name = as_text(template["name"])
+    entry = make_entry(
+        f"memegen-{template['id']}",
+        name,
+        template_text(name, as_list((template.get("example") or {}).get("text"))),
+        url=as_text(template.get("source")),
+        aliases=as_list(template.get("keywords")),
+        kind="template",
+    )
+    return entry, as_text(template["blank"])
+
+
+def _imgflip(template: Any) -> tuple[Entry, str]:
+    name = as_text(template["name"])
+    entry = make_entry(
+        f"imgflip-{template['id']}",
+        name,
+        template_text(name, []),
+        url=f"https://imgflip.com/memetemplate/{template['id']}",
+        kind="template",
+    )
+    return entry, as_text(template["url"])
+
+
+CATALOGUES = {
+    "memegen": Catalogue("https://api.memegen.link/templates/", lambda reply: reply, _memegen),
+    "imgflip": Catalogue(
+        "https://api.imgflip.com/get_memes", lambda reply: reply["data"]["memes"], _imgflip
+    ),
+}
+
+
+def read_catalogue(name: str, download: Callable[[str], bytes]) -> Iterator[Record | Problem]:
+    catalogue = CATALOGUES[name]
+    try:
+        templates = catalogue.templates(json.loads(download(catalogue.url)))
+    except SearchError as error:
+        yield Problem(f"{name} could not be listed. {error}")
+        return
+    except (ValueError, KeyError, TypeError):
+        templates = None
+    if not isinstance(templates, list):
+        yield Problem(f"{catalogue.url} did not answer with a list of templates. Try again later.")
+        return
+    for number, template in enumerate(templates, 1):
+        try:
+            entry, picture = catalogue.read(template)
+        except (KeyError, TypeError, AttributeError):
+            yield Problem(f"{name}, template {number} lacks an id, a name or a picture.")
+        else:
+            yield Record(entry, name, entry.id, f"{name}, {entry.title}", picture or None)

@@ -1,0 +1,145 @@
+"""The SQLite file that holds a library: opening it, its format version, and transactions.
+
+It keeps SQLite's rollback journal rather than a write-ahead log, so that a library at rest is one
+file, which can be copied, and searched from a read-only folder or a network drive.
+"""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+from tooling.errors import BadInput
+
+FILE_NAME = "library.sqlite"
+FORMAT_VERSION = 1
+
+_APPLICATION_ID = int.from_bytes(b"MEME")
+_PATIENCE_SECONDS = 60
+_DAMAGED = "is damaged, or is not a library. Restore it, or add the sources to a new folder."
+_READ_ONLY = "cannot be written. Make its folder writable, or copy it to one that is."
+_FAILURES = {
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_READONLY: _READ_ONLY,
+    sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check its permissions and its folder's.",
+    sqlite3.SQLITE_BUSY: "is locked by another program. Try again when that has finished.",
+    sqlite3.SQLITE_FULL: "cannot grow: the disk is full. Free some space and run this again.",
+    sqlite3.SQLITE_IOERR: "cannot be read or written. Check the disk and its free space.",
+}
+
+
+class Database:
+    """One connection, lent to one thread at a time."""
+
+    def __init__(self, folder: Path, *, create: bool) -> None:
+        self.folder = folder
+        self._path = folder / FILE_NAME
+        self._lock = threading.RLock()
+        self._prepare_folder(create)
+        with self._explained():
+            self._connection = sqlite3.connect(
+                self._path, _PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        try:
+            with self._explained():
+                self._connection.row_factory = sqlite3.Row
+                self._connection.execute("PRAGMA foreign_keys = ON")
+                if create and self._is_blank():
+                    self._create()
+                self._check_format()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    @property
+    def revision(self) -> str:
+        with self.reading() as db:
+            return str(db.execute("SELECT revision FROM state").fetchone()[0])
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """A view that no writer changes meanwhile. It may be nested in another transaction."""
+        with self._lock, self._explained():
+            if self._connection.in_transaction:
+                yield self._connection
+            else:
+                with self._connection as db:
+                    db.execute("BEGIN")
+                    yield db
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """Changes that are kept all together or not at all, even if the process is killed."""
+        with self._lock, self._explained(), self._connection as db:
+            db.execute("BEGIN IMMEDIATE")
+            before = db.total_changes
+            yield db
+            if db.total_changes != before:
+                # Random, so that two copies of a library never agree by accident.
+                db.execute("UPDATE state SET revision = lower(hex(randomblob(8)))")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            if failure := _FAILURES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
+                raise BadInput(f"{self._path} {failure}") from error
+            raise
+
+    def _prepare_folder(self, create: bool) -> None:
+        try:
+            if self._path.is_file():
+                return
+            if self.folder.is_file():
+                raise BadInput(
+                    f"{self.folder} is a file, and a library is a folder. "
+                    f"To build one from a file, run: memeagent library add FILE --library FOLDER"
+                )
+            if not create:
+                raise self._missing()
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(
+                f"{self.folder} cannot hold a library ({error.strerror}). Choose another folder."
+            ) from error
+
+    def _missing(self) -> BadInput:
+        return BadInput(
+            f"There is no library in {self.folder}. "
+            f"Build one with: memeagent library add SOURCE --library {self.folder}"
+        )
+
+    def _is_blank(self) -> bool:
+        return not self._connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
+
+    def _create(self) -> None:
+        schema = files("tooling.library").joinpath("schema.sql").read_text(encoding="utf-8")
+        try:
+            self._connection.executescript(
+                f"BEGIN IMMEDIATE; {schema} PRAGMA application_id = {_APPLICATION_ID}; "
+                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+            )
+        except sqlite3.OperationalError:
+            self._connection.rollback()
+            if self._is_blank():  # Otherwise another process has just created it.
+                raise
+
+    def _check_format(self) -> None:
+        if self._is_blank():
+            raise self._missing()
+        if self._connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise BadInput(f"{self._path} belongs to another program. Choose another folder.")
+        version = self._connection.execute("PRAGMA user_version").fetchone()[0]
+        if version > FORMAT_VERSION:
+            raise BadInput(
+                f"{self._path} has format {version}, and this memeagent reads format "
+                f"{FORMAT_VERSION}. Upgrade memeagent."
+            )

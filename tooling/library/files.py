@@ -1,0 +1,146 @@
+"""Entries from files and folders: pictures, notes, tables and memegen's template folders."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tooling.errors import BadInput
+from tooling.images import PICTURE_SUFFIXES
+from tooling.library.catalogues import template_text
+from tooling.library.entries import Problem, Record, storable
+from tooling.library.rows import (
+    as_list,
+    as_text,
+    make_entry,
+    read_rows,
+    source_name,
+    title_from_name,
+)
+from tooling.tables import read_text
+
+NOTE_SUFFIXES = frozenset({".txt", ".md", ".markdown"})
+TABLE_SUFFIXES = frozenset({".jsonl", ".ndjson", ".json", ".csv", ".tsv"})
+MAX_NOTE_BYTES = 5_000_000
+
+_TEMPLATE_FILE = "config.yml"
+_HEADING = re.compile(r"\s*# +(.+)")
+
+
+def is_readable_kind(path: Path) -> bool:
+    suffixes = PICTURE_SUFFIXES | NOTE_SUFFIXES | TABLE_SUFFIXES
+    return path.suffix.lower() in suffixes or path.name == _TEMPLATE_FILE
+
+
+def read_file(path: Path) -> Iterator[Record | Problem]:
+    """One file, with the picture or note that lies beside it under the same name."""
+    if _describes_pictures(path):
+        yield from _read_descriptions(path)
+        return
+    try:
+        beside = [other for other in path.parent.iterdir() if other.stem == path.stem]
+    except OSError:
+        beside = [path]
+    for record in _read_namesakes(sorted(beside)):
+        if path.suffix.lower() in NOTE_SUFFIXES or getattr(record, "picture", path) == path:
+            yield record
+
+
+def read_folder(folder: Path) -> Iterator[Record | Problem]:
+    """Tables first, then the pictures and notes that no table has named."""
+    unreadable: list[OSError] = []
+    paths: list[Path] = []
+    for parent, folders, names in os.walk(folder, onerror=unreadable.append):
+        folders[:] = sorted(name for name in folders if not _is_hidden(name))
+        paths += [Path(parent, name) for name in sorted(names) if not _is_hidden(name)]
+    for error in unreadable:
+        yield Problem(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.")
+    # A named pipe would never finish being read. A dangling link is named later.
+    paths = [path for path in paths if is_readable_kind(path) and not path.is_fifo()]
+    if not paths and not unreadable:
+        yield Problem(f"{folder} holds no pictures, notes (.txt, .md) or tables (.jsonl, .csv).")
+    used: set[str] = set()
+    for path in filter(_describes_pictures, paths):
+        for record in _read_descriptions(path):
+            if isinstance(record, Record) and isinstance(record.picture, Path):
+                used.add(os.path.realpath(record.picture))
+            yield record
+    namesakes: dict[Path, list[Path]] = defaultdict(list)
+    for path in paths:
+        if not used or os.path.realpath(path) not in used:
+            namesakes[path.with_suffix("")].append(path)
+    for group in namesakes.values():
+        yield from _read_namesakes(group)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _describes_pictures(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_SUFFIXES or path.name == _TEMPLATE_FILE
+
+
+def _read_descriptions(path: Path) -> Iterable[Record | Problem]:
+    return [_read_template(path)] if path.name == _TEMPLATE_FILE else read_rows(path)
+
+
+def _read_namesakes(paths: list[Path]) -> Iterator[Record | Problem]:
+    """Files that differ only in suffix. Each picture is an entry, and the notes are its text."""
+    pictures = [path for path in paths if path.suffix.lower() in PICTURE_SUFFIXES]
+    notes = [path for path in paths if path.suffix.lower() in NOTE_SUFFIXES]
+    try:
+        text = "\n\n".join(map(_read_note, notes)).strip()
+    except BadInput as error:
+        # Adding the picture alone could wipe out the text that an earlier run stored.
+        yield Problem(str(error))
+        return
+    if notes and not text and not pictures:
+        yield Problem(f"{notes[0]} is empty. Write something in it, or delete it.")
+        return
+    heading = _HEADING.match(text)
+    for path in pictures or notes[:1]:
+        title = heading[1] if heading else title_from_name(path.stem)
+        entry = make_entry(path.stem, title, text[heading.end() :] if heading else text)
+        yield Record(
+            entry,
+            source_name(path.parent),
+            # Without the suffix, a picture that later gains a note stays the same entry.
+            key=storable(path.name if len(pictures) > 1 else path.stem),
+            where=str(path),
+            picture=path if pictures else None,
+            named_by_file=not heading,
+        )
+
+
+def _read_note(path: Path) -> str:
+    if path.exists() and path.stat().st_size > MAX_NOTE_BYTES:
+        raise BadInput(f"{path} is over the limit of {MAX_NOTE_BYTES // 10**6} MB. Split it.")
+    return read_text(path)
+
+
+def _read_template(path: Path) -> Record | Problem:
+    """A template as memegen's repository keeps it: `config.yml` beside `default.png`."""
+    import yaml
+
+    try:
+        # The base loader keeps every value a string, so a caption "no" is not `False`.
+        config = yaml.load(_read_note(path), yaml.BaseLoader)
+    except BadInput as error:
+        return Problem(str(error))
+    except (yaml.YAMLError, RecursionError) as error:
+        return Problem(f"{path} is not valid YAML ({' '.join(str(error).split())}). Mend it.")
+    if not isinstance(config, dict) or not (name := as_text(config.get("name"))):
+        return Problem(f"{path} has no 'name', so it is not a memegen template.")
+    entry = make_entry(
+        path.resolve().parent.name,
+        name,
+        template_text(name, as_list(config.get("example"))),
+        url=as_text(config.get("source")),
+        aliases=as_list(config.get("keywords")),
+        kind="template",
+    )
+    blanks = [one for one in path.parent.glob("default.*") if one.suffix in PICTURE_SUFFIXES]
+    still_first = sorted(blanks, key=lambda one: (one.suffix == ".gif", one))
+    return Record(entry, source_name(path), entry.id, str(path), next(iter(still_first), None))

@@ -1,0 +1,309 @@
+"""A library, and everything that can be asked of it."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from PIL import Image
+
+from tooling import embedders
+from tooling.embedders import DEFAULT_EMBEDDER, JINA_URL, PictureEmbedder, WordEmbedder, full_name
+from tooling.errors import BadInput, ModelUnavailable
+from tooling.hits import Hit
+from tooling.library import spaces, store
+from tooling.library.database import Database
+from tooling.library.entries import Entry, storable
+from tooling.library.index import Index
+from tooling.library.spaces import Filler, Space
+from tooling.library.text_search import CANDIDATES, search_passages
+
+if TYPE_CHECKING:
+    from tooling.lookalike import Match
+
+log = logging.getLogger(__name__)
+
+
+class Library:
+    """Entries in a folder's SQLite file. Safe to use from several threads and processes.
+
+    `embedder` defaults to the one the library has recorded. Naming another makes picture
+    queries and additions fail until `reembed` has run.
+    """
+
+    def __init__(
+        self,
+        folder: Path | str,
+        *,
+        create: bool = False,
+        embedder: str | None = None,
+        jina_key: str | None = None,
+        jina_url: str = JINA_URL,
+        upload_images: bool = False,
+    ) -> None:
+        self._wanted = full_name(embedder) if embedder else None
+        self._embedder_named = partial(
+            embedders.picture_embedder,
+            jina_key=jina_key,
+            jina_url=jina_url,
+            upload_images=upload_images,
+        )
+        self.folder = Path(folder).expanduser()
+        self.database = Database(self.folder, create=create)
+        self._picture_index = Index(self.database)
+        self._passage_index = Index(self.database)
+        self._notices: set[str] = set()
+        self._keywords_only = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.database.close()
+
+    def __len__(self) -> int:
+        with self.database.reading() as db:
+            return int(db.execute("SELECT count(*) FROM entries").fetchone()[0])
+
+    def __bool__(self) -> bool:
+        # Otherwise `if library:` would take an empty library for none.
+        return True
+
+    @property
+    def revision(self) -> str:
+        """Changes whenever the content does."""
+        return self.database.revision
+
+    @property
+    def embedder(self) -> str | None:
+        """The name of the picture embedder that the library has recorded."""
+        with self.database.reading() as db:
+            space = spaces.find_space(db, "pictures")
+        return space.embedder if space else None
+
+    @property
+    def has_pictures(self) -> bool:
+        """Whether a search by picture can run. If stored pictures cannot be used, says why."""
+        try:
+            return self._picture_search() is not None
+        except BadInput as error:
+            self._notice(f"The library's pictures are not searched. {error}")
+            return False
+
+    def entries(self) -> Iterator[Entry]:
+        """Every entry, oldest first. No lock is held between two of them."""
+        last = 0
+        while True:
+            with self.database.reading() as db:
+                page = store.entries_after(db, last, 500)
+            if not page:
+                return
+            yield from page.values()
+            last = max(page)
+
+    def picture(self, id: str) -> Image.Image | None:
+        """An entry's picture, with a long side of at most 512."""
+        query = "SELECT jpeg FROM pictures JOIN entries ON entries.row = entry WHERE id = ?"
+        with self.database.reading() as db:
+            found = db.execute(query, [storable(id)]).fetchone()
+        return spaces.decode(found[0]) if found else None
+
+    def search_text(self, words: str, limit: int = 5) -> list[Hit]:
+        """The relevant entries, each with its best passage. There may be none."""
+        return self._search_passages(words, limit, pictured=False)
+
+    def search_pictures_by_words(self, words: str, limit: int = 5) -> list[Hit]:
+        """Entries with pictures, found by their text and, where the embedder can, their looks."""
+        by_text = self._search_passages(words, limit, pictured=True)
+        search = self._picture_search() if words.strip() and self.has_pictures else None
+        if search is None or not isinstance(search[1], WordEmbedder):
+            return by_text
+        (near,) = self._nearest_entries(search[0], search[1].embed_words([storable(words)]), limit)
+        by_looks = [hit for id, cosine in near if (hit := self._hit(id, cosine))]
+        return _merged(by_looks, by_text)[:limit]
+
+    def match_picture(self, picture: Image.Image, limit: int = 5) -> list["Match"]:
+        """The most similar entries, whether or not they are similar enough to claim."""
+        from tooling.lookalike import find_lookalikes
+
+        if (search := self._picture_search()) is None:
+            return []
+        space, embedder = search
+
+        def nearest(pictures: Sequence[Image.Image], k: int) -> list[list[tuple[str, float]]]:
+            return self._nearest_entries(space, embedder.embed_pictures(pictures), k)
+
+        def picture_of(id: str) -> Image.Image:
+            # A blank stands in for an entry that was removed during the search.
+            return self.picture(id) or Image.new("RGB", (64, 64))
+
+        return find_lookalikes(
+            picture, nearest=nearest, picture_of=picture_of, limit=limit, sure=embedder.sure
+        )
+
+    def search_picture(self, picture: Image.Image, limit: int = 5) -> list[Hit]:
+        """The entries whose picture is in this one, each with the region where it is."""
+        claimed = [match for match in self.match_picture(picture, limit) if match.claimed]
+        return [hit for one in claimed if (hit := self._hit(one.id, one.score, one.region))]
+
+    def remove(self, ids: Iterable[str]) -> list[str]:
+        """Remove entries, and return the ids of those that were there."""
+        query = "DELETE FROM entries WHERE id = ?"
+        with self.database.writing() as db:
+            return [id for id in ids if db.execute(query, [storable(id)]).rowcount]
+
+    def reembed(
+        self, embedder: str | None = None, progress: Callable[[int], None] | None = None
+    ) -> None:
+        """Give every picture a new vector, and every passage one if it lacks it.
+
+        The old vectors answer searches until the new ones are complete, and an interrupted run
+        is resumed. `progress` is given the number of pictures or passages in each batch.
+        """
+        name = embedder or self._wanted or self.embedder or DEFAULT_EMBEDDER
+        model = self._embedder_named(name)
+        with self.database.writing() as db:
+            space = spaces.ensure_space(db, "pictures", model.name, live=False)
+        self._replace(Filler.of_pictures(self.database, space, model), progress)
+        self._wanted = model.name
+        try:
+            encoder = embedders.sentence_encoder()
+        except BadInput:
+            return
+        with self.database.writing() as db:
+            old = spaces.find_space(db, "passages")
+            same = old is None or old.embedder == encoder.name
+            space = spaces.ensure_space(db, "passages", encoder.name, live=same)
+        self._replace(Filler.of_passages(self.database, space, encoder), progress)
+
+    def picture_filler(self, *, offline: bool = False) -> Filler | BadInput:
+        """What embeds new pictures, or the reason why nothing here can.
+
+        Raises:
+            BadInput: The embedder asked for is not the library's, or is Jina without its needs.
+        """
+        with self.database.writing() as db:
+            space = spaces.find_space(db, "pictures")
+            if space and spaces.dimensions(db, space):
+                self._check_wanted(space)
+            name = self._wanted or (space.embedder if space else full_name(DEFAULT_EMBEDDER))
+            space = spaces.ensure_space(db, "pictures", name)
+            try:
+                embedder = self._embedder_named(name, **{"upload_images": False} if offline else {})
+            except BadInput as error:
+                if self._wanted and name.startswith("jina:"):
+                    raise
+                return error
+        return Filler.of_pictures(self.database, space, embedder)
+
+    def passage_filler(self) -> Filler | BadInput:
+        """What embeds new passages, or the reason why nothing here can."""
+        try:
+            encoder = embedders.sentence_encoder()
+            with self.database.writing() as db:
+                space = spaces.find_space(db, "passages")
+                space = space or spaces.ensure_space(db, "passages", encoder.name)
+            _check_encoder(space, encoder.name)
+        except BadInput as error:
+            return error
+        return Filler.of_passages(self.database, space, encoder)
+
+    def _replace(self, filler: Filler, progress: Callable[[int], None] | None) -> None:
+        for done in filler.fill():
+            if progress:
+                progress(done)
+        with self.database.writing() as db:
+            spaces.make_live(db, filler.space)
+
+    def _picture_search(self) -> tuple[Space, PictureEmbedder] | None:
+        """None if there are no pictures. Raises `BadInput` if they cannot be searched."""
+        with self.database.reading() as db:
+            if not db.execute("SELECT 1 FROM pictures LIMIT 1").fetchone():
+                return None
+            space = spaces.find_space(db, "pictures")
+            embedded = spaces.dimensions(db, space)
+        if space is None or not embedded:
+            self._embedder_named(space.embedder if space else DEFAULT_EMBEDDER)
+            raise BadInput(
+                f"The pictures in {self.folder} have no vectors yet. "
+                f"Run: memeagent library reembed --library {self.folder}"
+            )
+        self._check_wanted(space)
+        return space, self._embedder_named(space.embedder)
+
+    def _check_wanted(self, space: Space) -> None:
+        if self._wanted not in (None, space.embedder):
+            raise BadInput(
+                f"{self.folder} was embedded with {space.embedder}, whose vectors cannot be "
+                f"compared with those of {self._wanted}. Leave out --embedder, or run: "
+                f"memeagent library reembed --library {self.folder} --embedder {self._wanted}"
+            )
+
+    def _nearest_entries(
+        self, space: Space, vectors: embedders.Vectors, k: int
+    ) -> list[list[tuple[str, float]]]:
+        found = self._picture_index.nearest(space, vectors, k)
+        query = """SELECT pictures.row, id FROM pictures JOIN entries ON entries.row = entry
+            WHERE pictures.row IN (SELECT value FROM json_each(?))"""
+        with self.database.reading() as db:
+            ids = dict(db.execute(query, [store.as_json(row for near in found for row, _ in near)]))
+        return [[(ids[row], cosine) for row, cosine in near if row in ids] for near in found]
+
+    def _hit(self, id: str, score: float, region: str | None = None) -> Hit | None:
+        with self.database.reading() as db:
+            if (entry := store.entry_with_id(db, id)) is None:
+                return None
+            text = store.opening(db, id)
+        return Hit(id=id, title=entry.title, text=text, url=entry.url, score=score, region=region)
+
+    def _search_passages(self, words: str, limit: int, *, pictured: bool) -> list[Hit]:
+        if not words.strip() or limit < 1:
+            return []
+        # Most of the nearest passages may belong to entries without a picture.
+        cosines = self._near_passages(words, max(CANDIDATES, 4 * limit) * (10 if pictured else 1))
+        with self.database.reading() as db:
+            return search_passages(db, words, cosines, limit, pictured=pictured)
+
+    def _near_passages(self, words: str, k: int) -> dict[int, float]:
+        with self.database.reading() as db:
+            space = spaces.find_space(db, "passages")
+            if self._keywords_only or space is None or not spaces.dimensions(db, space):
+                return {}
+        try:
+            encoder = embedders.sentence_encoder()
+            _check_encoder(space, encoder.name)
+            vectors = encoder.embed([words])
+        except (BadInput, ModelUnavailable) as error:
+            # A download that failed is not tried again for every query.
+            self._keywords_only = isinstance(error, ModelUnavailable)
+            self._notice(f"The library's text is searched by keywords alone. {error}")
+            return {}
+        return dict(self._passage_index.nearest(space, vectors, k)[0])
+
+    def _notice(self, message: str) -> None:
+        if message not in self._notices:
+            self._notices.add(message)
+            log.warning("%s", message)
+
+
+def _check_encoder(space: Space, name: str) -> None:
+    if space.embedder != name:
+        raise BadInput(
+            f"Its text was embedded with {space.embedder}, and this memeagent uses {name}. "
+            "Run: memeagent library reembed"
+        )
+
+
+def _merged(*rankings: list[Hit]) -> list[Hit]:
+    """Reciprocal rank fusion, for scores that share no scale."""
+    hits = {hit.id: hit for ranking in rankings for hit in ranking}
+    scores = dict.fromkeys(hits, 0.0)
+    for ranking in rankings:
+        for rank, hit in enumerate(ranking, 1):
+            scores[hit.id] += 1 / (1 + rank)
+    best_first = sorted(scores, key=lambda id: -scores[id])
+    return [hits[id].model_copy(update={"score": scores[id]}) for id in best_first]

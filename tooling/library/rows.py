@@ -1,0 +1,143 @@
+"""Entries from the rows of a table, whatever its columns are called."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from tooling.errors import BadInput
+from tooling.library.entries import Entry, Problem, Record, digest, storable
+from tooling.tables import read_table
+
+_COLUMNS = {
+    "id": ("id",),
+    "title": ("title", "name"),
+    "text": ("text", "about", "description", "content", "body", "summary", "note", "notes"),
+    "url": ("url", "link", "page_url", "source_url"),
+    "aliases": ("aliases", "alias", "alternate_names", "alternative_names", "keywords", "tags"),
+    "kind": ("kind", "type", "category"),
+    "picture": ("image", "picture", "img", "image_path", "image_url", "file_name", "filename"),
+}
+_KNOWN = frozenset(name for names in _COLUMNS.values() for name in names)
+_MAX_TITLE = 300
+_TITLE_FROM_TEXT = 60
+
+
+def read_rows(path: Path) -> Iterator[Record | Problem]:
+    seen: Counter[str] = Counter()
+    try:
+        for row in read_table(path, known=_KNOWN):
+            if row.problem:
+                yield Problem(f"{row.where}: {row.problem}")
+                continue
+            record = _record(row.fields, row.key, path, row.where)
+            if isinstance(record, Record):
+                # Rows that share an id are different entries, not versions of one.
+                seen[record.key] += 1
+                record = replace(record, key=f"{seen[record.key]}:{record.key}")
+            yield record
+    except BadInput as error:
+        yield Problem(str(error))
+
+
+def _record(
+    fields: Mapping[str, object], key: str | None, path: Path, where: str
+) -> Record | Problem:
+    def values(column: str) -> list[object]:
+        return [fields[name] for name in _COLUMNS[column] if as_text(fields.get(name))]
+
+    def first(column: str) -> str:
+        return next(map(as_text, values(column)), "")
+
+    picture = _picture(first("picture"), path.parent)
+    text = "\n".join(dict.fromkeys(map(as_text, values("text"))))
+    title = first("title") or title_from_name(key or "")
+    if not (title or text or picture):
+        return Problem(
+            f"{where} has no title, text or image. Name its columns so "
+            f"(it has: {', '.join(fields) or 'none'})."
+        )
+    id = first("id") or key or slug(title)
+    if not id:
+        id = picture.stem if isinstance(picture, Path) else digest(text, picture)[:12]
+    if not title:
+        named = picture.stem if isinstance(picture, Path) else "" if text else id
+        title = title_from_name(named) or text[:_TITLE_FROM_TEXT]
+    entry = make_entry(
+        id,
+        title,
+        text,
+        url=first("url"),
+        aliases=[alias for value in values("aliases") for alias in as_list(value)],
+        kind=first("kind"),
+    )
+    return Record(entry, source_name(path), entry.id, where, picture)
+
+
+def make_entry(
+    id: str,
+    title: str,
+    text: str = "",
+    *,
+    url: str = "",
+    aliases: list[str] | None = None,
+    kind: str = "",
+) -> Entry:
+    """An entry that SQLite can store, and whose names fit on a line."""
+
+    def line(words: str) -> str:
+        return " ".join(storable(words).split())[:_MAX_TITLE]
+
+    return Entry(
+        id=line(id) or "entry",
+        title=line(title) or line(id),
+        text=re.sub(r"\r\n?", "\n", storable(text)).strip(),
+        url=storable(url) or None,
+        aliases=tuple(dict.fromkeys(filter(None, map(line, aliases or [])))),
+        kind=line(kind) or None,
+    )
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, list):
+        return "\n".join(filter(None, map(as_text, value)))
+    if isinstance(value, dict):
+        return as_text(list(value.values()))
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else str(value).strip()
+
+
+def as_list(value: object) -> list[str]:
+    """A list, or one cell that holds several names."""
+    if isinstance(value, list):
+        return [text for text in map(as_text, value) if text]
+    text = as_text(value)
+    if text.startswith("[") and text.endswith("]"):
+        try:
+            return as_list(json.loads(text))
+        except (ValueError, RecursionError):  # As pandas writes a list: ['one', 'two'].
+            return [part.strip(" '\"") for part in text[1:-1].split(",")]
+    return re.split(r"[;|；\n]" if re.search(r"[;|；\n]", text) else r"[,，、]", text)
+
+
+def title_from_name(name: str) -> str:
+    return " ".join(re.split(r"[-_\s]+", name)).strip()
+
+
+def slug(title: str) -> str:
+    return "-".join(re.sub(r"[!-/:-@\[-`{-~]", " ", title.lower()).split())[:80]
+
+
+def source_name(path: Path) -> str:
+    return storable(str(path.resolve()))
+
+
+def _picture(cell: str, folder: Path) -> Path | str | None:
+    if not cell or cell.lower().startswith(("http://", "https://")):
+        return cell or None
+    path = folder / storable(cell.replace("\\", "/"))
+    # A `filename` column may as well name the document that the row came from.
+    return None if path.suffix.lower() in {".txt", ".md", ".pdf", ".html"} else path

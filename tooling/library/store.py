@@ -1,0 +1,159 @@
+"""Reading and writing entries, within a transaction that the caller holds."""
+
+import json
+from collections.abc import Iterable
+from itertools import count
+from sqlite3 import Connection, Row
+from typing import Literal, NamedTuple
+
+from tooling.library.entries import Entry, Record, StoredPicture
+from tooling.library.passages import split_passages
+from tooling.library.terms import terms
+
+Outcome = Literal["added", "updated", "skipped"]
+
+_ENTRIES = """
+    SELECT *, EXISTS (SELECT 1 FROM pictures WHERE entry = entries.row) AS has_picture FROM entries
+"""
+
+
+class Passage(NamedTuple):
+    row: int
+    text: str
+    """Empty for the passage that stands for the title and aliases."""
+    id: str
+    title: str
+    aliases: list[str]
+    url: str | None
+
+
+def as_json(numbers: Iterable[int]) -> str:
+    """A list of rows for `IN (SELECT value FROM json_each(?))`, which has no limit on length."""
+    return json.dumps(list(numbers))
+
+
+def passages_at(db: Connection, rows: Iterable[int]) -> list[Passage]:
+    found = db.execute(
+        """SELECT passages.row, passages.text, id, title, aliases, url
+        FROM passages JOIN entries ON entries.row = entry
+        WHERE passages.row IN (SELECT value FROM json_each(?)) ORDER BY passages.row""",
+        [as_json(rows)],
+    )
+    return [
+        Passage(row, text, id, title, json.loads(aliases), url)
+        for row, text, id, title, aliases, url in found
+    ]
+
+
+def entries_after(db: Connection, row: int, limit: int) -> dict[int, Entry]:
+    query = f"{_ENTRIES} WHERE row > ? ORDER BY row LIMIT ?"
+    return {found["row"]: _entry(found) for found in db.execute(query, [row, limit])}
+
+
+def entry_with_id(db: Connection, id: str) -> Entry | None:
+    found = db.execute(f"{_ENTRIES} WHERE id = ?", [id]).fetchone()
+    return _entry(found) if found else None
+
+
+def opening(db: Connection, id: str) -> str:
+    """An entry's first passage, which usually says what the entry is."""
+    found = db.execute(
+        """SELECT passages.text FROM passages JOIN entries ON entries.row = entry
+        WHERE id = ? ORDER BY passages.row LIMIT 1""",
+        [id],
+    ).fetchone()
+    return str(found[0]) if found else ""
+
+
+def known_picture(db: Connection, digest: str) -> StoredPicture | None:
+    found = db.execute("SELECT jpeg FROM pictures WHERE digest = ? LIMIT 1", [digest]).fetchone()
+    return StoredPicture(digest, found[0]) if found else None
+
+
+def earlier_version(db: Connection, record: Record) -> Row | None:
+    found: Row | None = db.execute(
+        f"{_ENTRIES} WHERE source = ? AND key = ?", [record.source, record.key]
+    ).fetchone()
+    return found
+
+
+def put(db: Connection, record: Record, picture: StoredPicture | None) -> Outcome:
+    """Add or update an entry. What has not changed keeps its rows, and so its vectors."""
+    entry = record.entry
+    picture_digest = picture.digest if picture else None
+    values = entry.model_dump() | {
+        "aliases": json.dumps(entry.aliases, ensure_ascii=False),
+        "source": record.source,
+        "key": record.key,
+        "digest": record.digest(picture_digest),
+        "body_digest": record.body_digest(picture_digest),
+    }
+    if old := earlier_version(db, record):
+        if old["digest"] == values["digest"]:
+            return "skipped"
+        row = old["row"]
+        db.execute(
+            """UPDATE entries SET title = :title, text = :text, url = :url, aliases = :aliases,
+            kind = :kind, digest = :digest, body_digest = :body_digest WHERE row = :row""",
+            values | {"row": row},
+        )
+    elif _is_duplicate(db, record, picture_digest):
+        return "skipped"
+    else:
+        row = db.execute(
+            """INSERT INTO entries
+            (id, source, key, digest, body_digest, title, aliases, url, kind, text) VALUES
+            (:id, :source, :key, :digest, :body_digest, :title, :aliases, :url, :kind, :text)""",
+            values | {"id": _free_id(db, entry.id)},
+        ).lastrowid
+    if not old or any(old[name] != values[name] for name in ("title", "text", "aliases")):
+        _put_passages(db, row, entry)
+    _put_picture(db, row, picture)
+    return "updated" if old else "added"
+
+
+def _is_duplicate(db: Connection, record: Record, picture_digest: str | None) -> bool:
+    if not record.named_by_file:
+        query, digest = "SELECT 1 FROM entries WHERE digest = ?", record.digest(picture_digest)
+    elif picture_digest and not record.entry.text:
+        return known_picture(db, picture_digest) is not None
+    else:
+        query = "SELECT 1 FROM entries WHERE body_digest = ?"
+        digest = record.body_digest(picture_digest)
+    return bool(db.execute(query, [digest]).fetchone())
+
+
+def _free_id(db: Connection, wish: str) -> str:
+    ids = (wish if number == 1 else f"{wish}-{number}" for number in count(1))
+    query = "SELECT 1 FROM entries WHERE id = ?"
+    return next(id for id in ids if not db.execute(query, [id]).fetchone())
+
+
+def _put_passages(db: Connection, row: int, entry: Entry) -> None:
+    db.execute("DELETE FROM passages WHERE entry = ?", [row])
+    passages = split_passages(entry.text)
+    if entry.aliases or not passages:
+        passages.append("")
+    names = " ".join(dict.fromkeys(terms("\n".join([entry.title, *entry.aliases]))))
+    for text in passages:
+        added = db.execute("INSERT INTO passages (entry, text) VALUES (?, ?)", [row, text])
+        db.execute(
+            "INSERT INTO keywords (rowid, names, body) VALUES (?, ?, ?)",
+            [added.lastrowid, names, " ".join(terms(text))],
+        )
+
+
+def _put_picture(db: Connection, row: int, picture: StoredPicture | None) -> None:
+    digest = picture.digest if picture else None
+    db.execute("DELETE FROM pictures WHERE entry = ? AND digest IS NOT ?", [row, digest])
+    if picture:
+        db.execute(
+            """INSERT INTO pictures (entry, digest, jpeg) SELECT :row, :digest, :jpeg
+            WHERE NOT EXISTS (SELECT 1 FROM pictures WHERE entry = :row)""",
+            {"row": row, "digest": digest, "jpeg": picture.jpeg},
+        )
+
+
+def _entry(found: Row) -> Entry:
+    fields = {name: found[name] for name in Entry.model_fields}
+    return Entry.model_validate(fields | {"aliases": json.loads(found["aliases"])})
