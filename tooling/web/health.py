@@ -1,0 +1,80 @@
+"""Calling one provider so that its failures cost little and are reported once."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+
+import httpx
+
+from tooling.errors import SearchError
+from tooling.web.providers import Busy, Refused
+from tooling.web.results import Raw
+
+log = logging.getLogger(__name__)
+
+TIMEOUT = 30.0
+LONGEST_WAIT = 5
+FAILURES_BEFORE_REST = 3
+REST_SECONDS = 60.0
+
+Call = Callable[[], Awaitable[list[Raw]]]
+
+
+class Health:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._refusal = ""
+        self._failures = 0
+        self._rest_until = 0.0
+        self._warned = False
+
+    async def run(self, call: Call) -> list[Raw]:
+        """Raises `SearchError` for any failure, with a short cause that holds no key."""
+        if self._refusal:
+            raise SearchError(self._refusal)
+        if time.monotonic() < self._rest_until:
+            raise SearchError("it keeps failing and is left alone for a minute")
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                results = await _with_one_retry(call)
+        except Refused as error:
+            if not self._refusal:
+                log.warning("Web search with %s is off for this run: %s.", self._name, error)
+            cause = self._refusal = str(error)
+        except Exception as error:  # Three clients, and replies of any shape.
+            cause = _cause(error)
+            self._count_failure(cause)
+        else:
+            self._failures = 0
+            return results
+        # Raised out here so that the original, which may quote the key, is not chained to it.
+        raise SearchError(cause)
+
+    def _count_failure(self, cause: str) -> None:
+        if not self._warned:
+            log.warning("A web search with %s failed (%s). Going on without it.", self._name, cause)
+        self._warned = True
+        self._failures += 1
+        if self._failures >= FAILURES_BEFORE_REST:
+            self._rest_until = time.monotonic() + REST_SECONDS
+
+
+async def _with_one_retry(call: Call) -> list[Raw]:
+    try:
+        return await call()
+    except Busy as busy:
+        if busy.wait > LONGEST_WAIT:
+            raise
+        await asyncio.sleep(busy.wait)
+    return await call()
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, SearchError):
+        return str(error)
+    if isinstance(error, TimeoutError | httpx.TimeoutException):
+        return "it did not answer in time"
+    if isinstance(error, httpx.TransportError):
+        return "it could not be reached"
+    return f"its reply could not be read: {type(error).__name__}"
