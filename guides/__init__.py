@@ -1,0 +1,1 @@
+"""The guide format and the loop that learns guides, for any tool-using agent. Internal."""

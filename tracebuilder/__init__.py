@@ -1,0 +1,1 @@
+"""Traces, rollout groups and verified trace construction for any tool-using agent. Internal."""

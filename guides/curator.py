@@ -1,0 +1,141 @@
+"""The ToolGuide curator: one constrained edit to one guide, from one batch of groups."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+from langchain_core.language_models import BaseChatModel
+from pydantic import BaseModel, Field, create_model
+
+from guides import editing
+from guides.history import Edit
+from guides.text import SHARED, Guide, tool_file
+from tracebuilder.asking import ask, bounded
+from tracebuilder.errors import CallFailed
+from tracebuilder.prompting import Prompts
+from tracebuilder.records import Attempt, Example, Group
+
+_PROMPTS = Prompts("guides")
+_FAILURES_SHOWN = 2
+
+
+@dataclass(frozen=True)
+class Case:
+    """What one group offers to learn from. Unscored rollouts and refused builds offer nothing."""
+
+    example: Example
+    traces: list[tuple[str, Attempt]]
+    other_feedback: list[str]
+
+    @classmethod
+    def of(cls, example: Example, group: Group, pass_mark: float, tool: str | None) -> "Case":
+        scored = [attempt for attempt in group.attempts if attempt.verdict]
+        shown = [attempt for attempt in scored if _uses(attempt, tool)]
+        failed = [attempt for attempt in shown if not attempt.passed(pass_mark)]
+        passed = [attempt for attempt in shown if attempt.passed(pass_mark)]
+        traces = [("Failed rollout", attempt) for attempt in failed[:_FAILURES_SHOWN]]
+        traces += [("Accepted rollout", attempt) for attempt in passed[:1]]
+        if group.build and group.build.accepted and _uses(group.build, tool):
+            traces.append(("Built trace", group.build))
+        told = {attempt.verdict.feedback for _, attempt in traces if attempt.verdict}
+        feedback = dict.fromkeys(a.verdict.feedback for a in scored if a.verdict)
+        return cls(example, traces, [text for text in feedback if text and text not in told])
+
+
+def _uses(attempt: Attempt, tool: str | None) -> bool:
+    steps = attempt.trace.steps if attempt.trace else ()
+    return tool is None or any(step.tool == tool for step in steps)
+
+
+class Proposal(BaseModel):
+    reason: str = bounded("", characters=300)
+    cases: list[int] = bounded([], items=10)
+    action: Literal["add", "modify", "delete", "none"]
+    section: str = ""
+    rules: list[int] = bounded([], items=3)
+    text: str = bounded("", characters=400)
+
+
+@cache
+def _form(sections: tuple[str, ...]) -> type[Proposal]:
+    """A proposal whose schema offers only this guide's sections."""
+    section = Field("", json_schema_extra={"enum": list(sections)})
+    return create_model("Proposal", __base__=Proposal, section=(str, section))
+
+
+@dataclass(frozen=True)
+class Curator:
+    model: BaseChatModel
+    purpose: str
+    """What the agent is for, in a sentence."""
+    tools: Sequence[Mapping[str, Any]]
+    """The name and description of each tool."""
+
+    async def propose(
+        self, guide: Guide, tool: str | None, cases: Sequence[Case], batch: int, budget: int | None
+    ) -> Edit:
+        """An edit that code allows (`pending`), or the record of why there is none."""
+        name = tool_file(tool) if tool else SHARED
+        refused = None
+        for _ in range(2):
+            prompt = _PROMPTS.render(
+                "curate",
+                curator=self,
+                guide=guide,
+                tool=tool,
+                cases=cases,
+                budget=budget,
+                refused=refused,
+            )
+            try:
+                proposal = await ask(
+                    self.model,
+                    _form(tuple(guide.sections)),
+                    prompt,
+                    check=lambda proposal: _fault(proposal, guide),
+                )
+            except CallFailed as error:
+                return Edit(guide=name, batch=batch, fate="failed", detail=str(error))
+            edit = _to_edit(proposal, guide, cases, Edit(guide=name, batch=batch))
+            if objection := editing.objection(guide, edit, budget):
+                edit.fate, edit.detail = objection
+            # Over budget, the curator gets one chance to merge or retire rules instead.
+            if edit.fate != "budget":
+                break
+            refused = edit
+        return edit
+
+
+def _section(proposal: Proposal, guide: Guide) -> str | None:
+    wanted = proposal.section.strip("# ").casefold()
+    return next((name for name in guide.sections if name.casefold() == wanted), None)
+
+
+def _fault(proposal: Proposal, guide: Guide) -> str | None:
+    if proposal.action in ("add", "modify") and not editing.tidy(proposal.text):
+        return "text is empty"
+    if proposal.action == "add" and not _section(proposal, guide):
+        return f"section must be one of {list(guide.sections)}"
+    if proposal.action in ("modify", "delete"):
+        most = 1 if proposal.action == "delete" else 3
+        numbers = range(1, len(guide.rules) + 1)
+        if not 1 <= len(proposal.rules) <= most or not all(n in numbers for n in proposal.rules):
+            return f"rules must list at most {most} of the guide's {len(numbers)} rule numbers"
+    return None
+
+
+def _to_edit(proposal: Proposal, guide: Guide, cases: Sequence[Case], edit: Edit) -> Edit:
+    cited = [case for number, case in enumerate(cases, 1) if number in proposal.cases]
+    edit.reason = proposal.reason
+    edit.examples = tuple(case.example.id for case in cited or cases)
+    if proposal.action == "none":
+        edit.fate = "no change"
+    elif proposal.action == "add":
+        edit.section = _section(proposal, guide) or ""
+    else:
+        old = [guide.rules[number - 1] for number in sorted(set(proposal.rules))]
+        edit.section, edit.old = old[0][0], tuple(rule for _, rule in old)
+    if proposal.action in ("add", "modify"):
+        edit.new = editing.tidy(proposal.text)
+    return edit

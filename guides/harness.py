@@ -1,0 +1,135 @@
+"""What every learning method runs on: the same agent, tools, judge, budget and records."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.tools import BaseTool
+
+from guides.history import Epoch, History, Validation
+from guides.leaks import KnownAnswers, Screen
+from guides.options import Options
+from guides.text import Guides, to_files
+from tracebuilder.concurrency import in_order
+from tracebuilder.errors import CallFailed, RoleFailed
+from tracebuilder.groups import roll_out
+from tracebuilder.journal import Journal, current_place, place
+from tracebuilder.records import Attempt, Example, Group, Judge, Task, Trace
+from tracebuilder.toolbox import Toolbox
+from tracebuilder.verifier import Verifier
+
+Rollout = Callable[[Task, Guides, Toolbox], Awaitable[Trace]]
+"""Runs the agent once. It is given the task and never the example, so it has no reference."""
+
+Progress = Callable[[str, int, int], None]
+"""Told a stage's name, how much of it is done, and its size."""
+
+_TOO_MANY_UNSCORED = 5
+"""This many groups in a row without one score mean a role cannot do its job."""
+
+
+@dataclass(frozen=True)
+class Learner:
+    """The agent to be taught, and those who teach it."""
+
+    purpose: str
+    """What the agent is for, in a sentence."""
+    rollout: Rollout
+    tools: Callable[[Task], Sequence[BaseTool]]
+    judge: Judge
+    verifier: Verifier
+    builder_model: BaseChatModel
+    curator_model: BaseChatModel
+    vocabulary: str = ""
+    """Terms of the trade, which the leak screen must not take for names."""
+
+
+@dataclass
+class Harness:
+    learner: Learner
+    examples: Sequence[Example]
+    validation: Sequence[Example]
+    best: Guides
+    history: History
+    journal: Journal
+    concurrency: int
+    progress: Progress
+    checkpoint: Callable[[], None]
+    _unscored_groups: list[str] = field(default_factory=list)
+
+    @property
+    def options(self) -> Options:
+        return self.history.options
+
+    @cached_property
+    def tool_definitions(self) -> list[dict[str, Any]]:
+        return [definition["function"] for definition in self.toolbox(self.examples[0]).definitions]
+
+    @cached_property
+    def screen(self) -> Screen:
+        general = [self.learner.purpose, self.learner.vocabulary, *self.history.start.values()]
+        general += [f"{t['name']} {t.get('description', '')}" for t in self.tool_definitions]
+        known = KnownAnswers([*self.examples, *self.validation], "\n".join(general))
+        return Screen(known, self.learner.curator_model)
+
+    def toolbox(self, example: Example) -> Toolbox:
+        return Toolbox(self.learner.tools(example.task), self.journal)
+
+    async def attempt(self, example: Example, guides: Guides, number: int) -> Attempt:
+        trace = None
+        with place(f"rollout {number}"):
+            try:
+                trace = await self.learner.rollout(example.task, guides, self.toolbox(example))
+                return Attempt(trace=trace, verdict=await self.learner.judge(example, trace.answer))
+            except CallFailed as error:
+                return Attempt(trace=trace, failure=f"{error.kind}: {error}")
+
+    async def attempts(
+        self, example: Example, guides: Guides, *, early_stop: bool
+    ) -> tuple[Attempt, ...]:
+        return await roll_out(
+            lambda number: self.attempt(example, guides, number),
+            size=self.options.group_size,
+            pass_mark=self.options.pass_mark,
+            early_stop=early_stop,
+        )
+
+    def record(self, epoch: Epoch, group: Group) -> None:
+        """Note a finished group. Call it in data order, from the epoch's place."""
+        epoch.groups.append(group)
+        self.progress(f"Epoch {epoch.number}: groups", len(epoch.groups), len(self.examples))
+        if any(attempt.verdict for attempt in group.attempts):
+            self._unscored_groups.clear()
+        elif not any((a.failure or "").startswith("refused") for a in group.attempts):
+            self._unscored_groups.append(f"{current_place()}{group.example}/")
+        if len(self._unscored_groups) >= _TOO_MANY_UNSCORED:
+            self.journal.forget(self._unscored_groups)
+            raise RoleFailed(
+                f"Nothing could be scored for {_TOO_MANY_UNSCORED} examples in a row. "
+                f"The last failure was {group.attempts[-1].failure}"
+            )
+
+    async def validate(self, guides: Guides, stage: str) -> Validation:
+        async def attempt(example: Example) -> tuple[str, Attempt]:
+            with place(example.id, example=example.id):
+                return example.id, await self.attempt(example, guides, 1)
+
+        results: Validation = {}
+        self.progress(stage, 0, len(self.validation))
+        with place("validation"):
+            async with in_order(attempt, self.validation, limit=2 * self.concurrency) as attempts:
+                async for name, result in attempts:
+                    results[name] = result
+                    self.progress(stage, len(results), len(self.validation))
+        return results
+
+    def begin_epoch(self, number: int) -> Epoch:
+        self.history.epochs.append(Epoch(number=number))
+        self.progress(f"Epoch {number}: groups", 0, len(self.examples))
+        return self.history.epochs[-1]
+
+    def end_epoch(self, epoch: Epoch) -> None:
+        epoch.guides = to_files(self.best)
+        self.checkpoint()

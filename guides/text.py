@@ -1,0 +1,160 @@
+"""Guides as values, and the Markdown that they are written in. Imports nothing heavy."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tracebuilder.errors import SetupError
+
+SHARED = "shared.md"
+SHARED_SECTIONS = ("Principles", "Examples")
+TOOL_SECTIONS = ("Planning", "Reasoning")
+
+_HEADING = re.compile(r"(#{1,6})\s+(.*?)[\s#:]*$")
+_BULLET = re.compile(r"(?:[-*+]|\d+[.)])\s+")
+_CONFLICT = re.compile(r"(<{7}|>{7})( |$)")
+
+
+def tool_file(tool: str) -> str:
+    return f"tools/{tool}.md"
+
+
+@dataclass(frozen=True)
+class Guide:
+    """One guide: rules under section headings."""
+
+    sections: Mapping[str, tuple[str, ...]]
+
+    @classmethod
+    def blank(cls, sections: Sequence[str]) -> "Guide":
+        return cls(dict.fromkeys(sections, ()))
+
+    @property
+    def rules(self) -> list[tuple[str, str]]:
+        """Each rule with its section, in reading order."""
+        return [(name, rule) for name, rules in self.sections.items() for rule in rules]
+
+    @property
+    def size(self) -> int:
+        """In UTF-8 bytes, which track tokens across languages better than characters do."""
+        return sum(len(rule.encode()) for _, rule in self.rules)
+
+    def markdown(self, *, level: int = 2, empty_sections: bool = False) -> str:
+        return "\n\n".join(
+            f"{'#' * level} {name}\n\n{_bullets(rules)}".strip()
+            for name, rules in self.sections.items()
+            if rules or empty_sections
+        )
+
+
+def _bullets(rules: Iterable[str]) -> str:
+    return "\n".join("- " + re.sub(r"\n(?=.)", "\n  ", rule) for rule in rules)
+
+
+@dataclass(frozen=True)
+class Guides:
+    """An agent's instructions: a shared guide, and one guide for each tool."""
+
+    shared: Guide = field(default_factory=lambda: Guide.blank(SHARED_SECTIONS))
+    tools: Mapping[str, Guide] = field(default_factory=dict)
+    about: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """What `guides.json` says, such as the model they were learned with and their scores."""
+
+    def prompt(self, tools: Iterable[str] | None = None) -> str:
+        """The guides as a system prompt, with the guides of only these tools if any are named."""
+        names = sorted(self.tools if tools is None else set(tools) & self.tools.keys())
+        parts = [("Guide", self.shared), *((f"Guide to {n}", self.tools[n]) for n in names)]
+        return "\n\n".join(f"# {title}\n\n{g.markdown()}" for title, g in parts if g.rules)
+
+
+def by_file(guides: Guides) -> dict[str, Guide]:
+    tools = {tool_file(name): guides.tools[name] for name in sorted(guides.tools)}
+    return {SHARED: guides.shared, **tools}
+
+
+def with_guide(guides: Guides, tool: str | None, guide: Guide) -> Guides:
+    """The guides with one tool's guide replaced, or the shared guide where `tool` is None."""
+    if tool is None:
+        return replace(guides, shared=guide)
+    return replace(guides, tools={**guides.tools, tool: guide})
+
+
+def to_files(guides: Guides) -> dict[str, str]:
+    return {name: g.markdown(empty_sections=True) + "\n" for name, g in by_file(guides).items()}
+
+
+def from_files(files: Mapping[str, str], folder: str = ".") -> Guides:
+    tools = {
+        name.removeprefix("tools/").removesuffix(".md"): parse(text, f"{folder}/{name}", tool=True)
+        for name, text in files.items()
+        if name.startswith("tools/")
+    }
+    return Guides(parse(files[SHARED], f"{folder}/{SHARED}", tool=False), tools)
+
+
+def diff(before: Guides, after: Guides) -> str:
+    old, new = to_files(before), to_files(after)
+    return "".join(
+        line
+        for name in sorted(old.keys() | new.keys())
+        for line in difflib.unified_diff(
+            old.get(name, "").splitlines(keepends=True),
+            new.get(name, "").splitlines(keepends=True),
+            f"before/{name}",
+            f"after/{name}",
+            n=0,
+        )
+    )
+
+
+def parse(text: str, name: str, *, tool: bool) -> Guide:
+    """Read a guide as people write it: each list item or paragraph is one rule.
+
+    A tool's guide has the two fixed sections. The shared guide may have any.
+    """
+    usual = TOOL_SECTIONS if tool else SHARED_SECTIONS
+    spelled = {section.casefold(): section for section in usual}
+    sections: dict[str, list[list[str]]] = {section: [] for section in usual}
+    section = None if tool else usual[0]
+    rule: list[str] | None = None
+    after_blank, fence_opened, at_top = False, 0, True
+
+    def fail(number: int, problem: str) -> SetupError:
+        return SetupError(f"{name}, line {number}: {problem}")
+
+    uncommented = re.sub(r"<!--.*?-->", lambda m: "\n" * m[0].count("\n"), text, flags=re.S)
+    for number, line in enumerate(uncommented.split("\n"), 1):
+        line = line.rstrip().expandtabs(2)
+        if _CONFLICT.match(line):
+            raise fail(number, "a merge conflict is left here. Resolve it.")
+        if not line:
+            after_blank = True
+            continue
+        heading = None if fence_opened else _HEADING.match(line)
+        is_title, at_top = at_top and line.startswith("# "), False
+        if heading and (len(heading[1]) <= 2 or heading[2].casefold() in spelled):
+            known = spelled.get(heading[2].casefold())
+            if known or not is_title:
+                if tool and not known:
+                    raise fail(number, f"'{line}' is not '## Planning' or '## Reasoning'.")
+                section, rule = known or heading[2], None
+            continue
+        if section is None:
+            raise fail(number, "this text needs '## Planning' or '## Reasoning' above it.")
+        bullet = None if fence_opened else _BULLET.match(line)
+        continues = fence_opened or line[0] == " " or not (bullet or after_blank)
+        if rule is not None and continues:
+            rule += [""] * after_blank + [line.removeprefix("  ")]
+        else:
+            line = line.lstrip()
+            bullet = _BULLET.match(line)
+            rule = [line[bullet.end() :] if bullet else line]
+            sections.setdefault(section, []).append(rule)
+        after_blank = False
+        if rule[-1].lstrip().startswith("```") and rule[-1].count("```") == 1:
+            fence_opened = 0 if fence_opened else number
+    if fence_opened:
+        raise fail(fence_opened, "this code fence is never closed. Add the closing ```.")
+    return Guide({s: tuple("\n".join(rule) for rule in rules) for s, rules in sections.items()})

@@ -1,0 +1,131 @@
+"""Counting what model calls cost, and refusing any call that could pass a cap."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+
+from pydantic import Field
+
+from tracebuilder.errors import BudgetReached
+from tracebuilder.records import Record
+
+
+class Usage(Record):
+    calls: int = 0
+    """Requests sent, retries included."""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    """The part of `prompt_tokens` that the server had cached."""
+    cost: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: value + getattr(other, name) for name, value in self})
+
+
+class Price(Record):
+    """For a million tokens, in any one currency."""
+
+    prompt: float = Field(ge=0)
+    completion: float = Field(ge=0)
+
+
+class Caps(Record):
+    calls: int | None = None
+    tokens: int | None = None
+    cost: float | None = None
+
+    def passed_by(self, usage: Usage) -> str | None:
+        """The first cap that this usage is over, in words."""
+        for name in ("calls", "tokens", "cost"):
+            cap = getattr(self, name)
+            if cap is not None and getattr(usage, name) > cap:
+                return f"the cap on {name} ({cap:,})"
+        return None
+
+
+_retry: ContextVar[Callable[[Usage], None] | None] = ContextVar("retry", default=None)
+
+
+def charge_retry(wasted: Usage | None = None) -> None:
+    """For a model client that is about to send a second request within one call.
+
+    `wasted` holds the tokens of the reply that is being thrown away, if there was one.
+
+    Raises:
+        BudgetReached: The request must not be sent.
+    """
+    if charge := _retry.get():
+        charge(wasted or Usage())
+
+
+class Budget:
+    """Spending by role. A call's worst case is set aside before it starts, so caps are hard."""
+
+    def __init__(
+        self,
+        caps: Caps | None = None,
+        prices: Mapping[str, Price] | None = None,
+        *,
+        spent: Iterable[tuple[str, Usage]] = (),
+        on_spend: Callable[[str, Usage], None] = lambda role, usage: None,
+    ) -> None:
+        self.by_role: dict[str, Usage] = defaultdict(Usage, spent)
+        self._caps = caps or Caps()
+        self._prices = prices or {}
+        self._on_spend = on_spend
+        self._held: dict[object, Usage] = {}
+        self._settled = asyncio.Event()
+
+    @property
+    def total(self) -> Usage:
+        return sum(self.by_role.values(), Usage())
+
+    def priced(self, role: str, usage: Usage) -> Usage:
+        if not (price := self._prices.get(role)):
+            return usage
+        cost = usage.prompt_tokens * price.prompt + usage.completion_tokens * price.completion
+        return usage.model_copy(update={"cost": cost / 1e6})
+
+    def spend(self, role: str, usage: Usage) -> None:
+        usage = self.priced(role, usage)
+        self.by_role[role] += usage
+        self._on_spend(role, self.by_role[role])
+
+    @asynccontextmanager
+    async def call(self, role: str, worst_case: Usage) -> AsyncIterator[None]:
+        """Count one request and hold its worst-case tokens. The caller spends the real ones."""
+        worst_case = self.priced(role, worst_case)
+        # Calls in flight are paid for, so they finish first. They may also leave room.
+        while cap := self._passed_with(worst_case + Usage(calls=1)):
+            if not self._held:
+                raise BudgetReached(f"Stopped at {cap}.")
+            self._settled.clear()
+            await self._settled.wait()
+
+        def retry(wasted: Usage) -> None:
+            self.spend(role, wasted)
+            if cap := self._passed_with(Usage(calls=1)):
+                raise BudgetReached(f"Stopped at {cap}.")
+            self.spend(role, Usage(calls=1))
+
+        self.spend(role, Usage(calls=1))
+        self._held[retry] = worst_case
+        token = _retry.set(retry)
+        try:
+            yield
+        finally:
+            _retry.reset(token)
+            del self._held[retry]
+            self._settled.set()
+
+    def _passed_with(self, extra: Usage) -> str | None:
+        if self._caps.tokens is not None or self._caps.cost is not None:
+            extra = sum(self._held.values(), extra)
+        return self._caps.passed_by(self.total + extra)

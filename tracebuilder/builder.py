@@ -1,0 +1,152 @@
+"""TraceBuilder: from a reference answer to a tool trace that really supports it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from pydantic import BaseModel
+
+from tracebuilder.asking import ask, bounded, user_message
+from tracebuilder.concurrency import gather
+from tracebuilder.errors import CallFailed
+from tracebuilder.prompting import Prompts
+from tracebuilder.records import Build, Claim, Example, Judge, Step, Trace, Verdict
+from tracebuilder.toolbox import Outcome, Toolbox, picture_blocks
+from tracebuilder.verifier import Verifier, citation_faults
+from tracebuilder.words import unseen_names
+
+_PROMPTS = Prompts("tracebuilder")
+_PICTURES_SHOWN = 3
+
+
+class Needs(BaseModel):
+    entities: list[str] = bounded(items=4, characters=80)
+    story: list[str] = bounded(items=3, characters=120)
+    regions: list[str] = bounded(items=3, characters=80)
+
+
+class DraftClaim(BaseModel):
+    text: str = bounded(characters=200)
+    kind: Literal["outside", "visible", "interpretation"]
+    observation: int | None = None
+    quote: str | None = None
+
+
+class Draft(BaseModel):
+    answer: str = bounded(characters=700)
+    claims: list[DraftClaim] = bounded(items=5)
+
+
+@dataclass
+class _Work:
+    example: Example
+    toolbox: Toolbox
+    needs: Needs | None = None
+    outcomes: list[Outcome] = field(default_factory=list)
+    objections: list[tuple[str, ...]] = field(default_factory=list)
+    trace: Trace | None = None
+    verdict: Verdict | None = None
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        return tuple(outcome.step for outcome in self.outcomes)
+
+    @property
+    def rounds(self) -> int:
+        return self.outcomes[-1].step.round if self.outcomes else 0
+
+    @property
+    def shown(self) -> list[dict[str, Any]]:
+        pictures = picture_blocks(self.outcomes)[-2 * _PICTURES_SHOWN :]
+        return [*self.example.task.content, *pictures]
+
+    def prompt(self, template: str, **values: Any) -> str:
+        objections = self.objections[-1] if self.objections else ()
+        return _PROMPTS.render(template, work=self, objections=objections, **values)
+
+    def guesses(self, arguments: dict[str, Any]) -> tuple[str, ...]:
+        seen = [self.example.task.words, *(step.result for step in self.steps)]
+        query = "\n".join(value for value in arguments.values() if isinstance(value, str))
+        return tuple(unseen_names(query, self.example.reference, seen))
+
+    def result(self, *, accepted: bool = False, failure: str | None = None) -> Build:
+        return Build(
+            trace=self.trace,
+            verdict=self.verdict,
+            failure=failure,
+            accepted=accepted,
+            objections=tuple(self.objections),
+        )
+
+
+@dataclass(frozen=True)
+class TraceBuilder:
+    model: BaseChatModel
+    judge: Judge
+    verifier: Verifier
+    pass_mark: float
+    max_rounds: int = 5
+    max_repairs: int = 2
+    check_quotes: bool = True
+    check_guesses: bool = True
+
+    async def build(self, example: Example, toolbox: Toolbox) -> Build:
+        """Gather evidence, write, check and repair, all within `max_rounds` tool rounds."""
+        work = _Work(example, toolbox)
+        try:
+            work.needs = await ask(self.model, Needs, work.prompt("needs"), shown=work.shown)
+            for repairs in range(self.max_repairs + 1):
+                # The first draft leaves a round for the queries that its faults will call for.
+                await self._gather(work, self.max_rounds - (repairs == 0 and self.max_rounds > 1))
+                if all(step.failed for step in work.steps):
+                    work.objections.append(("No tool call succeeded, so there is no trace.",))
+                    continue
+                if not (objections := await self._write_and_check(work)):
+                    return work.result(accepted=True)
+                work.objections.append(tuple(objections))
+        except CallFailed as error:
+            return work.result(failure=f"{error.kind}: {error}")
+        return work.result()
+
+    async def _gather(self, work: _Work, last_round: int) -> None:
+        while work.rounds < last_round:
+            plan = await self._plan(work, guesses=[])
+            guesses = [name for call in plan.tool_calls for name in work.guesses(call["args"])]
+            if guesses and self.check_guesses:
+                plan = await self._plan(work, guesses=list(dict.fromkeys(guesses)))
+            done = [(step.tool, step.arguments) for step in work.steps]
+            plan.tool_calls = [c for c in plan.tool_calls if (c["name"], c["args"]) not in done]
+            if not plan.tool_calls and not plan.invalid_tool_calls:
+                return
+            outcomes = await work.toolbox.answer(plan, work.rounds + 1)
+            if self.check_guesses:
+                marks = [{"guessed": work.guesses(o.step.arguments)} for o in outcomes]
+                outcomes = [
+                    outcome._replace(step=outcome.step.model_copy(update=mark))
+                    for outcome, mark in zip(outcomes, marks, strict=True)
+                ]
+            work.outcomes += outcomes
+
+    async def _plan(self, work: _Work, guesses: list[str]) -> AIMessage:
+        prompt = work.prompt("plan", guesses=guesses, rounds_left=self.max_rounds - work.rounds)
+        choice = None if work.steps else "required"
+        model = self.model.bind_tools(work.toolbox.definitions, tool_choice=choice)
+        return await model.ainvoke([user_message(prompt, work.shown)])
+
+    async def _write_and_check(self, work: _Work) -> list[str]:
+        draft = await ask(self.model, Draft, work.prompt("write"), shown=work.shown)
+        claims = tuple(Claim(**claim.model_dump(exclude_none=True)) for claim in draft.claims)
+        trace = Trace(steps=work.steps, answer=draft.answer, claims=claims)
+        work.trace, work.verdict = trace, None
+        if self.check_quotes and (faults := citation_faults(trace)):
+            return faults
+
+        async def judged() -> list[str]:
+            verdict = work.verdict = await self.judge(work.example, trace.answer)
+            if verdict.total >= self.pass_mark:
+                return []
+            return [f"The judge gave {verdict.total:g}, too low. {verdict.feedback}"]
+
+        unsupported, weak = await gather([self.verifier(work.example.task, trace), judged()])
+        return unsupported + weak

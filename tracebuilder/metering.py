@@ -1,0 +1,143 @@
+"""The one gate that every model call passes: journal, budget, concurrency and health."""
+
+import asyncio
+from collections import defaultdict
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable
+
+from tracebuilder.budget import Budget, Usage
+from tracebuilder.chat import AsyncChatModel, estimate_tokens
+from tracebuilder.errors import CallFailed, Outage, Refusal, ReplyError, RoleFailed, Stop
+from tracebuilder.journal import Journal, current_example, next_key
+from tracebuilder.prompting import clip, to_json
+
+DEAD_AFTER = 3
+"""A role is dead once it has had outages on this many examples with no reply in between."""
+
+_FAILURES = {kind.kind: kind for kind in (CallFailed, ReplyError, Refusal, Outage)}
+_REPLY_FIELDS = {"content", "tool_calls", "invalid_tool_calls", "additional_kwargs"}
+_ASSUMED_REPLY_TOKENS = 4096
+
+
+def usage_of(reply: AIMessage) -> Usage:
+    if not (counts := reply.usage_metadata):
+        return Usage()
+    return Usage(
+        prompt_tokens=counts["input_tokens"],
+        completion_tokens=counts["output_tokens"],
+        cached_tokens=counts.get("input_token_details", {}).get("cache_read", 0),
+    )
+
+
+class Meter:
+    """What the models of one run share."""
+
+    def __init__(
+        self, budget: Budget | None = None, journal: Journal | None = None, *, concurrency: int = 64
+    ) -> None:
+        self.budget = budget or Budget()
+        self.journal = journal
+        self._slots = asyncio.Semaphore(concurrency)
+        self._outages: dict[str, dict[str, str | None]] = defaultdict(dict)
+
+    def model(self, role: str, model: BaseChatModel) -> BaseChatModel:
+        takes_schema = getattr(model, "takes_schema", False)
+        return _Metered(meter=self, role=role, inner=model, takes_schema=takes_schema)
+
+    async def call(
+        self, role: str, model: BaseChatModel, messages: list[BaseMessage], options: dict[str, Any]
+    ) -> AIMessage:
+        if not self.journal:
+            return await self._send(role, model, messages, options, key=None)
+        said = [(m.type, m.content, getattr(m, "tool_calls", None)) for m in messages]
+        key = next_key(role, [said, options])
+        outcome = self.journal.get(key)
+        if outcome is None:
+            try:
+                reply = await self._send(role, model, messages, options, key)
+                outcome = {"reply": reply.model_dump(include=_REPLY_FIELDS)}
+            except CallFailed as error:
+                # A failure is replayed as a failure. Otherwise a resumed run would take
+                # another path from here on, and pay for all of it again.
+                outcome = {"failure": error.kind, "message": str(error)}
+            self.journal.put(key, outcome)
+        if "failure" in outcome:
+            raise _FAILURES[outcome["failure"]](outcome["message"])
+        return AIMessage(**outcome["reply"])
+
+    def forget_outages(self) -> None:
+        """Let a later run retry the outages that no reply has followed."""
+        if self.journal:
+            self.journal.forget(key for keys in self._outages.values() for key in keys)
+
+    async def _send(
+        self,
+        role: str,
+        model: BaseChatModel,
+        messages: list[BaseMessage],
+        options: dict[str, Any],
+        key: str | None,
+    ) -> AIMessage:
+        worst_case = Usage(
+            prompt_tokens=estimate_tokens(messages, to_json(options)),
+            completion_tokens=getattr(model, "max_tokens", None) or _ASSUMED_REPLY_TOKENS,
+        )
+        async with self._slots, self.budget.call(role, worst_case):
+            try:
+                reply = await _invoke(model, messages, options)
+            except Outage as error:
+                self._note_outage(role, key, error)
+                raise
+            except CallFailed as error:
+                self.budget.spend(role, error.wasted or Usage())
+                raise
+            usage = usage_of(reply)
+            if not usage.tokens:  # Caps must hold against a server that reports no usage, too.
+                usage = Usage(
+                    prompt_tokens=worst_case.prompt_tokens,
+                    completion_tokens=estimate_tokens([reply]),
+                )
+            self.budget.spend(role, usage)
+        self._outages.pop(role, None)
+        return reply
+
+    def _note_outage(self, role: str, key: str | None, error: Outage) -> None:
+        outages = self._outages[role]
+        outages[key or str(len(outages))] = current_example() or key
+        if len(set(outages.values())) >= DEAD_AFTER:
+            raise RoleFailed(f"The {role} has stopped answering. {error}") from error
+
+
+async def _invoke(
+    model: BaseChatModel, messages: list[BaseMessage], options: dict[str, Any]
+) -> AIMessage:
+    if isinstance(model, AsyncChatModel):
+        return await model.reply(messages, **options)
+    options = dict(options)
+    runnable: Runnable[LanguageModelInput, AIMessage] = model
+    try:
+        tools, choice = options.pop("tools", None), options.pop("tool_choice", None)
+        if tools:
+            # Not every provider knows `none`. The caller ignores calls that it did not want.
+            runnable = model.bind_tools(
+                tools, **({"tool_choice": "any"} if choice == "required" else {})
+            )
+        return await runnable.ainvoke(messages, **options)
+    except (CallFailed, Stop):
+        raise
+    except NotImplementedError as error:
+        raise RoleFailed(f"{type(model).__name__} cannot call tools. Use one that can.") from error
+    except Exception as error:  # Other people's models raise what they like.
+        raise Outage(f"{type(error).__name__}: {clip(str(error), 200)}") from error
+
+
+class _Metered(AsyncChatModel):
+    meter: Meter
+    role: str
+    inner: BaseChatModel
+
+    async def reply(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
+        return await self.meter.call(self.role, self.inner, messages, options)

@@ -1,0 +1,45 @@
+"""Packaged prompts, and keeping outside text from passing as instructions."""
+
+import json
+import re
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+# Chat templates, tool-call parsers and our own fences all begin their markup this way.
+_MARKUP = re.compile(r"<(?=[|/｜A-Za-z])")
+
+
+def inert(text: str) -> str:
+    """The text with nothing left that a tokenizer or parser could take for markup."""
+    return _MARKUP.sub("‹", text)
+
+
+def as_data(text: str) -> str:
+    """Fence text that came from outside. Nothing inside can close the fence."""
+    return f"<data>\n{inert(text.strip())}\n</data>"
+
+
+def clip(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1].rstrip() + "…"
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+class Prompts:
+    """The templates in a package's `prompts` folder. A missing variable is an error."""
+
+    def __init__(self, package: str) -> None:
+        self._templates = Environment(
+            loader=PackageLoader(package, "prompts"),
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        self._templates.filters.update(data=as_data, inert=inert, clip=clip, json=to_json)
+
+    def render(self, template: str, /, **values: Any) -> str:
+        return self._templates.get_template(f"{template}.md.j2").render(values).strip()

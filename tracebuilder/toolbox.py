@@ -1,0 +1,129 @@
+"""Executing a model's tool calls, for rollouts and for TraceBuilder alike."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.tools import BaseTool, ToolException
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import ValidationError
+
+from tracebuilder.concurrency import gather
+from tracebuilder.errors import Stop
+from tracebuilder.journal import Journal, next_key, place
+from tracebuilder.prompting import clip, inert
+from tracebuilder.records import Step
+
+MAX_CALLS_PER_ROUND = 6
+MAX_RESULT_CHARACTERS = 6000
+
+
+class Outcome(NamedTuple):
+    call_id: str
+    step: Step
+    pictures: list[dict[str, str]]
+    """What the tool wants the model to see: a `label` and a data `url` each."""
+
+
+class Toolbox:
+    """The tools of one rollout.
+
+    A tool may return a dict as its artifact. Its `pictures` are shown to the model, and the rest
+    becomes `Step.data`. Whatever a tool raises becomes a result that the model can read.
+    """
+
+    def __init__(self, tools: Sequence[BaseTool], journal: Journal | None = None) -> None:
+        self.tools = {tool.name: tool for tool in tools}
+        self._journal = journal
+
+    @cached_property
+    def definitions(self) -> list[dict[str, Any]]:
+        return [convert_to_openai_tool(tool) for tool in self.tools.values()]
+
+    async def answer(self, message: AIMessage, round_number: int) -> list[Outcome]:
+        """One outcome for every call in the message, the unusable calls included."""
+
+        def outcome(call: Any, arguments: dict[str, Any], found: dict[str, Any]) -> Outcome:
+            step = Step(
+                round=round_number,
+                tool=call["name"] or "unknown",
+                arguments=arguments,
+                thought=message.text.strip(),
+                result=inert(clip(found["result"], MAX_RESULT_CHARACTERS)),
+                failed=found.get("failed", False),
+                data=found.get("data", {}),
+            )
+            return Outcome(call["id"] or "", step, found.get("pictures", []))
+
+        calls = message.tool_calls
+        results = await gather(
+            self._run(call, f"round {round_number} call {number}")
+            for number, call in enumerate(calls[:MAX_CALLS_PER_ROUND], 1)
+        )
+        surplus = _error(f"Only {MAX_CALLS_PER_ROUND} calls run in one round.")
+        results += [surplus] * (len(calls) - len(results))
+        unreadable = _error("The arguments were not a complete JSON object. Call the tool again.")
+        return [
+            *(outcome(c, c["args"], found) for c, found in zip(calls, results, strict=True)),
+            *(outcome(call, {}, unreadable) for call in message.invalid_tool_calls),
+        ]
+
+    async def _run(self, call: ToolCall, name: str) -> dict[str, Any]:
+        with place(name):
+            if not self._journal:
+                return await self._execute(call)
+            key = next_key(call["name"], call["args"])
+            found: dict[str, Any] | None = self._journal.get(key)
+            if found is None:
+                found = await self._execute(call)
+                self._journal.put(key, {"arguments": call["args"], **found})
+            return found
+
+    async def _execute(self, call: ToolCall) -> dict[str, Any]:
+        if not (tool := self.tools.get(call["name"])):
+            offered = ", ".join(self.tools) or "none"
+            return _error(f"There is no such tool. The tools are: {offered}.")
+        try:
+            reply = await tool.ainvoke({**call, "id": call["id"] or "call", "type": "tool_call"})
+        except Stop:
+            raise
+        except ValidationError as error:
+            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            return _error(f"Wrong arguments. {'; '.join(faults)}")
+        except ToolException as error:
+            return _error(str(error))
+        except Exception as error:  # A broken tool costs its result, never the rollout.
+            return _error(f"The tool failed ({type(error).__name__}: {clip(str(error), 200)}).")
+        if not isinstance(reply, ToolMessage):
+            return {"result": str(reply)}
+        data = dict(reply.artifact) if isinstance(reply.artifact, dict) else {}
+        pictures = data.pop("pictures", [])
+        return {
+            "result": reply.text,
+            "failed": reply.status == "error",
+            "pictures": pictures,
+            # Through JSON, so that a live result and a replayed one cannot differ.
+            "data": json.loads(json.dumps(data, default=str)),
+        }
+
+
+def _error(message: str) -> dict[str, Any]:
+    return {"result": f"Error: {message}", "failed": True}
+
+
+def picture_blocks(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+    """The outcomes' pictures, each after its label, for a user message."""
+    return [
+        block
+        for outcome in outcomes
+        for picture in outcome.pictures
+        for block in (
+            {
+                "type": "text",
+                "text": f"Picture from {outcome.step.tool}: {inert(picture['label'])}",
+            },
+            {"type": "image_url", "image_url": {"url": picture["url"]}},
+        )
+    ]

@@ -1,0 +1,83 @@
+"""Checking that a built trace's claims rest on what its tools really returned."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from langchain_core.language_models import BaseChatModel
+from pydantic import BaseModel
+
+from tracebuilder.asking import ask, bounded
+from tracebuilder.prompting import Prompts
+from tracebuilder.records import Claim, Step, Task, Trace
+from tracebuilder.words import plain
+
+Verifier = Callable[[Task, Trace], Awaitable[list[str]]]
+"""Gives an objection for each unsupported claim. It never sees the reference."""
+
+_PROMPTS = Prompts("tracebuilder")
+_SHORTEST_QUOTE = 6
+"""In UTF-8 bytes of letters: one short word, or two Chinese characters."""
+
+
+def _letters(text: str) -> str:
+    return "".join(character for character in plain(text).casefold() if character.isalnum())
+
+
+def citation_faults(trace: Trace) -> list[str]:
+    """What code alone can tell: citations of steps that do not exist, and invented quotes."""
+    if not any(claim.kind != "interpretation" for claim in trace.claims):
+        return ["No factual claim is listed. List each identity, source and relation as a claim."]
+    faults = ((claim, _citation_fault(claim, trace.steps)) for claim in trace.claims)
+    return [f'"{claim.text}" {fault}' for claim, fault in faults if fault]
+
+
+def _citation_fault(claim: Claim, steps: Sequence[Step]) -> str | None:
+    if claim.kind == "interpretation" or (claim.kind == "visible" and not claim.observation):
+        return None
+    if not claim.observation or not 1 <= claim.observation <= len(steps):
+        return "cites no executed observation."
+    step = steps[claim.observation - 1]
+    if step.failed:
+        return f"cites observation {claim.observation}, which is an error."
+    if claim.kind == "visible":
+        return None
+    quote = _letters(claim.quote)
+    if len(quote.encode()) < _SHORTEST_QUOTE:
+        return "has no quote, or one too short to show anything."
+    if quote not in _letters(step.result):
+        return f"quotes words that are not in observation {claim.observation}."
+    return None
+
+
+class Check(BaseModel):
+    claim: int
+    reason: str = bounded("", characters=200)
+    supported: bool
+
+
+class Checks(BaseModel):
+    checks: list[Check] = bounded(items=12)
+    unlisted: list[str] = bounded([], items=4, characters=200)
+
+
+@dataclass(frozen=True)
+class ModelVerifier:
+    model: BaseChatModel
+
+    async def __call__(self, task: Task, trace: Trace) -> list[str]:
+        claims = dict(enumerate((c for c in trace.claims if c.kind != "interpretation"), 1))
+
+        def complete(reply: Checks) -> str | None:
+            missing = sorted(claims.keys() - {check.claim for check in reply.checks})
+            return f"claims {missing} were not checked" if missing else None
+
+        prompt = _PROMPTS.render("verify", trace=trace, claims=claims)
+        reply = await ask(self.model, Checks, prompt, shown=task.content, check=complete)
+        return [
+            *(
+                f'"{claims[check.claim].text}" is not supported: {check.reason}'
+                for check in reply.checks
+                if not check.supported and check.claim in claims
+            ),
+            *(f'The answer states "{fact}" with no claim behind it.' for fact in reply.unlisted),
+        ]

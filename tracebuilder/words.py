@@ -1,0 +1,147 @@
+"""Comparing texts by their words, and finding the words that give a case away."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby
+from typing import NamedTuple
+
+HAN = "\u3400-\u4dbf\u4e00-\u9fff"
+# `\w` leaves out the combining marks that the scripts of South Asia write their vowels with.
+_TOKEN = re.compile(rf"[{HAN}]+|(?:(?![{HAN}_])[\w\u0900-\u0963\u0966-\u0dff])+|[.!?:;,。！？\n]")
+_IS_HAN = re.compile(f"[{HAN}]")
+_ACCENTS_AND_INVISIBLES = re.compile("[\u0300-\u036f\u00ad\u200b-\u200f\u2060\ufeff]")
+_POSSESSIVE = re.compile(r"(?<=\w)['’][sS]\b")
+_CHINESE_NAME_TAGS = ("nr", "ns", "nt", "nz")
+
+# Frequencies are on the Zipf scale: 3 is once in a million words, 6 once in a thousand.
+FUNCTION_WORD = 6.0
+EVERYDAY = 5.0
+RARE = 2.3
+
+
+class Word(NamedTuple):
+    text: str
+    stem: str
+    """Lower case and without inflection: the form that words are compared in."""
+    opens_clause: bool
+    chinese_name: bool = False
+
+
+def plain(text: str) -> str:
+    """The text without accents, invisible characters or full-width forms."""
+    stripped = _ACCENTS_AND_INVISIBLES.sub("", unicodedata.normalize("NFKD", text))
+    return unicodedata.normalize("NFC", stripped)
+
+
+def is_chinese(text: str) -> bool:
+    return bool(_IS_HAN.search(text))
+
+
+def words_of(text: str) -> list[Word]:
+    words, opens = [], True
+    for token in _TOKEN.findall(_POSSESSIVE.sub("", plain(text))):
+        if is_chinese(token):
+            import rjieba
+
+            words += [
+                Word(word, word, False, tag.startswith(_CHINESE_NAME_TAGS) and len(word) > 1)
+                for word, tag in rjieba.tag(token)
+            ]
+        elif token[0].isalnum():
+            words.append(Word(token, _stem(token.casefold()), opens))
+        else:
+            opens = token != ","
+            continue
+        opens = False
+    return words
+
+
+def stems(text: str) -> list[str]:
+    return [word.stem for word in words_of(text)]
+
+
+@lru_cache(maxsize=50_000)
+def _stem(word: str) -> str:
+    import snowballstemmer
+
+    return str(snowballstemmer.stemmer("english").stemWord(word))
+
+
+@lru_cache(maxsize=50_000)
+def frequency(word: str) -> float:
+    """How common a word is in its language. A language that we have no list for counts as 4."""
+    from wordfreq import get_frequency_dict
+
+    word = word.casefold()
+    if is_chinese(word):
+        share = get_frequency_dict("zh", "small").get(word, 0.0)
+    elif word.isascii():
+        english = get_frequency_dict("en")
+        share = max(english.get(word, 0.0), english.get(_stem(word), 0.0))
+    else:
+        return 4.0
+    return math.log10(share) + 9 if share else 0.0
+
+
+def name_runs(text: str) -> Iterator[list[Word]]:
+    """Each run of capitalised words that looks like a name rather than a sentence's start."""
+
+    def capitalised(word: Word) -> bool:
+        if not word.text[0].isupper() or len(word.text) < 2:
+            return False
+        return frequency(word.text) < (5.4 if word.opens_clause else FUNCTION_WORD)
+
+    for sentence in re.split(r"[.!?:;\n]", text):
+        for is_name, run in groupby(words_of(sentence), capitalised):
+            if is_name:
+                yield list(run)
+
+
+def names_in(text: str) -> dict[str, str]:
+    """The words, by stem, that point at one case: names, years, codes and very rare words."""
+    names = {}
+    for run in name_runs(text):
+        for position, word in enumerate(run):
+            # "House" says nothing without "White", but a surname stands alone.
+            surname = position > 0 and frequency(run[position - 1].text) < EVERYDAY
+            if len(run) == 1 or surname or frequency(word.text) < EVERYDAY:
+                names[word.stem] = word.text
+    for word in words_of(text):
+        if word.chinese_name or _is_odd(word.text):
+            names[word.stem] = word.text
+    return names
+
+
+def _is_odd(word: str) -> bool:
+    if word.isdigit():
+        return len(word) >= 4 and not word.endswith("000")
+    if is_chinese(word):
+        return False
+    return len(word) >= 4 and frequency(word) < RARE
+
+
+def unseen_names(text: str, reference: str, seen: Sequence[str]) -> list[str]:
+    """The reference's names that `text` uses although none of the `seen` texts has them."""
+    used = set(stems(text))
+    everything = plain("\n".join(seen))
+    known = set(stems(everything))
+    return [
+        name
+        for stem, name in names_in(reference).items()
+        if (name in text and name not in everything if is_chinese(name) else stem in used - known)
+    ]
+
+
+def rouge_l(first: Sequence[str], second: Sequence[str]) -> float:
+    """The F-measure of the longest common subsequence of two lists of words."""
+    lengths = [0] * (len(second) + 1)
+    for word in first:
+        diagonal = 0
+        for j, other in enumerate(second, 1):
+            above = lengths[j]
+            lengths[j] = diagonal + 1 if word == other else max(above, lengths[j - 1])
+            diagonal = above
+    return 2 * lengths[-1] / (len(first) + len(second)) if lengths[-1] else 0.0
