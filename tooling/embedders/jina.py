@@ -2,8 +2,8 @@
 
 import base64
 import threading
-import time
 from collections.abc import Sequence
+from time import sleep
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -86,7 +86,7 @@ class Jina:
                     break
                 asked = reply.headers.get("Retry-After", "")
             if wait is not None:
-                time.sleep(min(int(asked), _LONGEST_WAIT) if asked.isdecimal() else wait)
+                sleep(min(int(asked), _LONGEST_WAIT) if asked.isdecimal() else wait)
         raise SearchError(failure)
 
     def _describe(self, reply: "httpx.Response") -> str:

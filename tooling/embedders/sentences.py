@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import regex
 
 from tooling.embedders.base import LazyModel, Vectors, in_batches
 from tooling.errors import require
@@ -12,6 +13,11 @@ from tooling.hub import best_device, fetch_model, quiet_transformers
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 _MAX_TOKENS = 128  # The length it was trained on.
+_LETTER = regex.compile(r"\p{L}")
+_TRAINED_LETTER = regex.compile(
+    r"(?V1)[\p{L}&&[\p{Latin}\p{Cyrillic}\p{Greek}\p{Armenian}\p{Georgian}\p{Arabic}\p{Hebrew}"
+    r"\p{Devanagari}\p{Gujarati}\p{Thai}\p{Myanmar}\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]]"
+)
 
 
 class SentenceEncoder:
@@ -25,6 +31,13 @@ class SentenceEncoder:
         order = np.argsort([len(text) for text in texts], kind="stable")
         rows = in_batches([texts[index] for index in order], 16, self._embed)
         return rows[np.argsort(order)]
+
+    def knows_script(self, text: str) -> bool:
+        """Whether most of the text is in a script that the model was trained on.
+
+        Bengali and Tamil are not: two unrelated sentences in either can have a cosine of 0.8.
+        """
+        return 2 * len(_TRAINED_LETTER.findall(text)) > len(_LETTER.findall(text))
 
     def _embed(self, texts: Sequence[str]) -> Any:
         # The tokenizer refuses lone surrogates, which JSON and command lines can carry.

@@ -18,10 +18,9 @@ from tooling.library.rows import (
     source_name,
     title_from_name,
 )
-from tooling.tables import read_text
+from tooling.tables import TABLE_SUFFIXES, read_text
 
 NOTE_SUFFIXES = frozenset({".txt", ".md", ".markdown"})
-TABLE_SUFFIXES = frozenset({".jsonl", ".ndjson", ".json", ".csv", ".tsv"})
 MAX_NOTE_BYTES = 5_000_000
 
 _TEMPLATE_FILE = "config.yml"

@@ -17,7 +17,7 @@ from tooling.library.database import Database
 from tooling.library.entries import Entry, storable
 from tooling.library.index import Index
 from tooling.library.spaces import Filler, Space
-from tooling.library.text_search import CANDIDATES, search_passages
+from tooling.library.text_search import CANDIDATES, Meaning, search_passages
 
 if TYPE_CHECKING:
     from tooling.lookalike import Match
@@ -264,15 +264,15 @@ class Library:
         if not words.strip() or limit < 1:
             return []
         # Most of the nearest passages may belong to entries without a picture.
-        cosines = self._near_passages(words, max(CANDIDATES, 4 * limit) * (10 if pictured else 1))
+        meaning = self._meaning(words, max(CANDIDATES, 4 * limit) * (10 if pictured else 1))
         with self.database.reading() as db:
-            return search_passages(db, words, cosines, limit, pictured=pictured)
+            return search_passages(db, words, meaning, limit, pictured=pictured)
 
-    def _near_passages(self, words: str, k: int) -> dict[int, float]:
+    def _meaning(self, words: str, k: int) -> Meaning | None:
         with self.database.reading() as db:
             space = spaces.find_space(db, "passages")
             if self._keywords_only or space is None or not spaces.dimensions(db, space):
-                return {}
+                return None
         try:
             encoder = embedders.sentence_encoder()
             _check_encoder(space, encoder.name)
@@ -281,8 +281,9 @@ class Library:
             # A download that failed is not tried again for every query.
             self._keywords_only = isinstance(error, ModelUnavailable)
             self._notice(f"The library's text is searched by keywords alone. {error}")
-            return {}
-        return dict(self._passage_index.nearest(space, vectors, k)[0])
+            return None
+        (near,) = self._passage_index.nearest(space, vectors, k)
+        return Meaning(space, vectors[0], [row for row, _ in near], encoder.knows_script)
 
     def _notice(self, message: str) -> None:
         if message not in self._notices:

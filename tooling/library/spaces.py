@@ -58,6 +58,15 @@ def dimensions(db: Connection, space: Space | None) -> int:
     return int(found[0]) // STORED_TYPE.itemsize if found else 0
 
 
+def vectors_at(db: Connection, space: Space, items: list[int]) -> dict[int, Vectors]:
+    found = db.execute(
+        f"""SELECT item, vector FROM json_each(?) CROSS JOIN {space.items}_vectors
+        ON item = value AND space = ?""",
+        [store.as_json(items), space.row],
+    )
+    return {item: np.frombuffer(data, STORED_TYPE).astype(np.float32) for item, data in found}
+
+
 def check_dimensions(space: Space, stored: int, vectors: Vectors) -> None:
     if stored and stored != vectors.shape[1]:
         raise BadInput(

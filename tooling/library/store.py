@@ -1,8 +1,10 @@
 """Reading and writing entries, within a transaction that the caller holds."""
 
 import json
+import os
 from collections.abc import Iterable
 from itertools import count
+from pathlib import Path
 from sqlite3 import Connection, Row
 from typing import Literal, NamedTuple
 
@@ -25,6 +27,8 @@ class Passage(NamedTuple):
     title: str
     aliases: list[str]
     url: str | None
+    opens: bool
+    has_picture: bool
 
 
 def as_json(numbers: Iterable[int]) -> str:
@@ -34,14 +38,16 @@ def as_json(numbers: Iterable[int]) -> str:
 
 def passages_at(db: Connection, rows: Iterable[int]) -> list[Passage]:
     found = db.execute(
-        """SELECT passages.row, passages.text, id, title, aliases, url
+        """SELECT passages.row, passages.text, id, title, aliases, url,
+        passages.row = (SELECT min(row) FROM passages WHERE entry = entries.row),
+        EXISTS (SELECT 1 FROM pictures WHERE entry = entries.row)
         FROM passages JOIN entries ON entries.row = entry
         WHERE passages.row IN (SELECT value FROM json_each(?)) ORDER BY passages.row""",
         [as_json(rows)],
     )
     return [
-        Passage(row, text, id, title, json.loads(aliases), url)
-        for row, text, id, title, aliases, url in found
+        Passage(row, text, id, title, json.loads(aliases), url, bool(opens), bool(pictured))
+        for row, text, id, title, aliases, url, opens, pictured in found
     ]
 
 
@@ -98,6 +104,7 @@ def put(db: Connection, record: Record, picture: StoredPicture | None) -> Outcom
             values | {"row": row},
         )
     elif _is_duplicate(db, record, picture_digest):
+        _follow_move(db, record, values["digest"])
         return "skipped"
     else:
         row = db.execute(
@@ -121,6 +128,14 @@ def _is_duplicate(db: Connection, record: Record, picture_digest: str | None) ->
         query = "SELECT 1 FROM entries WHERE body_digest = ?"
         digest = record.body_digest(picture_digest)
     return bool(db.execute(query, [digest]).fetchone())
+
+
+def _follow_move(db: Connection, record: Record, digest: str) -> None:
+    """Hand an entry whose source is gone to the source that now holds it."""
+    query = "SELECT row, source FROM entries WHERE digest = ? AND key = ?"
+    found = db.execute(query, [digest, record.key]).fetchone()
+    if found and Path(found["source"]).is_absolute() and not os.path.lexists(found["source"]):
+        db.execute("UPDATE entries SET source = ? WHERE row = ?", [record.source, found["row"]])
 
 
 def _free_id(db: Connection, wish: str) -> str:

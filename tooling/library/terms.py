@@ -8,6 +8,7 @@ import threading
 import unicodedata
 from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import regex
@@ -23,6 +24,7 @@ _IGNORED = regex.compile(
     r"|(?<=\w)['’]s\b|(?<=\w)['’](?=\w)"
 )
 _DIGIT = regex.compile(r"(?V1)[\d--0-9]")
+_HAN = regex.compile(r"\p{Han}+")
 _BENGALI = regex.compile(r"\p{Bengali}")
 # Classifiers and plurals, then case endings, in decomposed form. At least two letters stay.
 _BENGALI_ENDING = regex.compile(
@@ -33,23 +35,64 @@ _BENGALI_ENDING = regex.compile(
     )
 )
 _stemmer_lock = threading.Lock()
+_FILLER = """
+    a about an and are as at be been but by did do does for from had has have he her him his how i
+    if in into is it its me my of on or our she so that the their them then there these they this
+    those to was we were what when where which who whom why will with would you your
+    meme memes mean means meaning origin explain explained
+    的 了 是 在 和 与 也 就 都 吗 呢 吧 啊 个 这 那 有 我 你 他 她 它 谁 什么 怎么 为什么 这个 那个
+    一个 意思 梗 表情 包 出处
+    এই ওই সেই এর ও এবং আর কি কী কে কেন কোন একটি একটা না যে সে হয় থেকে জন্য মিম মানে অর্থ
+"""
 
 
 def terms(text: str) -> list[str]:
     """Stemmed words. Scripts written without spaces give each character and each pair."""
-    text = unicodedata.normalize("NFKD", text).casefold()
-    text = _IGNORED.sub("", text.replace("ত\u09cd\u200d", "ৎ"))
-    text = _DIGIT.sub(lambda digit: str(unicodedata.digit(digit[0], 0)), text)
     found: list[str] = []
-    for token in _TOKEN.finditer(unicodedata.normalize("NFC", text)):
-        found.extend(_characters_and_pairs(token[0]) if token["unspaced"] else [_stem(token[0])])
+    for token in _tokens(text):
+        if token["unspaced"]:
+            found += _characters(token[0]) + _pairs(token[0])
+        else:
+            found.append(_stem(token[0]))
     return found
 
 
-def _characters_and_pairs(run: str) -> Iterator[str]:
-    characters = regex.findall(r"\X", run)
-    yield from characters
-    yield from map(str.__add__, characters, characters[1:])
+def query_terms(text: str) -> list[str]:
+    """The different terms that say what a query is about. All are among its `terms`."""
+    words: list[str] = []
+    for token in _tokens(text):
+        # Cutting Chinese into words first leaves out the pairs that straddle two of them.
+        words += _chinese_words(token[0]) if _HAN.fullmatch(token[0]) else [token[0]]
+    found: list[str] = []
+    for word in [word for word in words if word not in _filler()] or words:
+        found += (_pairs(word) or [word]) if regex.match(_UNSPACED, word) else [_stem(word)]
+    return list(dict.fromkeys(found))
+
+
+def _tokens(text: str) -> Iterator[regex.Match[str]]:
+    text = unicodedata.normalize("NFKD", text).casefold()
+    text = _IGNORED.sub("", text.replace("ত\u09cd\u200d", "ৎ"))
+    text = _DIGIT.sub(lambda digit: str(unicodedata.digit(digit[0], 0)), text)
+    return _TOKEN.finditer(unicodedata.normalize("NFC", text))
+
+
+def _characters(run: str) -> list[str]:
+    return list(regex.findall(r"\X", run))
+
+
+def _pairs(run: str) -> list[str]:
+    return [first + second for first, second in pairwise(_characters(run))]
+
+
+def _chinese_words(run: str) -> list[str]:
+    import rjieba
+
+    return list(rjieba.cut(run))
+
+
+@cache
+def _filler() -> frozenset[str]:
+    return frozenset(token[0] for token in _tokens(_FILLER))
 
 
 @lru_cache(maxsize=100_000)

@@ -1,42 +1,167 @@
 """Ranking passages by their keywords and their meaning together, and knowing when none fits."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping
 from sqlite3 import Connection
+from typing import NamedTuple
 
+from tooling.embedders import Vectors
 from tooling.hits import Hit
-from tooling.library import store
-from tooling.library.terms import terms
+from tooling.library import spaces, store
+from tooling.library.spaces import Space
+from tooling.library.store import Passage
+from tooling.library.terms import query_terms, terms
 
 CANDIDATES = 50
+"""How many passages each of the two indexes proposes."""
+
+# A passage is relevant when any one of these is reached.
+_CLOSE_COSINE = 0.5
+_ENOUGH_COVERAGE = 0.5
+_ENOUGH_NAMED = 0.5
+_ENOUGH_SCORE = 0.6
+
+_NAME_WEIGHT = 0.5
+_OPENING_BONUS = 0.08
+# Two texts in scripts that the encoder hardly knows look alike to it whatever they say.
+_UNKNOWN_SCRIPT_TRUST = 0.25
+_USUAL_LENGTH = 60
+_MAX_QUERY = 2000
+
+
+class Meaning(NamedTuple):
+    """A query's vector, and the passages that the vector index finds nearest to it."""
+
+    space: Space
+    vector: Vectors
+    nearest: list[int]
+    knows_script: Callable[[str], bool]
+
+
+class _Evidence(NamedTuple):
+    cosine: float
+    coverage: float
+    """The share of the query's keywords that the passage holds, rare ones counting more."""
+    keywords: float
+    """BM25, divided by what a passage of usual length with each keyword once would get."""
+    named: float
+    """1 when the query is the entry's title or an alias, and less when it only holds one."""
+
+    @property
+    def score(self) -> float:
+        return self.cosine + self.keywords + _NAME_WEIGHT * self.named
+
+    @property
+    def relevant(self) -> bool:
+        return (
+            self.cosine >= _CLOSE_COSINE
+            or self.coverage >= _ENOUGH_COVERAGE
+            or self.named >= _ENOUGH_NAMED
+            or self.score >= _ENOUGH_SCORE
+        )
 
 
 def search_passages(
-    db: Connection, words: str, cosines: Mapping[int, float], limit: int, *, pictured: bool = False
+    db: Connection, words: str, meaning: Meaning | None, limit: int, *, pictured: bool = False
 ) -> list[Hit]:
-    query = " OR ".join(f'"{term}"' for term in dict.fromkeys(terms(words)))
-    found = (
-        dict(
-            db.execute(
-                "SELECT rowid, -bm25(keywords, 2, 1) FROM keywords WHERE keywords MATCH ? ORDER BY 2 DESC LIMIT 50",
-                [query],
-            )
-        )
-        if query
-        else {}
-    )
-    top = max(found.values(), default=1)
-    scores = {row: found.get(row, 0) / top + cosines.get(row, 0) for row in {*found, *cosines}}
+    """The best relevant passage of each entry, or with `pictured` of each that has a picture."""
+    found = weigh_passages(db, words, meaning, limit, pictured=pictured)
+    scored = [
+        # Between like passages of one entry, the first usually says what the entry is.
+        (evidence.score + _OPENING_BONUS * passage.opens, passage)
+        for passage, evidence in found
+        if evidence.relevant
+    ]
     hits: dict[str, Hit] = {}
-    for one in sorted(store.passages_at(db, scores), key=lambda one: -scores[one.row]):
-        hits.setdefault(
-            one.id,
-            Hit(
-                id=one.id,
-                title=one.title,
-                text=one.text or store.opening(db, one.id),
-                url=one.url,
-                score=scores[one.row],
-            ),
+    for score, one in sorted(scored, key=lambda pair: -pair[0]):
+        if one.id not in hits and len(hits) < limit:
+            text = one.text or store.opening(db, one.id)
+            hits[one.id] = Hit(id=one.id, title=one.title, text=text, url=one.url, score=score)
+    return list(hits.values())
+
+
+def weigh_passages(
+    db: Connection, words: str, meaning: Meaning | None, limit: int, *, pictured: bool = False
+) -> list[tuple[Passage, _Evidence]]:
+    words = words[:_MAX_QUERY]
+    weights = _rarities(db, query_terms(words))
+    rows = _keyword_candidates(db, list(weights), max(CANDIDATES, limit), pictured)
+    passages = store.passages_at(db, {*rows, *(meaning.nearest if meaning else [])})
+    passages = [passage for passage in passages if passage.has_picture or not pictured]
+    cosines = _cosines(db, words, meaning, passages) if meaning else {}
+    query = f" {' '.join(terms(words))} "
+    weighed = []
+    for passage in passages:
+        coverage, keywords = _keyword_evidence(db, passage.row, weights)
+        named = max(_named(name, query, weights) for name in [passage.title, *passage.aliases])
+        weighed.append((passage, _Evidence(cosines.get(passage.row, 0), coverage, keywords, named)))
+    return weighed
+
+
+def _cosines(
+    db: Connection, words: str, meaning: Meaning, passages: list[Passage]
+) -> dict[int, float]:
+    vectors = spaces.vectors_at(db, meaning.space, [passage.row for passage in passages])
+    cosines = {row: max(float(vector @ meaning.vector), 0) for row, vector in vectors.items()}
+    if not meaning.knows_script(words):
+        for one in passages:
+            if one.row in cosines and not meaning.knows_script(one.text or one.title):
+                cosines[one.row] *= _UNKNOWN_SCRIPT_TRUST
+    return cosines
+
+
+def _quoted(term: str) -> str:
+    """A term holds no quote, and inside quotes FTS5 reads no operator."""
+    return f'"{term}"'
+
+
+def _rarities(db: Connection, keywords: list[str]) -> dict[str, float]:
+    """Each keyword's inverse document frequency, as a share of them all."""
+    # In a library of a few notes, a word that one of them holds is not therefore common.
+    total = db.execute("SELECT count(*) FROM passages").fetchone()[0] + 100
+    query = "SELECT count(*) FROM keywords WHERE keywords MATCH ?"
+    counts = {term: db.execute(query, [_quoted(term)]).fetchone()[0] for term in keywords}
+    rarities = {term: math.log(total / (count + 1)) for term, count in counts.items()}
+    whole = sum(rarities.values())
+    return {term: rarity / whole for term, rarity in rarities.items()}
+
+
+def _keyword_candidates(db: Connection, keywords: list[str], k: int, pictured: bool) -> list[int]:
+    """The entries' best passages by BM25. One long document cannot take every place."""
+    if not keywords:
+        return []
+    only_pictured = "WHERE entry IN (SELECT entry FROM pictures)" if pictured else ""
+    found = db.execute(
+        f"""WITH matches AS MATERIALIZED (
+            SELECT rowid AS row, bm25(keywords, 2, 1) AS cost FROM keywords WHERE keywords MATCH ?
+        ), placed AS (
+            SELECT row, cost, row_number() OVER (PARTITION BY entry ORDER BY cost) AS place
+            FROM matches JOIN passages USING (row) {only_pictured}
         )
-    return list(hits.values())[:limit]
+        SELECT row FROM placed WHERE place <= 3 ORDER BY cost LIMIT ?""",
+        [" OR ".join(map(_quoted, keywords)), 3 * k],
+    )
+    return [row for (row,) in found]
+
+
+def _keyword_evidence(
+    db: Connection, row: int, weights: Mapping[str, float]
+) -> tuple[float, float]:
+    names, body = db.execute("SELECT names, body FROM keywords WHERE rowid = ?", [row]).fetchone()
+    counts = Counter(body.split() + 2 * names.split())
+    damping = 1.2 * (0.7 + 0.3 * counts.total() / _USUAL_LENGTH)
+    held = [(weight, counts[term]) for term, weight in weights.items() if term in counts]
+    return (
+        sum(weight for weight, _ in held),
+        sum(weight * 2.2 * count / (count + damping) for weight, count in held),
+    )
+
+
+def _named(name: str, query: str, weights: Mapping[str, float]) -> float:
+    named, asked = set(terms(name)), set(query.split())
+    if not named or not named <= asked:
+        return 0.0
+    if named == asked:
+        return 1.0
+    return sum(weights.get(term, 0.0) for term in named)
