@@ -4,6 +4,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -36,6 +37,7 @@ _NUMBERED_REFERENCE = re.compile(r"(?:reference|explanation)s?_?\d+")
 _BULLET = re.compile(r"^\s*[*•-](?:\s+|$)")
 # What spreadsheets, databases and pandas write for an empty cell.
 _NO_VALUE = frozenset({"#N/A", "N/A", "n/a", "NULL", "null", "NaN", "nan", "\\N", "<NA>"})
+_FORMULA_ERROR = re.compile(r"#(NAME\?|(DIV/0|REF|VALUE|NUM|NULL|ERROR)!)")
 _LABELS = {"non-offensiv": "non-offensive"}  # As MultiOFF spells it.
 
 Fields = Mapping[str, Any]
@@ -75,8 +77,13 @@ def label(fields: Fields) -> str | None:
     labels = _texts(fields, "label")
     if len(labels) > 1:
         raise BadInput("has several labels. Give one.")
-    text = re.sub(r"^(\d+)[.,]0+$", r"\1", "".join(labels).lower())
+    text = re.sub(r"^(\d+)([.,]0+)?(e\+?0+)?$", r"\1", keyword("".join(labels)))
     return _LABELS.get(text, text) or None
+
+
+def keyword(text: str) -> str:
+    """A label or a code without its case, a closing full stop or full-width letters."""
+    return unicodedata.normalize("NFKC", text).lower().rstrip(".。")
 
 
 def is_evidence(fields: Fields) -> bool:
@@ -112,6 +119,6 @@ def _texts(fields: Fields, name: str) -> list[str]:
         if isinstance(item, float) and item.is_integer():
             item = int(item)
         text = re.sub(r"\r\n?", "\n", str(item)).strip()
-        if text and text not in _NO_VALUE:
+        if text and text not in _NO_VALUE and not _FORMULA_ERROR.fullmatch(text):
             texts.append(text)
     return texts

@@ -70,7 +70,7 @@ def _meme(row: Row, finder: PictureFinder, need: Need) -> Meme:
         background=fields.background(row.fields),
         description=fields.one(row.fields, "description"),
         text=text,
-        language=language_code(fields.one(row.fields, "language"))
+        language=language_code(fields.keyword(fields.one(row.fields, "language")))
         or detect_language(text)
         or detect_language(" ".join([text, *references[:1]])),
         category=fields.one(row.fields, "category"),

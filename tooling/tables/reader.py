@@ -1,5 +1,6 @@
 """Choosing how to read a table."""
 
+import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tooling.tables.text import read_with_damage
 
 _JSON_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson"})
 TABLE_SUFFIXES = _JSON_SUFFIXES | {".csv", ".tsv"}
+_BRACKET = re.compile(r"^[ \t]*[\[{]", re.MULTILINE)
 
 
 def read_table(path: Path | str, *, known: Collection[str]) -> Iterator[Row]:
@@ -23,15 +25,16 @@ def read_table(path: Path | str, *, known: Collection[str]) -> Iterator[Row]:
         BadInput: The file as a whole cannot be read. One bad row has a `problem` instead.
     """
     path = Path(path)
-    text = read_with_damage(path)
+    text = _without_fence(read_with_damage(path))
     if not text.strip():
         raise BadInput(f"{path} is empty. Give a file with one record a row.")
     names = frozenset(map(field_name, known))
-    if looks_like_json(text):
+    if looks_like_json(text) or (path.suffix.lower() in _JSON_SUFFIXES and _BRACKET.search(text)):
         return json_rows(text, path, names)
-    try:
-        return csv_rows(text, path, names)
-    except BadInput:
-        if path.suffix.lower() in _JSON_SUFFIXES:
-            return json_rows(text, path, names)
-        raise
+    return csv_rows(text, path, names)
+
+
+def _without_fence(text: str) -> str:
+    """Drop the Markdown fence around a table copied from a chat, but keep the line numbers."""
+    fenced = re.fullmatch(r"(\s*)```\w*(\n.*\n)```\s*", text, re.DOTALL)
+    return fenced[1] + fenced[2] if fenced else text

@@ -3,10 +3,10 @@
 import codecs
 import logging
 import re
-import unicodedata
 from pathlib import Path
 
 from tooling.errors import BadInput
+from tooling.tables.legacy import legacy_encoding
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,6 @@ _NOT_TEXT = {
     b"\xff\xd8\xff": "a picture",
     b"{\\rtf": "rich text",
 }
-_LEGACY = ["gb18030", "big5", "cp932", "euc_jp", "cp949", "cp1251", "koi8_r", "cp1253", "cp1256"]
 _CONTROL = re.compile("[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _REMEDY = 'Save it as UTF-8 text (in a spreadsheet, "CSV UTF-8").'
 
@@ -85,7 +84,7 @@ def _decode(data: bytes, path: Path) -> str:
     text = data.decode("utf-8", "surrogateescape")
     if marked or _is_mostly_utf8(text):
         return text
-    legacy = "cp1252" if _is_western(data) else _other_legacy(data)
+    legacy = legacy_encoding(data)
     if legacy is None:
         raise BadInput(
             f"{path}, line {line}: not UTF-8, and its encoding cannot be told safely. {_REMEDY}"
@@ -113,50 +112,3 @@ def _wide_encoding(data: bytes) -> str | None:
 def _is_mostly_utf8(text: str) -> bool:
     damaged = len(DAMAGE.findall(text))
     return len(re.findall(r"[^\x00-\x7f]", text)) - damaged >= damaged
-
-
-def _is_western(data: bytes) -> bool:
-    """Whether Windows-1252 gives accents and punctuation where Western languages put them."""
-    try:
-        text = data.decode("cp1252")
-    except UnicodeDecodeError:
-        return False
-    for run in re.finditer(r"[^\x00-\x7f]+", text):
-        if sum(char.isalpha() for char in run[0]) > 2 or len(set(run[0])) > 4:
-            return False
-        for at in range(*run.span()):
-            before, char, after = text[at - 1 : at], text[at], text[at + 1 : at + 2]
-            if char.isupper() and before.islower():
-                return False
-            inside_word = before.isalpha() and after.isalpha()
-            if inside_word and not char.isalpha() and char not in "’‘´–—…·\xa0\xad":
-                return False
-            if char in "¤¦¨¬¯¸ƒˆ˜" or unicodedata.category(char) == "Cc":
-                return False
-    return True
-
-
-def _other_legacy(data: bytes) -> str | None:
-    """The one legacy encoding in which the text reads as a language, if there is just one."""
-    from charset_normalizer import from_bytes
-
-    # ASCII column names and paths read the same in every encoding and only blur the evidence.
-    sample = b" ".join(re.findall(rb"(?:[\x80-\xff][\x30-\xff]?)+", data)[:4000])
-    if len(sample) < 24:
-        return None
-    matches = from_bytes(sample, cp_isolation=_LEGACY, preemptive_behaviour=False, threshold=0.1)
-    ranked = sorted(matches, key=lambda match: match.coherence - match.chaos, reverse=True)
-    ranked = [match for match in ranked if _decodes(data, match.encoding)]
-    if not ranked or ranked[0].coherence < 0.1:
-        return None
-    if len(ranked) > 1 and ranked[0].coherence - ranked[1].coherence < 0.1:
-        return None
-    return ranked[0].encoding
-
-
-def _decodes(data: bytes, encoding: str) -> bool:
-    try:
-        data.decode(encoding)
-    except UnicodeDecodeError:
-        return False
-    return True
