@@ -1,23 +1,53 @@
-"""Which library pictures appear in a meme, and where."""
+"""Which library pictures appear in a meme, and where.
+
+Vectors of the meme and its panels suggest candidates. Overlaying each one decides.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from PIL import Image
+from PIL import Image, ImageOps
 
+from tooling.alignment import Canvas, Overlay
 from tooling.boxes import Box
-from tooling.panels import find_panels
+from tooling.panels import Layout, find_layout
 
 Nearest = Callable[[Sequence[Image.Image], int], list[list[tuple[str, float]]]]
+"""For each picture, the ids of the `k` nearest library pictures with their cosines, best first."""
+
+WHOLE = "whole picture"
+
+_MAX_REGIONS = 10
+_CANDIDATES = 40
+_MIN_DETAIL = 0.3
+# A first choice of the embedder needs less: it is often the next frame of the same film.
+_FAVOURITE_COSINE = 0.5
+_FAVOURITE_CORE = 0.1
 
 
 @dataclass(frozen=True)
 class Match:
     id: str
     score: float
+    """The cosine, raised towards 1 by how well a confirmed overlay agrees."""
     region: str
+    """`whole picture`, `panel 2`, `panels 1, 2` or, failing those, a place such as `top left`."""
     box: Box
     claimed: bool
+    """Whether this really is the library's picture. If not, it is only the next most similar."""
+
+
+class _Candidate(NamedTuple):
+    id: str
+    cosine: float
+    box: Box
+    rank: int
+    """Its best place among the neighbours of any region."""
+
+    @property
+    def favourite(self) -> bool:
+        return self.rank == 0 and self.cosine >= _FAVOURITE_COSINE
 
 
 def find_lookalikes(
@@ -28,13 +58,88 @@ def find_lookalikes(
     limit: int = 5,
     sure: float | None = None,
 ) -> list[Match]:
-    """Rank library pictures against the whole picture and its panels, claimed ones first."""
-    regions = {"whole picture": Box(0, 0, *picture.size)}
-    regions |= {f"panel {n}": box for n, box in enumerate(find_panels(picture)[:8], 1)}
-    found = nearest([picture.crop(box) for box in regions.values()], limit)
-    best: dict[str, Match] = {}
-    for (region, box), neighbours in zip(regions.items(), found, strict=True):
-        for id, score in neighbours:
-            if id not in best or score > best[id].score:
-                best[id] = Match(id, score, region, box, sure is not None and score >= sure)
-    return sorted(best.values(), key=lambda match: (-match.score, match.id))[:limit]
+    """Rank library pictures against the whole picture and its parts, claimed ones first.
+
+    A match is claimed when its overlay agrees with the picture, or its cosine reaches `sure`.
+    """
+    layout = find_layout(picture)
+    candidates = _candidates(picture, layout, nearest, max(limit, _CANDIDATES))
+    canvas = Canvas(picture)
+    matches = []
+    for candidate in candidates:
+        id, score, box, _ = candidate
+        claimed = sure is not None and score >= sure
+        if laid := _confirm(candidate, picture_of(id), canvas):
+            # Colour is no condition of a claim, but it ranks variants of one drawing.
+            score += (1 - score) * (laid.detail + laid.colour) / 2
+            claimed, box = True, laid.box
+        matches.append(Match(id, score, _name(box, picture.size, layout.panels), box, claimed))
+    return sorted(matches, key=lambda match: (not match.claimed, -match.score, match.id))[:limit]
+
+
+def _confirm(candidate: _Candidate, known: Image.Image, canvas: Canvas) -> Overlay | None:
+    for view in [known, ImageOps.mirror(known)] if candidate.favourite else [known]:
+        laid = canvas.overlay(view)
+        if laid and laid.detail >= _MIN_DETAIL:
+            return laid
+        if laid and candidate.favourite and laid.core >= _FAVOURITE_CORE:
+            return laid
+    return None
+
+
+def _candidates(
+    picture: Image.Image, layout: Layout, nearest: Nearest, count: int
+) -> list[_Candidate]:
+    """Each id with its best cosine and region. Every region's first choices come first."""
+    regions = _regions(picture.size, layout)
+    views = [picture.crop(box) for box in regions]
+    if layout.panels:
+        views.append(_emptied(picture, layout.panels))
+    best: dict[str, tuple[float, Box]] = {}
+    ranks: dict[str, int] = {}
+    for index, neighbours in enumerate(nearest(views, count)):
+        for rank, (id, cosine) in enumerate(neighbours):
+            ranks[id] = min(rank, ranks.get(id, rank))
+            # All empty frames look alike, so that view may only suggest.
+            seen = (cosine, regions[index]) if index < len(regions) else (0.0, regions[0])
+            best[id] = max(seen, best.get(id, seen), key=lambda pair: pair[0])
+    found = [_Candidate(id, *best[id], rank) for id, rank in ranks.items()]
+    return sorted(found, key=lambda one: (one.rank, -one.cosine, one.id))[:count]
+
+
+def _emptied(picture: Image.Image, panels: list[Box]) -> Image.Image:
+    """The picture with its panels blank, since some templates are only a frame to fill."""
+    frame = picture.convert("RGB")
+    for panel in panels:
+        frame.paste("white", panel)
+    return frame
+
+
+def _regions(size: tuple[int, int], layout: Layout) -> list[Box]:
+    """The parts worth embedding: the largest first, and none much like an earlier one."""
+    regions = [Box(0, 0, *size)]
+    for box in sorted([*layout.panels, *layout.groups], key=lambda box: -box.area):
+        if all(_shared(box, other) < 0.85 * other.area for other in regions):
+            regions.append(box)
+    return regions[:_MAX_REGIONS]
+
+
+def _name(box: Box, size: tuple[int, int], panels: list[Box]) -> str:
+    width, height = size
+    covered = [n for n, panel in enumerate(panels, 1) if _shared(box, panel) > 0.5 * panel.area]
+    if box.area > 0.8 * width * height:
+        return WHOLE
+    numbers = covered or [
+        n for n, panel in enumerate(panels, 1) if _shared(box, panel) > 0.5 * box.area
+    ]
+    if numbers:
+        return f"panel{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+    row = ("top", "", "bottom")[min(2, 3 * (box.top + box.bottom) // (2 * height))]
+    column = ("left", "", "right")[min(2, 3 * (box.left + box.right) // (2 * width))]
+    return f"{row} {column}".strip() or "middle"
+
+
+def _shared(a: Box, b: Box) -> int:
+    width = min(a.right, b.right) - max(a.left, b.left)
+    height = min(a.bottom, b.bottom) - max(a.top, b.top)
+    return max(0, width) * max(0, height)

@@ -15,7 +15,7 @@ Pixels = NDArray[np.int16]
 _WORKING_SIDE = 640
 _NOISE = 14
 """How far JPEG moves a pixel of a plain area."""
-_SEAM = 0.7
+_SEAM = 0.6
 """The share of a line that must be an edge, where two pictures touch."""
 _GUTTER = 0.3
 """The same beside a plain line, which is evidence in itself."""
@@ -67,11 +67,13 @@ def _divide(pixels: Pixels, outer: Box, depth: int) -> Layout:
     short, long = sorted(pixels.shape[:2])
     if min(box.width, box.height) < max(24, 0.1 * short) or box.area < 0.02 * short * long:
         return Layout([], [])
+    if box.height < 0.15 * pixels.shape[0] and _is_caption(_view(pixels, box), outer.width):
+        return Layout([], [])
     halves = _cut(pixels, box) if depth < _MAX_DEPTH else None
     if halves is None:
         # Without a cut, plain surroundings may be the picture's own background.
         framed = box if _has_straight_side(pixels, box) else outer
-        return Layout([] if _is_caption(_view(pixels, box)) else [framed], [])
+        return Layout([] if _is_caption(_view(pixels, box), outer.width) else [framed], [])
     first, second = (_divide(pixels, half, depth + 1) for half in halves)
     panels, groups = first.panels + second.panels, first.groups + second.groups
     if first.panels and second.panels:
@@ -129,6 +131,9 @@ def _best_row(pixels: Pixels) -> tuple[float, int]:
 def _cut(pixels: Pixels, box: Box) -> tuple[Box, Box] | None:
     view = _view(pixels, box)
     (across, row), (down, column) = _best_row(view), _best_row(view.swapaxes(0, 1))
+    # The stroke of a large letter is a straight edge too, but a short one.
+    shortest = 0.2 * min(pixels.shape[:2])
+    across, down = across * (box.width > shortest), down * (box.height > shortest)
     if max(across, down) < 1:
         return None
     # The lines at the cut are a blend of both sides, and belong to neither.
@@ -141,17 +146,19 @@ def _has_straight_side(pixels: Pixels, box: Box) -> bool:
     around = Box(max(0, box.left - 4), max(0, box.top - 4), box.right + 4, box.bottom + 4)
     view = _view(pixels, around)
     shares = (_edge_shares(view), _edge_shares(view.swapaxes(0, 1)))
-    return any(max(share[:8].max(), share[-8:].max()) >= _GUTTER for share in shares)
+    return any(max(share[:8].max(), share[-8:].max()) >= _SEAM for share in shares)
 
 
-def _is_caption(pixels: Pixels) -> bool:
-    """Whether this is only lines of text, or icons, on a plain ground."""
+def _is_caption(pixels: Pixels, room: int) -> bool:
+    """Whether this is only lines of text, or icons, on a plain ground `room` pixels wide."""
     ground = np.median(pixels[::4, ::4], axis=(0, 1)).astype(np.int16)
-    if (_distance(pixels, ground) <= _NOISE).mean() < 0.45:
-        return False
     height, width = pixels.shape[:2]
+    if width > 6 * height:
+        return True
+    if (_distance(pixels, ground) <= _NOISE).mean() < 0.4:
+        return False
     gaps = np.flatnonzero(np.pad(_plain_rows(pixels), 1, constant_values=True))
-    return bool(width > 4 * height or np.diff(gaps).max() < 0.18 * width)
+    return bool(width > 4 * height or np.diff(gaps).max() < 0.2 * room)
 
 
 def _reading_order(panels: list[Box]) -> list[Box]:
