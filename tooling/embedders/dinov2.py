@@ -36,8 +36,8 @@ class Dinov2:
 def _pixels(picture: Image.Image) -> Vectors:
     # Squashed rather than cut to the centre: a tall meme's top and bottom panels matter.
     square = picture.convert("RGB").resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)
-    scaled: Vectors = (np.asarray(square, dtype=np.float32) / 255 - _MEAN) / _DEVIATION
-    return scaled.transpose(2, 0, 1)
+    scaled = (np.asarray(square, dtype=np.float32) / 255 - _MEAN) / _DEVIATION
+    return scaled.astype(np.float32).transpose(2, 0, 1)
 
 
 def _load(name: str) -> Any:

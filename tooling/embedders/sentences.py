@@ -35,7 +35,7 @@ class SentenceEncoder:
     def knows_script(self, text: str) -> bool:
         """Whether most of the text is in a script that the model was trained on.
 
-        Bengali and Tamil are not: two unrelated sentences in either can have a cosine of 0.8.
+        Bengali and Tamil are not: two unrelated Bengali sentences can have a cosine of 0.8.
         """
         return 2 * len(_TRAINED_LETTER.findall(text)) > len(_LETTER.findall(text))
 

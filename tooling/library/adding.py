@@ -19,7 +19,7 @@ from tooling.library.catalogues import CATALOGUES, read_catalogue
 from tooling.library.entries import Problem, Record, StoredPicture, digest, digest_bytes, storable
 from tooling.library.files import is_readable_kind, read_file, read_folder
 from tooling.library.library import Library
-from tooling.library.spaces import Filler
+from tooling.library.spaces import Filler, Items, lacks_vectors
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def add_sources(
     """
     download = _refuse_download if offline else _download
     records = chain.from_iterable([_open(source, download, offline) for source in sources])
-    fillers = {
+    fillers: dict[Items, Filler | BadInput] = {
         "pictures": library.picture_filler(offline=offline),
         "passages": library.passage_filler(),
     }
@@ -179,16 +179,16 @@ def _fill(fillers: list[Filler], problems: list[str]) -> None:
             )
 
 
-def _say_what_lacks_vectors(library: Library, fillers: dict[str, Filler | BadInput]) -> None:
+def _say_what_lacks_vectors(library: Library, fillers: dict[Items, Filler | BadInput]) -> None:
     with library.database.reading() as db:
         reasons = {
             items: reason
             for items, reason in fillers.items()
-            if isinstance(reason, BadInput) and db.execute(f"SELECT 1 FROM {items}").fetchone()
+            if isinstance(reason, BadInput) and lacks_vectors(db, items)
         }
     if reasons:
         log.warning(
-            "New %s are stored without vectors, so only keywords find them until a later "
+            "Some %s are stored without vectors, so only keywords find them until a later "
             "`library add` or `library reembed` can fill them in. %s",
             " and ".join(reasons),
             next(iter(reasons.values())),

@@ -49,6 +49,7 @@ class Library:
             jina_url=jina_url,
             upload_images=upload_images,
         )
+        self._upload = upload_images
         self.folder = Path(folder).expanduser()
         self.database = Database(self.folder, create=create)
         self._picture_index = Index(self.database)
@@ -193,7 +194,7 @@ class Library:
             name = self._wanted or (space.embedder if space else full_name(DEFAULT_EMBEDDER))
             space = spaces.ensure_space(db, "pictures", name)
             try:
-                embedder = self._embedder_named(name, **{"upload_images": False} if offline else {})
+                embedder = self._embedder_named(name, upload_images=self._upload and not offline)
             except BadInput as error:
                 if self._wanted and name.startswith("jina:"):
                     raise

@@ -21,12 +21,14 @@ _COLUMNS = {
     "picture": ("image", "picture", "img", "image_path", "image_url", "file_name", "filename"),
 }
 _KNOWN = frozenset(name for names in _COLUMNS.values() for name in names)
+_CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f]")
 _MAX_TITLE = 300
 _TITLE_FROM_TEXT = 60
 
 
 def read_rows(path: Path) -> Iterator[Record | Problem]:
     seen: Counter[str] = Counter()
+    row = None
     try:
         for row in read_table(path, known=_KNOWN):
             if row.problem:
@@ -40,6 +42,9 @@ def read_rows(path: Path) -> Iterator[Record | Problem]:
             yield record
     except BadInput as error:
         yield Problem(str(error))
+    else:
+        if row is None:
+            yield Problem(f"{path} has no rows. Give a file with one entry a row.")
 
 
 def _record(
@@ -59,7 +64,8 @@ def _record(
             f"{where} has no title, text or image. Name its columns so "
             f"(it has: {', '.join(fields) or 'none'})."
         )
-    id = first("id") or key or slug(title)
+    # A spreadsheet may have turned the id 12 into 12.0.
+    id = re.sub(r"^(\d+)\.0$", r"\1", first("id")) or key or slug(title)
     if not id:
         id = picture.stem if isinstance(picture, Path) else digest(text, picture)[:12]
     if not title:
@@ -85,16 +91,19 @@ def make_entry(
     aliases: list[str] | None = None,
     kind: str = "",
 ) -> Entry:
-    """An entry that SQLite can store, and whose names fit on a line."""
+    """An entry that is safe to store and to print, and whose names fit on a line."""
+
+    def plain(words: str) -> str:
+        return _CONTROL.sub("", re.sub(r"\r\n?|[\v\f\x85]", "\n", storable(words))).strip()
 
     def line(words: str) -> str:
-        return " ".join(storable(words).split())[:_MAX_TITLE]
+        return " ".join(plain(words).split())[:_MAX_TITLE]
 
     return Entry(
         id=line(id) or "entry",
         title=line(title) or line(id),
-        text=re.sub(r"\r\n?", "\n", storable(text)).strip(),
-        url=storable(url) or None,
+        text=plain(text),
+        url=plain(url) or None,
         aliases=tuple(dict.fromkeys(filter(None, map(line, aliases or [])))),
         kind=line(kind) or None,
     )

@@ -58,6 +58,12 @@ def dimensions(db: Connection, space: Space | None) -> int:
     return int(found[0]) // STORED_TYPE.itemsize if found else 0
 
 
+def lacks_vectors(db: Connection, items: Items) -> bool:
+    space = find_space(db, items)
+    query = f"SELECT count(*) < (SELECT count(*) FROM {items}) FROM {items}_vectors WHERE space = ?"
+    return bool(db.execute(query, [space.row if space else None]).fetchone()[0])
+
+
 def vectors_at(db: Connection, space: Space, items: list[int]) -> dict[int, Vectors]:
     found = db.execute(
         f"""SELECT item, vector FROM json_each(?) CROSS JOIN {space.items}_vectors

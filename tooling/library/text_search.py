@@ -1,6 +1,7 @@
 """Ranking passages by their keywords and their meaning together, and knowing when none fits."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from sqlite3 import Connection
@@ -19,15 +20,17 @@ CANDIDATES = 50
 # A passage is relevant when any one of these is reached.
 _CLOSE_COSINE = 0.5
 _ENOUGH_COVERAGE = 0.5
-_ENOUGH_NAMED = 0.5
-_ENOUGH_SCORE = 0.6
+_ENOUGH_NAMED = 0.25
+_ENOUGH_SCORE = 0.9
+_ENOUGH_SCORE_WITH_TWO_KEYWORDS = 0.5  # One shared word is often chance.
 
 _NAME_WEIGHT = 0.5
 _OPENING_BONUS = 0.08
-# Two texts in scripts that the encoder hardly knows look alike to it whatever they say.
-_UNKNOWN_SCRIPT_TRUST = 0.25
+# In a script that the encoder hardly knows, a cosine can break a tie but not make a match.
+_UNKNOWN_SCRIPT_TRUST = 0.2
 _USUAL_LENGTH = 60
 _MAX_QUERY = 2000
+_QUALIFIER = re.compile(r"(?<=.)[(（].*[)）]$")  # As in "Drake (musician)".
 
 
 class Meaning(NamedTuple):
@@ -41,8 +44,10 @@ class Meaning(NamedTuple):
 
 class _Evidence(NamedTuple):
     cosine: float
+    shared: int
+    """How many of the query's keywords the passage holds."""
     coverage: float
-    """The share of the query's keywords that the passage holds, rare ones counting more."""
+    """Their share of the query's keywords, rare ones counting more."""
     keywords: float
     """BM25, divided by what a passage of usual length with each keyword once would get."""
     named: float
@@ -58,7 +63,7 @@ class _Evidence(NamedTuple):
             self.cosine >= _CLOSE_COSINE
             or self.coverage >= _ENOUGH_COVERAGE
             or self.named >= _ENOUGH_NAMED
-            or self.score >= _ENOUGH_SCORE
+            or self.score >= (_ENOUGH_SCORE_WITH_TWO_KEYWORDS if self.shared > 1 else _ENOUGH_SCORE)
         )
 
 
@@ -90,12 +95,12 @@ def weigh_passages(
     passages = store.passages_at(db, {*rows, *(meaning.nearest if meaning else [])})
     passages = [passage for passage in passages if passage.has_picture or not pictured]
     cosines = _cosines(db, words, meaning, passages) if meaning else {}
-    query = f" {' '.join(terms(words))} "
+    asked = set(terms(words))
     weighed = []
     for passage in passages:
-        coverage, keywords = _keyword_evidence(db, passage.row, weights)
-        named = max(_named(name, query, weights) for name in [passage.title, *passage.aliases])
-        weighed.append((passage, _Evidence(cosines.get(passage.row, 0), coverage, keywords, named)))
+        named = max(_named(name, asked, weights) for name in [passage.title, *passage.aliases])
+        by_keywords = _keyword_evidence(db, passage.row, weights)
+        weighed.append((passage, _Evidence(cosines.get(passage.row, 0), *by_keywords, named)))
     return weighed
 
 
@@ -104,10 +109,10 @@ def _cosines(
 ) -> dict[int, float]:
     vectors = spaces.vectors_at(db, meaning.space, [passage.row for passage in passages])
     cosines = {row: max(float(vector @ meaning.vector), 0) for row, vector in vectors.items()}
-    if not meaning.knows_script(words):
-        for one in passages:
-            if one.row in cosines and not meaning.knows_script(one.text or one.title):
-                cosines[one.row] *= _UNKNOWN_SCRIPT_TRUST
+    query_known = meaning.knows_script(words)
+    for one in passages:
+        if one.row in cosines and not (query_known and meaning.knows_script(one.text or one.title)):
+            cosines[one.row] *= _UNKNOWN_SCRIPT_TRUST
     return cosines
 
 
@@ -147,21 +152,24 @@ def _keyword_candidates(db: Connection, keywords: list[str], k: int, pictured: b
 
 def _keyword_evidence(
     db: Connection, row: int, weights: Mapping[str, float]
-) -> tuple[float, float]:
+) -> tuple[int, float, float]:
     names, body = db.execute("SELECT names, body FROM keywords WHERE rowid = ?", [row]).fetchone()
     counts = Counter(body.split() + 2 * names.split())
     damping = 1.2 * (0.7 + 0.3 * counts.total() / _USUAL_LENGTH)
     held = [(weight, counts[term]) for term, weight in weights.items() if term in counts]
     return (
+        len(held),
         sum(weight for weight, _ in held),
         sum(weight * 2.2 * count / (count + damping) for weight, count in held),
     )
 
 
-def _named(name: str, query: str, weights: Mapping[str, float]) -> float:
-    named, asked = set(terms(name)), set(query.split())
+def _named(name: str, asked: set[str], weights: Mapping[str, float]) -> float:
+    named = set(terms(_QUALIFIER.sub("", name)))
     if not named or not named <= asked:
         return 0.0
     if named == asked:
         return 1.0
-    return sum(weights.get(term, 0.0) for term in named)
+    shares = [weights[term] for term in named if term in weights]
+    # A name of several words is no accident, however long the caption around it.
+    return max(sum(shares), _ENOUGH_NAMED if len(shares) > 1 else 0)

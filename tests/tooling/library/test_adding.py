@@ -159,6 +159,16 @@ def test_aliases_in_one_cell_are_split(library, tmp_path, cell):
     assert [(e.id, e.aliases) for e in library.entries()] == [("doge", ("shibe", "dog"))]
 
 
+def test_what_exports_do_to_a_row_is_undone(library, tmp_path):
+    table = write_rows(tmp_path / "t.jsonl", {"id": "12.0", "title": "\x1b[32mSad\nKeanu\x1b[0m"})
+    (tmp_path / "header.csv").write_text("id,title\n", encoding="utf-8")
+
+    report = add(library, table, tmp_path / "header.csv")
+
+    assert [(e.id, e.title) for e in library.entries()] == [("12", "Sad Keanu")]
+    assert "header.csv has no rows" in report.problems[0]
+
+
 def test_a_memegen_checkout_gives_one_entry_a_template(library, tmp_path):
     folder = tmp_path / "templates/fry"
     folder.mkdir(parents=True)

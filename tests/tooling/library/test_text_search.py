@@ -38,6 +38,7 @@ def filled(library, tmp_path):
         ("this is fine", "fine"),
         ("DISLOYAL MAN", "bf"),
         ("pokemon", "poke"),
+        ("nobody at the office party expected dat boi to show up wearing a velvet tuxedo", "boi"),
         ("ｐｉｋａｃｈｕ", "poke"),
         ("篮球", "yao"),
         ("躺平是什么意思", "lie"),
@@ -55,7 +56,17 @@ def test_keywords_find_the_entry_in_each_language(filled, words, best):
 
 
 @pytest.mark.parametrize(
-    "words", ["", " ", "?!", "what is the price of copper in a mine", "今天的天气", "হার", "মিছে"]
+    "words",
+    [
+        "",
+        " ",
+        "?!",
+        "what is the price of copper in a mine",
+        "green tea harvest season",
+        "今天的天气",
+        "হার",
+        "মিছে",
+    ],
 )
 def test_nothing_relevant_gives_no_hits(filled, words):
     assert filled.search_text(words) == []
