@@ -1,7 +1,7 @@
 """Text search: does a meme's caption find what its annotators wrote about it?
 
 In English the entries are the background statements of `memeintent`, and in Chinese the
-explanations of `punmemecn`. Each half of the hybrid search is also run alone.
+explanations of `punmemecn`. Each half of the hybrid search is also run alone, without a cut-off.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from tooling.embedders import sentence_encoder
 from tooling.library import Library, add_sources, spaces, store
 from tooling.library.index import Index
 from tooling.library.rows import as_text
-from tooling.library.text_search import weigh_passages
+from tooling.library.text_search import Meaning, weigh_passages
 
 SETS = {"English": ("memeintent", "background"), "Chinese": ("punmemecn", "reference")}
 
@@ -38,10 +38,13 @@ def rankings(library: Library, index: Index, words: str) -> dict[str, list[str]]
         near = dict(index.nearest(space, vector, 50)[0])
         by_vector = sorted(store.passages_at(db, near), key=lambda one: -near[one.row])
         by_keyword = sorted(weigh_passages(db, words, None, 5), key=lambda pair: -pair[1].keywords)
+        meaning = Meaning(space, vector[0], list(near), sentence_encoder().knows_script)
+        by_both = sorted(weigh_passages(db, words, meaning, 5), key=lambda pair: -pair[1].score)
     return {
         "keywords": list(dict.fromkeys(passage.id for passage, _ in by_keyword)),
         "vectors": list(dict.fromkeys(passage.id for passage in by_vector)),
-        "hybrid": [hit.id for hit in library.search_text(words)],
+        "hybrid": list(dict.fromkeys(passage.id for passage, _ in by_both)),
+        "hybrid, relevant only": [hit.id for hit in library.search_text(words)],
     }
 
 
@@ -68,7 +71,7 @@ def measure(language: str, split: str, folder: Path) -> None:
             )
             for k in (1, 5)
         ]
-        print(f"  {method:9} recall@1 {recalls[0]:.2f}  recall@5 {recalls[1]:.2f}")
+        print(f"  {method:22} recall@1 {recalls[0]:.2f}  recall@5 {recalls[1]:.2f}")
     print(f"  {answered:.2f} of {len(strangers)} unrelated {other} captions get any hit")
 
 
