@@ -65,7 +65,9 @@ class Harness:
 
     @cached_property
     def tool_definitions(self) -> list[dict[str, Any]]:
-        return [definition["function"] for definition in self.toolbox(self.examples[0]).definitions]
+        """Every tool that any example is offered."""
+        tools = {t.name: t for e in self.examples for t in self.learner.tools(e.task)}
+        return [definition["function"] for definition in Toolbox([*tools.values()]).definitions]
 
     @cached_property
     def screen(self) -> Screen:

@@ -71,7 +71,7 @@ async def run_plan(
         SetupError: The plan cannot be run. Nothing was spent.
         RoleFailed: A model stopped serving. The same plan resumes from there.
     """
-    check_plan(plan)
+    _check_plan(plan)
     run = run_folder_of(plan.out)
     start = plan.start if plan.options.tool_guides else replace(plan.start, tools={})
     with open_run(run, _facts(plan), fresh=plan.fresh) as journal:
@@ -125,26 +125,27 @@ async def run_plan(
     return Learned(load_guides(plan.out), plan.out, run, summary)
 
 
-def check_plan(plan: Plan) -> None:
+def _check_plan(plan: Plan) -> None:
     if not plan.examples or not plan.validation:
         raise SetupError("Learning needs at least one example, and one more for validation.")
     ids = Counter(example.id for example in (*plan.examples, *plan.validation))
     if repeated := [name for name, count in ids.items() if count > 1]:
         raise SetupError(f"The id {repeated[0]!r} is used twice. Give each example its own.")
-    out = plan.out
+    check_out(plan.out)
+
+
+def check_out(out: Path) -> None:
     if out.exists() and not out.is_dir():
         raise SetupError(f"{out} is a file. Give a folder for the guides.")
     if out.is_dir() and not holds_guides(out) and any(out.glob("[!.]*")):
         raise SetupError(f"{out} holds other things than guides. Give a new or empty folder.")
 
 
-def split(examples: Sequence[Example]) -> tuple[list[Example], list[Example]]:
-    """Hold out about 30% for validation by a hash of the id, whatever the order of the rows."""
-    if len(examples) < 2:
+def held_out(ids: Sequence[str]) -> set[str]:
+    """About 30% of the ids, for validation. A hash picks them, so the rows' order is no matter."""
+    if len(ids) < 2:
         raise SetupError("One example cannot be split. Add more, or give a validation set.")
-    ranked = sorted(examples, key=lambda example: digest(example.id))
-    held = {example.id for example in ranked[: max(1, round(0.3 * len(examples)))]}
-    return [e for e in examples if e.id not in held], [e for e in examples if e.id in held]
+    return set(sorted(ids, key=digest)[: max(1, round(0.3 * len(ids)))])
 
 
 async def _score_start(harness: Harness) -> None:

@@ -91,7 +91,8 @@ async def _group(harness: Harness, example: Example) -> tuple[Example, Group]:
     options, learner, build = harness.options, harness.learner, None
     with place(example.id, example=example.id):
         attempts = await harness.attempts(example, harness.best, early_stop=options.early_stop)
-        if options.tracebuilder and all_failed(attempts, options.pass_mark):
+        wanted = options.tracebuilder and all_failed(attempts, options.pass_mark)
+        if wanted and (toolbox := harness.toolbox(example)).tools:
             builder = TraceBuilder(
                 learner.builder_model,
                 learner.judge,
@@ -102,7 +103,7 @@ async def _group(harness: Harness, example: Example) -> tuple[Example, Group]:
                 check_guesses=options.check_guesses,
             )
             with place("tracebuilder"):
-                build = await builder.build(example, harness.toolbox(example))
+                build = await builder.build(example, toolbox)
     return example, Group(example=example.id, attempts=attempts, build=build)
 
 

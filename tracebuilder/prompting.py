@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 # Chat templates, tool-call parsers and our own fences all begin their markup this way.
 _MARKUP = re.compile(r"<(?=[|/｜A-Za-z])")
+_FENCED = re.compile(r"<data>\n(.*?)\n</data>", re.S)
 
 
 def inert(text: str) -> str:
@@ -18,6 +19,11 @@ def inert(text: str) -> str:
 def as_data(text: str) -> str:
     """Fence text that came from outside. Nothing inside can close the fence."""
     return f"<data>\n{inert(text.strip())}\n</data>"
+
+
+def shorten_data(prompt: str, limit: int) -> str:
+    """The prompt with each fenced text cut to `limit` characters, and its instructions whole."""
+    return _FENCED.sub(lambda fenced: as_data(clip(fenced[1], limit)), prompt)
 
 
 def clip(text: str, limit: int) -> str:

@@ -1,0 +1,3 @@
+from memeagent.cli import main
+
+main()

@@ -1,0 +1,207 @@
+"""`adapt`: learning guides for the meme agent from memes with reference explanations."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from guides.estimate import estimate
+from guides.harness import Learner, Progress
+from guides.learning import Learned, Plan, check_out, held_out, run_plan
+from guides.options import Options
+from guides.text import Guides
+from memeagent import scoring, similarity
+from memeagent.answers import parse_answer
+from memeagent.datasets import Meme
+from memeagent.explainer import (
+    SAMPLING_TEMPERATURE,
+    Explainer,
+    Subject,
+    default_concurrency,
+    open_explainer,
+)
+from memeagent.inputs import load
+from memeagent.models.roles import judge_is_proxy, price_of, stand_in_for
+from memeagent.references import full_reference
+from memeagent.settings import ROLES, Settings, prefix_of
+from memeagent.starting import load_guides
+from tooling.duplicates import fingerprint, same_picture
+from tooling.tools import DESCRIPTIONS
+from tracebuilder.budget import Caps, Price, Usage
+from tracebuilder.chat import PICTURE_TOKENS, estimate_tokens
+from tracebuilder.errors import SetupError
+from tracebuilder.metering import Meter
+from tracebuilder.records import Example, Task, Trace
+from tracebuilder.toolbox import Toolbox
+from tracebuilder.verifier import ModelVerifier
+
+log = logging.getLogger(__name__)
+
+PURPOSE = (
+    "It is shown a meme, may search and crop, and explains who and what is in it, "
+    "the background, and the point of the joke."
+)
+VOCABULARY = """
+Meme, template, caption, image, picture, photo, sticker, screenshot, panel, emoji, hashtag,
+watermark, internet, reference, background, cartoon, anime, comic, game, film, satire, satirize,
+satirise, irony, sarcasm, parody, pun, wordplay, homophone, homophonic, idiom, slang, pinyin,
+juxtaposition, metaphor, English, Chinese, Mandarin, Japanese, Bengali.
+表情包 梗 梗图 模板 图片 文字 字幕 配文 谐音 谐音梗 同音 双关 一语双关 发音 读音 相似 成语 俗语
+歇后语 网络用语 流行语 幽默 调侃 讽刺 自嘲 字面 意思 含义 表达 角色 卡通 形象 中文 汉字 英文
+"""
+
+
+@dataclass(frozen=True)
+class Request:
+    data: Path
+    out: Path
+    validation: Path | None = None
+    options: Options = field(default_factory=Options)
+    caps: Caps = field(default_factory=Caps)
+    fresh: bool = False
+
+
+def split_data(request: Request) -> tuple[list[Meme], list[Meme]]:
+    """The memes to learn from and those to validate on, with no picture in both."""
+    memes = scoring.read_memes(request.data)
+    if request.validation:
+        held = scoring.read_memes(request.validation)
+    else:
+        ids = held_out([meme.id for meme in memes])
+        memes, held = [m for m in memes if m.id not in ids], [m for m in memes if m.id in ids]
+    held_prints = [(meme, fingerprint(load(meme.image))) for meme in held]
+    kept = []
+    for meme in memes:
+        own = fingerprint(load(meme.image))
+        if twin := next(
+            (other for other, theirs in held_prints if same_picture(own, theirs)), None
+        ):
+            log.warning("Left out: %s shows the same picture as %s.", meme.where, twin.where)
+        else:
+            kept.append(meme)
+    if not kept:
+        raise SetupError(
+            "Every picture to learn from is in the validation data too. Give separate sets, "
+            "or leave out --validation."
+        )
+    taken = {meme.id for meme in kept}
+    return kept, [
+        m.model_copy(update={"id": f"validation:{m.id}"}) if m.id in taken else m for m in held
+    ]
+
+
+def prices_for(settings: Settings, caps: Caps) -> dict[str, Price]:
+    prices: dict[str, Price] = {
+        role: price for role in ROLES if (price := price_of(settings, role))
+    }
+    for role in ROLES if caps.cost is not None else ():
+        owner = stand_in_for(settings, role)
+        if role not in prices and not (owner == "judge" and judge_is_proxy(settings)):
+            flag = f"--{prefix_of(owner).replace('_', '-')}price"
+            raise SetupError(f"--max-cost needs the {role}'s price. Give {flag} PROMPT/COMPLETION.")
+    return prices
+
+
+def estimate_run(settings: Settings, request: Request) -> dict[str, Any]:
+    """What `adapt --dry-run --json` prints. No model is loaded or called."""
+    memes, held = split_data(request)
+    first_request = estimate_tokens([], load_guides(settings.guides).prompt()) + PICTURE_TOKENS
+    free = {r for r in ROLES if stand_in_for(settings, r) == "judge" and judge_is_proxy(settings)}
+    cases = {}
+    for name in ("likely", "worst"):
+        by_role = estimate(
+            request.options,
+            examples=len(memes),
+            validation=len(held),
+            tools=len(DESCRIPTIONS),
+            prompt_tokens=first_request + 500,
+            prices=prices_for(settings, request.caps),
+            worst=name == "worst",
+        )
+        paid = {role: usage for role, usage in by_role.items() if role not in free}
+        paid["total"] = sum(paid.values(), Usage())
+        cases[name] = {
+            role: usage.model_dump(exclude={"cached_tokens"}) for role, usage in paid.items()
+        }
+    return {"examples": len(memes), "validation": len(held), **cases}
+
+
+async def adapt(settings: Settings, request: Request, progress: Progress | None = None) -> Learned:
+    check_out(request.out)
+    if settings.guides and settings.guides.resolve() == request.out.resolve():
+        raise SetupError("--guides and --out are one folder. Give a new --out, to keep the start.")
+    prices = prices_for(settings, request.caps)
+    memes, held = await asyncio.to_thread(split_data, request)
+    async with open_explainer(settings, sampling=True) as explainer:
+        roles = explainer.roles
+        choices = {role: await roles.choice(role) for role in ROLES}
+        judge = await scoring.grader(explainer, choices["judge"], "judge")
+        verifier = await scoring.grader(explainer, choices["verifier"], "verifier")
+        curator = await roles.model(choices["curator"], "curator", SAMPLING_TEMPERATURE)
+        if not explainer.sources.has_words and not explainer.sources.has_pictures:
+            log.warning(
+                "No search tool has a source, so TraceBuilder can verify no outside fact. "
+                "Give --library, or turn on web search with --web."
+            )
+        if choices["curator"].name == choices["agent"].name:
+            log.warning(
+                "The curator is the agent's own model. A stronger --curator-model learns more."
+            )
+        if choices["judge"].proxy:
+            scoring.warn_about_proxy([*memes, *held])
+        subjects = await _subjects(explainer, [*memes, *held], request.options, progress)
+
+        def learner(meter: Meter) -> Learner:
+            model = meter.model("agent", explainer.model)
+
+            async def rollout(task: Task, guides: Guides, toolbox: Toolbox) -> Trace:
+                trace = await explainer.rollout(model, subjects[task.id], guides, toolbox)
+                return Trace(steps=trace.steps, answer=parse_answer(trace.answer).explanation)
+
+            return Learner(
+                purpose=PURPOSE,
+                rollout=rollout,
+                tools=lambda task: explainer.tools(model, subjects[task.id]),
+                judge=scoring.judge_with(judge, meter),
+                verifier=ModelVerifier(meter.model("verifier", verifier))
+                if verifier
+                else similarity.verify,
+                builder_model=model,
+                curator_model=meter.model("curator", curator),
+                vocabulary=VOCABULARY,
+            )
+
+        def examples(some: list[Meme]) -> list[Example]:
+            return [Example(task=subjects[m.id].task, reference=full_reference(m)) for m in some]
+
+        names = {"model" if role == "agent" else role: choices[role].name for role in ROLES}
+        plan = Plan(
+            examples(memes),
+            examples(held),
+            explainer.guides,
+            request.out,
+            request.options,
+            facts=names | scoring.search_facts(explainer),
+            proxy=choices["judge"].proxy,
+            caps=request.caps,
+            prices=prices,
+            concurrency=default_concurrency(settings),
+            fresh=request.fresh,
+        )
+        return await run_plan(plan, learner, progress)
+
+
+async def _subjects(
+    explainer: Explainer, memes: Sequence[Meme], options: Options, progress: Progress | None
+) -> dict[str, Subject]:
+    pictures = scoring.picture_cache()
+    subjects: dict[str, Subject] = {}
+    for meme in memes:
+        subjects[meme.id] = await scoring.subject_of(
+            explainer, meme, pictures, withhold_answers=options.withhold_answers
+        )
+        if progress:
+            progress("Reading the memes", len(subjects), len(memes))
+    return subjects

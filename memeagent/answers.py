@@ -1,0 +1,142 @@
+"""From what a model finally said to an explanation whose sources are real."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from tooling.hits import Hit
+from tracebuilder.asking import json_objects
+from tracebuilder.budget import Usage
+from tracebuilder.errors import ReplyError
+from tracebuilder.prompting import clip
+from tracebuilder.records import Record, Step, Trace
+
+_BROKEN_JSON = re.compile(r'"explanation"\s*:\s*"(.+?)"\s*(?:,\s*"\w+"\s*:|}|$)', re.S)
+
+
+def _lines(value: Any) -> list[str]:
+    """Models give a list of strings, a list of objects, one string, or null."""
+    items = value if isinstance(value, list) else [value]
+    texts = (": ".join(map(str, i.values())) if isinstance(i, dict) else i for i in items)
+    return [str(text).strip() for text in texts if text and str(text).strip()]
+
+
+Lines = Annotated[list[str], BeforeValidator(_lines)]
+
+
+class Answer(BaseModel):
+    """The final reply in the form that the system prompt asks for."""
+
+    explanation: str
+    entities: Lines = []
+    sources: Lines | None = None
+    """None where the model did not say what it relied on."""
+    unidentified: Lines = []
+    background: Lines = []
+
+
+def parse_answer(text: str) -> Answer:
+    """A model that ignores the form is taken at its word: all of its text is the explanation."""
+    for value in json_objects(text):
+        try:
+            answer = Answer.model_validate(value)
+        except ValidationError:
+            continue
+        if answer.explanation.strip():
+            return answer
+    if found := _BROKEN_JSON.search(text):  # Usually an unescaped quotation mark.
+        return Answer(explanation=found[1].replace('\\"', '"').replace("\\n", "\n"))
+    if text.strip("`\n ").removeprefix("json").lstrip().startswith("{"):
+        raise ReplyError(f"The answer holds no explanation: {clip(text, 80)!r}")
+    return Answer(explanation=text.strip())
+
+
+class Source(Record):
+    """A search result that a tool really returned."""
+
+    id: str
+    title: str
+    url: str | None
+    text: str
+    origin: str
+    """`library`, or a web provider's name."""
+    region: str | None
+    """For a look-alike picture, the part of the searched picture that matched."""
+    cited: bool
+    """False where the model named no sources, and this one was only put before it."""
+
+
+class ToolStep(Record):
+    tool: str
+    arguments: dict[str, Any]
+    result: str
+    box: tuple[float, float, float, float] | None = None
+    """For a crop: left, top, right and bottom, as shares of the picture's width and height."""
+
+
+class Explanation(BaseModel):
+    """What `explain` returns, and `explain --json` prints."""
+
+    model_config = ConfigDict(frozen=True)
+
+    image: str
+    explanation: str
+    entities: tuple[str, ...]
+    unidentified: tuple[str, ...]
+    background: tuple[str, ...]
+    """What a reader needs to know, from the methods that work it out."""
+    sources: tuple[Source, ...]
+    steps: tuple[ToolStep, ...]
+    model: str
+    usage: Usage
+
+    def __str__(self) -> str:
+        return self.explanation
+
+
+def hits_of(steps: Sequence[Step]) -> list[Hit]:
+    """Each result once, in the order found. A picture match says more than a text match."""
+    hits: dict[str, Hit] = {}
+    for hit in (Hit(**fields) for step in steps for fields in step.data.get("hits", ())):
+        if hit.id not in hits or (hit.region and not hits[hit.id].region):
+            hits[hit.id] = hit
+    return list(hits.values())
+
+
+def tool_step(step: Step) -> ToolStep:
+    return ToolStep(
+        tool=step.tool, arguments=step.arguments, result=step.result, box=step.data.get("box")
+    )
+
+
+def sources_of(steps: Sequence[Step], named: Sequence[str] | None, text: str) -> list[Source]:
+    """The results that the model named or cited in its text. A name that no tool gave is lost."""
+    names = {part.strip("[] ") for name in named or () for part in (name, name.split(": ")[0])}
+    hits = hits_of(steps)
+    cited = [h for h in hits if names & {h.id, h.title, h.url} or f"[{h.id}]" in text]
+    fields = set(Source.model_fields) - {"cited"}
+    return [
+        Source(**hit.model_dump(include=fields), cited=hit in cited)
+        for hit in (hits if named is None and not cited else cited)
+    ]
+
+
+def to_explanation(trace: Trace, *, image: str, model: str, usage: Usage) -> Explanation:
+    answer = parse_answer(trace.answer)
+    sources = sources_of(trace.steps, answer.sources, answer.explanation)
+    text = answer.explanation
+    for invented in {n.strip("[] ") for n in answer.sources or ()} - {s.id for s in sources}:
+        text = re.sub(rf" ?\[{re.escape(invented)}\]", "", text)
+    return Explanation(
+        image=image,
+        explanation=text,
+        entities=tuple(answer.entities),
+        unidentified=tuple(answer.unidentified),
+        background=tuple(answer.background),
+        sources=tuple(sources),
+        steps=tuple(map(tool_step, trace.steps)),
+        model=model,
+        usage=usage,
+    )

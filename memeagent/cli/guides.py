@@ -1,0 +1,58 @@
+"""`memeagent guides`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from memeagent.cli.options import AsJson, command
+
+if TYPE_CHECKING:
+    from guides.text import Guides
+
+app = typer.Typer(help="Read, compare and export guides.", no_args_is_help=True)
+
+Folder = Annotated[
+    Path | None, typer.Argument(metavar="[DIR]", help="By default the guides that explain uses.")
+]
+FolderOption = Annotated[Path | None, typer.Option(metavar="DIR", help="The same as DIR.")]
+
+
+def _in_use(folder: Path | None) -> "Guides":
+    """Looks up the one setting that it needs, as loading them all would double the start time."""
+    import os
+
+    from memeagent.config_file import read_config
+    from memeagent.starting import load_guides
+
+    return load_guides(folder or os.environ.get("MEMEAGENT_GUIDES") or read_config().get("guides"))
+
+
+@app.command()
+@command()
+def show(folder: Folder = None, guides: FolderOption = None, as_json: AsJson = False) -> None:
+    """Print guides as the agent reads them."""
+    import json
+
+    from guides.text import to_files
+
+    found = _in_use(folder or guides)
+    whole = {**found.about, "files": to_files(found)}
+    print(json.dumps(whole, ensure_ascii=False) if as_json else found.prompt())
+
+
+@app.command()
+@command()
+def diff(
+    first: Annotated[Path | None, typer.Argument(metavar="[BEFORE]")] = None,
+    second: Annotated[Path | None, typer.Argument(metavar="[AFTER]")] = None,
+    guides: FolderOption = None,
+) -> None:
+    """Compare two guides folders, or one with the starting guides."""
+    from guides import text
+    from memeagent.cli.terminal import print_diff
+    from memeagent.starting import load_guides
+
+    after = second or guides or first
+    before = load_guides(first if second or guides else None)
+    print_diff(text.diff(before, _in_use(after)) or "No difference.")

@@ -1,0 +1,180 @@
+"""`memeagent library`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from memeagent.cli.options import BAD_INPUT, FAILED, AsJson, command
+
+if TYPE_CHECKING:
+    from memeagent.settings import Settings
+    from tooling.hits import Hit
+
+app = typer.Typer(help="Keep the pictures and notes that the agent searches.", no_args_is_help=True)
+_OPTIONS = ("library", "embedder", "upload_images", "offline")
+
+
+@contextmanager
+def _counting(stage: str) -> Iterator[Callable[[int], None]]:
+    from memeagent.cli.terminal import progress_bars
+
+    done = 0
+    with progress_bars() as progress:
+
+        def count(more: int) -> None:
+            nonlocal done
+            done += more
+            progress(stage, done, None)
+
+        yield count
+
+
+@app.command()
+@command(*_OPTIONS)
+def add(
+    settings: "Settings",
+    sources: Annotated[
+        list[str],
+        typer.Argument(metavar="SOURCE...", help="Folders, files, memegen or imgflip."),
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Add pictures, notes, tables or a public template collection."""
+    from memeagent.cli.terminal import note, print_json, say
+    from memeagent.sources import open_library
+    from tooling.library import add_sources
+
+    with open_library(settings, create=True) as library, _counting("Entries") as count:
+        report = add_sources(library, sources, offline=settings.offline, progress=count)
+        size = len(library)
+    for problem in report.problems:
+        note(f"Warning: {problem}", "yellow")
+    if as_json:
+        print_json(report.model_dump())
+    else:
+        say(
+            f"Added {report.added}, updated {report.updated}, skipped {report.skipped}. "
+            f"{settings.library_folder} has {size} entries."
+        )
+    if (
+        report.problems
+        and not report.added + report.updated
+        and report.skipped <= len(report.problems)
+    ):
+        raise typer.Exit(FAILED)
+
+
+@app.command()
+@command(*_OPTIONS)
+def search(
+    settings: "Settings",
+    more: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", hidden=True)] = None,
+    image: Annotated[
+        list[str] | None, typer.Option(metavar="FILE...", help="Pictures or folders to look up.")
+    ] = None,
+    text: Annotated[str | None, typer.Option(metavar="WORDS", help="Words to look up.")] = None,
+    pictures: Annotated[
+        bool, typer.Option("--pictures", help="With --text, find only entries with pictures.")
+    ] = False,
+    limit: Annotated[int, typer.Option(min=1, max=100, metavar="N", help="Hits a query.")] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Search by picture or by words."""
+    import asyncio
+
+    from memeagent.cli.terminal import note, print_json
+    from memeagent.inputs import expand, name_of, read_picture
+    from memeagent.sources import open_library
+    from tooling.errors import BadInput
+
+    if bool(image) == (text is not None):
+        raise BadInput("Give either --image FILE... or --text WORDS.")
+    with open_library(settings) as library:
+        if text is not None:
+            words = " ".join([text, *(more or ())])
+            find = library.search_pictures_by_words if pictures else library.search_text
+            return _print_hits(words, find(words, limit), as_json)
+        readable = []
+        for source in expand([*(image or ()), *(more or ())]):
+            try:
+                picture = asyncio.run(read_picture(source))
+            except BadInput as error:
+                note(f"Error: {error}", "red")
+                if as_json:
+                    print_json({"query": name_of(source), "error": str(error)})
+                readable.append(False)
+                continue
+            _print_hits(name_of(source), library.search_picture(picture, limit), as_json)
+            readable.append(True)
+    raise typer.Exit(0 if all(readable) else FAILED if any(readable) else BAD_INPUT)
+
+
+def _print_hits(query: str, hits: list["Hit"], as_json: bool) -> None:
+    from memeagent.cli.terminal import print_json, say
+
+    if as_json:
+        fields = {"id", "title", "score", "region", "url", "text"}
+        return print_json({"query": query, "hits": [h.model_dump(include=fields) for h in hits]})
+    say(query, "bold")
+    for hit in hits:
+        region = f" (matches {hit.region})" if hit.region else ""
+        say(f"{hit.score:.2f}  {hit.title} [{hit.id}]{region}", indent=2)
+    return None if hits else say("No match.", indent=2)
+
+
+@app.command("list")
+@command("library")
+def list_entries(settings: "Settings", as_json: AsJson = False) -> None:
+    """List the entries."""
+    from memeagent.cli.terminal import plain, print_json
+    from memeagent.sources import open_library
+
+    with open_library(settings) as library:
+        for entry in library.entries():
+            if as_json:
+                print_json(entry.model_dump())
+            else:
+                print(
+                    plain(
+                        f"{entry.id}\t{'picture' if entry.has_picture else 'text'}\t{entry.title}"
+                    )
+                )
+
+
+@app.command()
+@command("library")
+def remove(
+    settings: "Settings",
+    ids: Annotated[
+        list[str], typer.Argument(metavar="ID...", help="As `library list` shows them.")
+    ],
+    as_json: AsJson = False,
+) -> None:
+    """Remove entries."""
+    from memeagent.cli.terminal import print_json, say
+    from memeagent.sources import open_library
+    from tooling.errors import BadInput
+
+    with open_library(settings) as library:
+        removed = library.remove(ids)
+    if as_json:
+        print_json({"removed": removed})
+    else:
+        say(f"Removed {len(removed)}.")
+    if unknown := [id for id in ids if id not in removed]:
+        raise BadInput(f"There is no entry {', '.join(unknown)}. `library list` shows the ids.")
+
+
+@app.command()
+@command(*_OPTIONS)
+def reembed(settings: "Settings") -> None:
+    """Compute the vectors again, with --embedder if one is named."""
+    from memeagent.cli.terminal import say
+    from memeagent.sources import open_library
+
+    with open_library(settings) as library, _counting("Vectors") as count:
+        library.reembed(settings.embedder, count)
+        embedder = library.embedder
+    say(f"{settings.library_folder} now uses {embedder}.")

@@ -1,0 +1,104 @@
+"""Writing to the terminal. Results go to stdout, all else to stderr, and all text stays text."""
+
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.text import Text
+
+# Control characters could move the cursor or retitle the window. Overrides reorder what is read.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WIDEST = 100
+
+out = Console(highlight=False, markup=False, emoji=False)
+err = Console(highlight=False, markup=False, emoji=False, stderr=True)
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(_CONTROLS.sub("", str(text)), style)
+
+
+def say(text: object = "", style: str = "", *, indent: int = 0) -> None:
+    """Wrapped for a person, but left in one line for a pipe."""
+    if out.is_terminal:
+        padded = Padding(plain(text, style), (0, 0, 0, indent), expand=False)
+        out.print(padded, width=min(out.width, _WIDEST))
+    else:
+        out.print(plain(" " * indent + str(text)), soft_wrap=True)
+
+
+def note(text: object, style: str = "dim") -> None:
+    err.print(plain(text, style), soft_wrap=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, ensure_ascii=False), flush=True)
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    from rich.table import Table
+
+    table = Table(*headings, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    out.print(table, width=None if out.is_terminal else 1000, crop=False)
+
+
+def print_diff(diff: str) -> None:
+    for line in diff.splitlines():
+        styles = {"+": "green", "-": "red", "@": "dim"}
+        say(line, "bold" if line.startswith(("+++", "---")) else styles.get(line[:1], ""))
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = record.levelno >= logging.WARNING
+        note(("Warning: " if warning else "") + record.getMessage(), "yellow" if warning else "dim")
+
+
+_notices = _Notices()
+
+
+def show_notices() -> None:
+    for package in ("memeagent", "guides", "tracebuilder", "tooling"):
+        logging.getLogger(package).setLevel(logging.INFO)
+        logging.getLogger(package).addHandler(_notices)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
+    """A bar for each stage. A log file gets a line at each tenth instead."""
+    from rich import progress
+
+    tasks: dict[str, progress.TaskID] = {}
+    logged: dict[str, int] = {}
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        console=err,
+        redirect_stdout=False,
+    )
+
+    def draw(stage: str, done: int, size: int | None) -> None:
+        if stage not in tasks:
+            tasks[stage] = bars.add_task(stage)
+        bars.update(tasks[stage], completed=done, total=size)
+
+    def write(stage: str, done: int, size: int | None) -> None:
+        mark = 10 * done // size if size else done // 500
+        if mark > logged.get(stage, 0):
+            logged[stage] = mark
+            note(f"{stage}: {done}" + (f"/{size}" if size else ""))
+
+    if err.is_terminal:
+        with bars:
+            yield draw
+    else:
+        yield write

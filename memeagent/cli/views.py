@@ -1,0 +1,145 @@
+"""Results as a person reads them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from memeagent.cli.terminal import note, print_diff, print_table, say
+from tracebuilder.prompting import clip, to_json
+
+if TYPE_CHECKING:
+    from guides.learning import Learned
+    from memeagent.answers import Explanation
+    from tracebuilder.records import Step
+
+PROXY = "similarity proxy, not a judge's verdict"
+_FATES = {
+    "kept": "kept",
+    "gate": "lost at the gate",
+    "pending": "not yet validated",
+    "leak": "refused as leaks",
+    "budget": "over the size budget",
+    "duplicate": "duplicates",
+    "no change": "no change",
+    "failed": "unreadable",
+}
+
+
+def print_step(with_name: bool, image: str, step: "Step") -> None:
+    given = ", ".join(to_json(value) for value in step.arguments.values() if value)
+    titles = [hit["title"] for hit in step.data.get("hits", ())]
+    found = "; ".join(titles) or step.result.split("\n")[0].split(": ")[-1 if step.failed else 0]
+    name = f"{Path(image).name}: " if with_name else ""
+    note(f"{name}{step.tool}({clip(given, 70)}) → {clip(found, 100)}", "cyan")
+
+
+def print_explanation(result: "Explanation", *, with_name: bool) -> None:
+    say()
+    if with_name:
+        say(result.image, "bold underline")
+    say(result.explanation)
+    _print_list("Who and what", result.entities)
+    _print_list("Background", result.background)
+    if result.sources:
+        say()
+        say("Sources" if result.sources[0].cited else "Sources consulted", "bold")
+    for source in result.sources:
+        matched = f", matches {source.region}" if source.region else ""
+        say(f"{source.title} [{source.id}] ({source.origin}{matched})", indent=2)
+        if source.region and source.text:
+            say(clip(" ".join(source.text.split()), 600), "italic", indent=4)
+        if source.url:
+            say(source.url, "dim", indent=4)
+    _print_list("Not identified", result.unidentified)
+    say()
+
+
+def _print_list(heading: str, items: tuple[str, ...]) -> None:
+    if items:
+        say()
+        say(heading, "bold")
+    for item in items:
+        say(item, indent=2)
+
+
+def print_learned(learned: "Learned") -> None:
+    from guides.runs import read_history
+    from guides.text import diff, from_files
+
+    history, summary = read_history(learned.run), learned.summary
+    scores, usage = summary["validation"], summary["usage"]
+    fates = Counter[str](edit.fate for edit in history.edits)
+    rows = [
+        (
+            "Groups",
+            f"{summary['groups']}, of which {summary['all_failure_groups']} failed entirely",
+        ),
+        ("Traces built", f"{summary['traces_built']} verified"),
+        ("Edits", ", ".join(f"{fates[f]} {_FATES[f]}" for f in _FATES if fates[f]) or "none"),
+        *(
+            (f"Epoch {e.number}", f"{'kept' if d.keep else 'not kept'}: {d.reason}")
+            for e in history.epochs
+            if (d := e.decision)
+        ),
+    ]
+    if scores["before"] is not None:
+        change = f"{scores['before']:.2f} → {scores['after']:.2f} of {history.options.full_marks:g}"
+        rows.append(("Validation", change + (f" ({PROXY})" if history.proxy else "")))
+    if summary["unscored"]:
+        rows.append(("Unscored", f"{summary['unscored']} rollouts"))
+    tokens = usage["prompt_tokens"] + usage["completion_tokens"]
+    cost = f", costing {usage['cost']:.2f}" if usage["cost"] else ""
+    rows.append(("Spent", f"{usage['calls']:,} calls, {tokens:,} tokens{cost}"))
+    say()
+    for label, text in rows:
+        say(f"{label:<14}{text}")
+    say()
+    if changes := diff(from_files(history.start), learned.guides):
+        print_diff(changes)
+    else:
+        say("No edit beat the starting guides, so they are kept.", "bold")
+    say()
+    if history.stopped:
+        say(
+            f"{history.stopped} These are the best guides so far. Raise the cap to go on.", "yellow"
+        )
+    say(f"Guides: {learned.folder}")
+    say(f"Report: memeagent report {learned.run}")
+
+
+def print_estimate(estimate: Mapping[str, Any]) -> None:
+    say(f"{estimate['examples']} memes to learn from, {estimate['validation']} for validation.")
+    rows = []
+    for role, likely in estimate["likely"].items():
+        cases = likely, estimate["worst"][role]
+        tokens = [case["prompt_tokens"] + case["completion_tokens"] for case in cases]
+        cost = "{:,.2f} ({:,.2f})".format(*(case["cost"] for case in cases))
+        calls = "{:,} ({:,})".format(*(case["calls"] for case in cases))
+        rows.append((role, calls, "{:,} ({:,})".format(*tokens), cost if likely["cost"] else "–"))
+    print_table(("Role", "Calls", "Tokens", "Cost"), rows)
+    say("Each figure is a likely case, with a bad one in brackets. Nothing was called.")
+
+
+def print_scores(summary: Mapping[str, Any]) -> None:
+    for report in (summary, *summary.get("other_judges", ())):
+        parts = list(report["scores"])
+        groups = {"all": report, **report.get("by_language", {}), **report.get("by_category", {})}
+        groups |= {name: report[name] for name in ("against", "difference") if name in report}
+        if "judge" in report:
+            say(f"Judge: {PROXY if report['proxy'] else report['judge']}", "bold")
+        print_table(
+            ("", "n", "unscored", *parts),
+            [
+                (name, group["n"], group["unscored"], *(_figure(group, part) for part in parts))
+                for name, group in groups.items()
+            ],
+        )
+        say()
+    say("Brackets hold 95% bootstrap intervals.", "dim")
+
+
+def _figure(group: Mapping[str, Any], part: str) -> str:
+    if part not in group["scores"]:
+        return "–"
+    return "{:.2f} [{:.2f}, {:.2f}]".format(group["scores"][part], *group["interval"][part])

@@ -1,0 +1,187 @@
+"""`doctor`: a few small real calls to everything that is configured."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from typing import Literal, NamedTuple
+
+from langchain_core.language_models import BaseChatModel
+from PIL import Image, ImageDraw
+from pydantic import BaseModel
+
+from memeagent.models.endpoint import EndpointModel
+from memeagent.models.roles import Choice, Roles
+from memeagent.settings import ROLES, Role, Settings
+from memeagent.sources import open_sources, open_web, web_providers
+from memeagent.starting import load_guides
+from tooling.embedders import sentence_encoder
+from tooling.errors import BadInput, ModelUnavailable, SearchError
+from tooling.images import data_uri
+from tracebuilder.asking import ask, user_message
+from tracebuilder.errors import CallFailed, Outage, ReplyError, SetupError, Stop
+
+_FAULTS = (BadInput, CallFailed, ModelUnavailable, SearchError, SetupError, Stop)
+_SMALL_CONTEXT = 8192
+_LOOK_UP = {
+    "name": "look_up",
+    "description": "Look a word up in the dictionary.",
+    "parameters": {
+        "type": "object",
+        "properties": {"word": {"type": "string"}},
+        "required": ["word"],
+    },
+}
+
+
+class Finding(NamedTuple):
+    status: Literal["ok", "note", "FAIL"]
+    subject: str
+    text: str
+
+
+Tell = Callable[[Finding], None]
+
+
+class Sum(BaseModel):
+    total: int
+
+
+def _test_card() -> Image.Image:
+    card = Image.new("RGB", (256, 256), "white")
+    ImageDraw.Draw(card).ellipse((28, 28, 228, 228), fill="green")
+    return card
+
+
+async def _sees(model: BaseChatModel) -> str:
+    picture = {"type": "image_url", "image_url": {"url": data_uri(_test_card())}}
+    reply = await model.ainvoke([user_message("What colour is the circle? One word.", [picture])])
+    if "green" not in reply.text.casefold():
+        raise ReplyError(
+            f"it called a green circle {reply.text[:40]!r}. Use a vision model, and for "
+            "llama-server give its --mmproj file."
+        )
+    return "sees pictures"
+
+
+async def _calls_tools(model: BaseChatModel) -> str:
+    # An endpoint must call unforced, as in a rollout. The embedded model's calls are made for it.
+    forced = None if isinstance(model, EndpointModel) else "required"
+    request = user_message("Use the look_up tool to look up the word 'meme'.")
+    if not (await model.bind_tools([_LOOK_UP], tool_choice=forced).ainvoke([request])).tool_calls:
+        raise ReplyError(
+            "it called no tool when asked, so it would never search. Use a model that can, and "
+            "start vLLM with --enable-auto-tool-choice --tool-call-parser hermes, or "
+            "llama-server with --jinja."
+        )
+    return "calls tools"
+
+
+async def _keeps_schema(model: BaseChatModel) -> str:
+    try:
+        await ask(model, Sum, 'What is 2 + 3? Reply with JSON only: {"total": ...}')
+    except ReplyError as error:
+        raise ReplyError(
+            f"{error} adapt needs JSON from this role: use a stronger model."
+        ) from None
+    return "keeps to a schema"
+
+
+_CHECKS: dict[Role, tuple[Callable[[BaseChatModel], Awaitable[str]], ...]] = {
+    "agent": (_sees, _calls_tools, _keeps_schema),
+    "judge": (_keeps_schema,),
+    "verifier": (_sees, _keeps_schema),
+    "curator": (_keeps_schema,),
+}
+
+
+async def examine(settings: Settings, show: Tell) -> list[Finding]:
+    findings: list[Finding] = []
+
+    def tell(finding: Finding) -> None:
+        findings.append(finding)
+        show(finding)
+
+    # A cached result would say nothing about the provider, and retries only delay the bad news.
+    settings = settings.model_copy(update={"web_cache_hours": 0, "retries": 0})
+    async with Roles(settings) as roles:
+        seen: dict[tuple[Choice, object], Finding] = {}
+        for role in ROLES:
+            await _guarded(role, tell, _role(roles, role, seen, tell))
+    await _guarded("guides", tell, _guides(settings, tell))
+    await _guarded("library", tell, _library(settings, tell))
+    for provider in web_providers(settings):
+        await _guarded(provider, tell, _provider(settings, provider, tell))
+    if not web_providers(settings):
+        tell(Finding("note", "web", "off. Set TAVILY_API_KEY, or give --web."))
+    return findings
+
+
+async def _guarded(subject: str, tell: Tell, check: Awaitable[None]) -> None:
+    try:
+        await check
+    except _FAULTS as error:
+        tell(Finding("FAIL", subject, str(error)))
+
+
+async def _role(
+    roles: Roles, role: Role, seen: dict[tuple[Choice, object], Finding], tell: Tell
+) -> None:
+    choice = await roles.choice(role)
+    subject = f"{role} ({choice.name})"
+    if choice.proxy:
+        await asyncio.to_thread(sentence_encoder().embed, ["test"])
+        return tell(Finding("note", subject, f"a proxy. For real verdicts, give --{role}-model."))
+    model = await roles.model(choice, role, temperature=0)
+    for check in _CHECKS[role]:
+        if (choice, check) not in seen:
+            try:
+                seen[choice, check] = Finding("ok", "", await check(model))
+            except Outage:
+                raise
+            except (CallFailed, Stop) as error:
+                seen[choice, check] = Finding("FAIL", "", str(error))
+        tell(seen[choice, check]._replace(subject=subject))
+    if isinstance(model, EndpointModel) and 0 < (model.context_tokens or 0) < _SMALL_CONTEXT:
+        text = (
+            f"a context of {model.context_tokens} tokens, so search results get shortened. "
+            "Raise it (OLLAMA_CONTEXT_LENGTH, llama-server -c, or vLLM --max-model-len)."
+        )
+        tell(Finding("note", subject, text))
+    return None
+
+
+async def _guides(settings: Settings, tell: Tell) -> None:
+    guides = load_guides(settings.guides)
+    name = settings.guides or "the starting guides"
+    tell(Finding("ok", "guides", f"{name}, with {len(guides.tools)} tool guides"))
+
+
+async def _library(settings: Settings, tell: Tell) -> None:
+    no_web = {"web": (), "tavily_api_key": None, "serpapi_api_key": None}
+    async with aclosing(open_sources(settings.model_copy(update=no_web))) as sources:
+        if not (library := sources.library):
+            return tell(Finding("note", "library", "none. Try: memeagent library add memegen"))
+        await asyncio.to_thread(library.search_text, "meme")
+        tell(Finding("ok", "library", f"{len(library)} entries in {library.folder}"))
+        await asyncio.to_thread(library.search_picture, _test_card())
+        if library.has_pictures:
+            return tell(Finding("ok", "library", f"searches pictures with {library.embedder}"))
+        return tell(Finding("note", "library", "no pictures. Add some to turn on image_search."))
+
+
+async def _provider(settings: Settings, name: str, tell: Tell) -> None:
+    web = open_web(settings.model_copy(update={"web": (name,)}))
+    assert web is not None
+    async with aclosing(web):
+        found = {"words": await web.search_words("trolley problem meme")}
+        if web.can_search_pictures:
+            found["pictures"] = await web.search_picture(_test_card())
+    for kind, (hits, notes) in found.items():
+        if notes:
+            tell(Finding("FAIL", name, f"{' '.join(notes)} Check its key and the connection."))
+        elif hits or kind == "pictures":
+            tell(Finding("ok", name, f"searches {kind}"))
+        else:
+            tell(
+                Finding("note", name, "no results. It may be throttled, or domains are too narrow.")
+            )

@@ -1,0 +1,179 @@
+"""`eval`: scoring explanations against references."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from guides.harness import Progress
+from guides.runs import digest
+from guides.text import Guides, to_files
+from memeagent import demonstrations, scoring
+from memeagent.answers import parse_answer
+from memeagent.datasets import Meme
+from memeagent.explainer import default_concurrency, open_explainer
+from memeagent.intervals import summarise
+from memeagent.methods.explaining import METHODS, Method
+from memeagent.methods.job import Job
+from memeagent.references import full_reference
+from memeagent.resuming import resumable
+from memeagent.settings import Settings
+from memeagent.starting import load_guides
+from tracebuilder.concurrency import in_order
+from tracebuilder.errors import CallFailed, SetupError
+from tracebuilder.journal import place
+from tracebuilder.records import Example, Judge, Trace
+
+STARTING = "start"
+"""Names the packaged guides where a folder is expected."""
+
+
+async def _caption(job: Job) -> Trace:
+    return Trace(answer=job.subject.task.words or "(no words)")
+
+
+_METHODS: dict[str, Method] = {
+    **METHODS,
+    "react": METHODS["agent"],
+    "icl": METHODS["agent"],
+    "caption": _caption,
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    data: Path
+    method: str = "agent"
+    judges: Sequence[str] = ()
+    against: str | None = None
+    """Other guides to run as well, for a paired difference."""
+    demonstrations: Path | None = None
+    limit: int | None = None
+    withhold_answers: bool = True
+
+
+@dataclass
+class Row:
+    """One meme under one set of guides."""
+
+    id: str
+    explanation: str | None = None
+    tool_calls: int = 0
+    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By judge. A judge that could not score it is missing."""
+    failures: list[str] = field(default_factory=list)
+
+
+async def evaluate(
+    settings: Settings, request: Request, progress: Progress | None = None
+) -> tuple[dict[str, Any], list[Row]]:
+    """What `eval --json` prints, and the rows behind it."""
+    if request.method not in _METHODS:
+        raise SetupError(
+            f"There is no method {request.method!r}. Choose from: {', '.join(_METHODS)}."
+        )
+    if (request.method == "icl") != bool(request.demonstrations):
+        raise SetupError("--method icl and --demonstrations go together. Give both or neither.")
+    shown = demonstrations.read(request.demonstrations) if request.demonstrations else []
+    memes = scoring.read_memes(request.data)[: request.limit]
+    arms = [load_guides(settings.guides)]
+    if request.against:
+        arms.append(load_guides(None if request.against == STARTING else request.against))
+    async with open_explainer(settings, arms[0]) as explainer:
+        roles = explainer.roles
+        choices = [await roles.choose("judge", name) for name in dict.fromkeys(request.judges)]
+        choices = choices or [await roles.choice("judge")]
+        models = {c.name: await scoring.grader(explainer, c, "judge") for c in choices}
+        if any(choice.proxy for choice in choices):
+            scoring.warn_about_proxy(memes)
+        facts = {
+            "model": explainer.choice.name,
+            "method": request.method,
+            "judges": list(models),
+            "withhold_answers": request.withhold_answers,
+            "inputs": digest(
+                [[*map(to_files, arms)], [m.model_dump_json() for m in (*memes, *shown)]]
+            ),
+            **scoring.search_facts(explainer),
+        }
+        with resumable(settings, facts) as meter:
+            model, pictures = meter.model("agent", explainer.model), scoring.picture_cache()
+            judges = {n: scoring.judge_with(m, meter, f"judge {n}") for n, m in models.items()}
+            before = demonstrations.as_messages(shown)
+
+            async def score(meme: Meme) -> list[Row]:
+                subject = await scoring.subject_of(
+                    explainer, meme, pictures, withhold_answers=request.withhold_answers
+                )
+
+                async def under(number: int, guides: Guides) -> Row:
+                    job = Job(
+                        explainer, model, subject, guides, meter.journal, demonstrations=before
+                    )
+                    with place(f"{meme.id}/guides {number}", example=meme.id):
+                        return await _score(job, _METHODS[request.method], meme, judges)
+
+                return [await under(*arm) for arm in enumerate(arms)]
+
+            results: list[list[Row]] = []
+            async with in_order(score, memes, limit=default_concurrency(settings)) as scored:
+                async for rows in scored:
+                    results.append(rows)
+                    if progress:
+                        progress("Scoring", len(results), len(memes))
+    by_judge = [
+        {"judge": choice.name, "proxy": choice.proxy, **_report(memes, results, choice.name)}
+        for choice in choices
+    ]
+    rows = [arm_rows[0] for arm_rows in results]
+    summary = {
+        **by_judge[0],
+        "other_judges": by_judge[1:],
+        "method": request.method,
+        "model": explainer.choice.name,
+        "failures": dict(Counter(f.partition(":")[0] for row in rows for f in row.failures)),
+        "tool_calls_per_meme": round(sum(row.tool_calls for row in rows) / len(rows), 2),
+        "usage": meter.budget.total.model_dump(),
+    }
+    return summary, rows
+
+
+async def _score(job: Job, method: Method, meme: Meme, judges: dict[str, Judge]) -> Row:
+    row = Row(meme.id)
+    try:
+        trace = await method(job)
+        row.explanation, row.tool_calls = parse_answer(trace.answer).explanation, len(trace.steps)
+    except CallFailed as error:
+        row.failures.append(f"{error.kind}: {error}")
+        return row
+    example = Example(task=job.subject.task, reference=full_reference(meme))
+    for name, judge in judges.items():
+        try:
+            verdict = await judge(example, row.explanation)
+            parts = verdict.scores if len(verdict.scores) > 1 else {}
+            row.scores[name] = {**parts, "total": verdict.total}
+        except CallFailed as error:
+            row.failures.append(f"{error.kind}: {error}")
+    return row
+
+
+def _report(memes: Sequence[Meme], results: Sequence[list[Row]], judge: str) -> dict[str, Any]:
+    scores = [rows[0].scores.get(judge) for rows in results]
+    report = summarise(scores)
+    for aspect in ("language", "category"):
+        values = [getattr(meme, aspect) for meme in memes]
+        report[f"by_{aspect}"] = {
+            value: summarise([row for row, own in zip(scores, values, strict=True) if own == value])
+            for value in sorted(set(values) - {""})
+        }
+    if len(results[0]) > 1:
+        others = [rows[1].scores.get(judge) for rows in results]
+        report["against"] = summarise(others)
+        report["difference"] = summarise(
+            [
+                {part: ours[part] - theirs[part] for part in ours} if ours and theirs else None
+                for ours, theirs in zip(scores, others, strict=True)
+            ]
+        )
+    return report

@@ -1,0 +1,72 @@
+"""Pictures as users name them: files, folders, URLs and standard input."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from PIL import Image, ImageOps
+
+from tooling.errors import BadInput, SearchError
+from tooling.images import MAX_BYTES, find_pictures, fit, load_picture, shrink
+
+PictureLike = str | os.PathLike[str] | bytes | Image.Image
+
+STDIN = "-"
+_LONG_SIDE = 3072
+"""Enough for a crop to show detail that the whole picture lost on its way to the model."""
+
+
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
+
+
+def expand(sources: Iterable[str]) -> Iterator[str]:
+    """Each folder replaced by the pictures in it."""
+    for source in sources:
+        if is_url(source) or not os.path.isdir(source):  # noqa: PTH112 (never raises)
+            yield source
+            continue
+        found = False
+        for path in find_pictures(Path(source)):
+            found = True
+            yield str(path)
+        if not found:
+            yield source
+
+
+def name_of(source: PictureLike) -> str:
+    if isinstance(source, bytes | Image.Image):
+        return "picture"
+    name = os.fspath(source)
+    if is_url(name) and "@" in (host := urlsplit(name).netloc):
+        return name.replace(host, host.rpartition("@")[2], 1)
+    return name
+
+
+def load(source: Path | bytes, name: str | None = None) -> Image.Image:
+    return shrink(load_picture(source, name), _LONG_SIDE)
+
+
+async def read_picture(source: PictureLike) -> Image.Image:
+    """Raises `BadInput`, naming the source and the cause."""
+    if isinstance(source, Image.Image):
+        return fit(ImageOps.exif_transpose(source), _LONG_SIDE**2)
+    name = name_of(source)
+    if isinstance(source, bytes):
+        return await asyncio.to_thread(load, source)
+    if source == STDIN:
+        return load(sys.stdin.buffer.read(MAX_BYTES + 1), "Standard input")
+    if is_url(source):
+        from tooling.web.fetch import fetch_own
+
+        try:
+            data = await fetch_own(str(source), max_bytes=MAX_BYTES)
+        except SearchError as error:
+            raise BadInput(f"{error} Check the address, or save the picture first.") from None
+        return await asyncio.to_thread(load, data, name)
+    if os.path.isdir(source):  # noqa: PTH112
+        raise BadInput(f"{name} is a folder with no picture to read. Give a picture file.")
+    return await asyncio.to_thread(load, Path(source).expanduser(), name)

@@ -1,0 +1,34 @@
+"""Bootstrap intervals."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_RESAMPLES = 2000
+
+
+def interval(
+    values: Sequence[Any], statistic: Callable[[NDArray[Any]], Any] = np.mean
+) -> tuple[float, float]:
+    """The 95% percentile interval of a statistic over resampled rows. The same on every run."""
+    rows, generator = np.asarray(values), np.random.default_rng(0)
+    found = [
+        statistic(rows[generator.integers(len(rows), size=len(rows))]) for _ in range(_RESAMPLES)
+    ]
+    low, high = np.percentile(found, [2.5, 97.5])
+    return round(float(low), 3), round(float(high), 3)
+
+
+def summarise(rows: Sequence[dict[str, float] | None]) -> dict[str, Any]:
+    """Means and intervals of the rows that were scored. `n` counts the others too."""
+    scored = [row for row in rows if row is not None]
+    names = dict.fromkeys(name for row in scored for name in row)
+    columns = {name: [row[name] for row in scored if name in row] for name in names}
+    return {
+        "n": len(rows),
+        "unscored": len(rows) - len(scored),
+        "scores": {name: round(float(np.mean(column)), 3) for name, column in columns.items()},
+        "interval": {name: interval(column) for name, column in columns.items()},
+    }

@@ -1,0 +1,1 @@
+"""Chat models: any OpenAI-compatible endpoint, or a model in this process."""

@@ -1,0 +1,147 @@
+"""Generating text in this process, freely or under a grammar."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import llguidance
+import llguidance.hf
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+from memeagent.models.prefill import Picture, Reader
+from tooling.hub import best_device, quiet_transformers
+from tracebuilder.errors import ReplyError
+
+_TOP_K, _TOP_P = 20, 0.8
+_LOOP_PENALTY = 20.0
+"""Large, but finite: where a grammar leaves no other token, a repeat is still possible."""
+
+
+@dataclass(frozen=True)
+class Request:
+    chat: list[dict[str, Any]]
+    """In the form that chat templates take. A last assistant message is continued."""
+    pictures: Sequence[Picture] = ()
+    max_tokens: int = 256
+    temperature: float = 0.0
+    grammar: str | None = None
+    no_repeat: int | None = None
+    """Steer away from writing any run of this many tokens twice."""
+    stop: Sequence[str] = ()
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+
+class Completion(NamedTuple):
+    text: str
+    finished: bool
+    prompt_tokens: int
+    completion_tokens: int
+
+
+def best_dtype(device: torch.device) -> torch.dtype:
+    """Half precision where the hardware has it. Emulated, it is far slower than float32."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
+    if device.type == "mps":
+        return torch.float16
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    native = features.get("avx512_bf16") or features.get("amx_bf16")
+    return torch.bfloat16 if native else torch.float32
+
+
+class Engine:
+    """One loaded model. Not for use from two threads at once."""
+
+    def __init__(self, model: Any, processor: Any) -> None:
+        self.model = model.eval()
+        self.processor = processor
+        # Tiling a picture costs SmolVLM up to 17 times the work. OCR reads the small print instead.
+        tiles = hasattr(processor.image_processor, "do_image_splitting")
+        self.reader = Reader(model, processor, {"do_image_splitting": False} if tiles else {})
+        ends = model.generation_config.eos_token_id or processor.tokenizer.eos_token_id
+        self._ends: list[int] = [ends] if isinstance(ends, int) else list(ends)
+        added = processor.tokenizer.added_tokens_decoder
+        self._banned = [id for id, token in added.items() if token.special and id not in self._ends]
+
+    @classmethod
+    def load(cls, folder: Path, dtype: torch.dtype | None = None) -> "Engine":
+        quiet_transformers()
+        device = best_device()
+        model = AutoModelForImageTextToText.from_pretrained(
+            folder, dtype=dtype or best_dtype(device)
+        )
+        return cls(model.to(device), AutoProcessor.from_pretrained(folder))
+
+    def render(self, chat: list[dict[str, Any]]) -> str:
+        begun = chat[-1]["role"] == "assistant"
+        text: str = self.processor.apply_chat_template(
+            chat, add_generation_prompt=not begun, continue_final_message=begun
+        )
+        return text
+
+    @torch.inference_mode()
+    def generate(self, request: Request) -> Completion:
+        context = self.reader.read(self.render(request.chat), request.pictures)
+        prompt_tokens = len(context.key)
+        matcher = None
+        if request.grammar:
+            matcher = llguidance.LLMatcher(self._grammar_tokenizer, request.grammar, log_level=0)
+        tokens: list[int] = []
+        text, finished = "", False
+        while len(tokens) < request.max_tokens and not request.cancelled.is_set():
+            token = self._choose(context.logits, tokens, matcher, request)
+            if finished := token in self._ends:
+                break
+            new = [token]
+            if matcher:
+                matcher.consume_token(token)
+                # What the grammar dictates, such as a key's name, is read in one pass.
+                new += matcher.compute_ff_tokens()
+                matcher.consume_tokens(new[1:])
+                if matcher.is_error():
+                    raise ReplyError(f"The grammar failed: {matcher.get_error()[:200]}")
+            tokens += new
+            text = self.processor.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+            stops = [text.index(stop) for stop in request.stop if stop in text.lstrip()]
+            if finished := bool(stops) or bool(matcher and matcher.is_stopped()):
+                text = text[: min(stops)] if stops else text
+                break
+            self.reader.extend(context, new)
+        return Completion(text, finished, prompt_tokens, len(tokens))
+
+    @cached_property
+    def _grammar_tokenizer(self) -> llguidance.LLTokenizer:
+        size = self.model.get_output_embeddings().out_features
+        return llguidance.hf.from_tokenizer(self.processor.tokenizer, size, self._ends)
+
+    def _choose(
+        self,
+        logits: torch.Tensor,
+        tokens: list[int],
+        matcher: llguidance.LLMatcher | None,
+        request: Request,
+    ) -> int:
+        scores = logits.to("cpu", torch.float32, copy=True)
+        scores[self._banned] = -torch.inf
+        if matcher:
+            allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)
+            scores[allowed == 0] = -torch.inf
+        if request.no_repeat:
+            scores[_repeats(tokens, request.no_repeat)] -= _LOOP_PENALTY
+        if request.temperature == 0:
+            return int(scores.argmax())
+        top = scores.topk(_TOP_K)
+        chances = (top.values / request.temperature).softmax(0)
+        chances[chances.cumsum(0) - chances > _TOP_P] = 0
+        return int(top.indices[chances.multinomial(1)])
+
+
+def _repeats(tokens: list[int], length: int) -> list[int]:
+    """The next tokens that would complete a run of `length` tokens for the second time."""
+    tail = tokens[1 - length :]
+    starts = range(len(tokens) - length + 1)
+    return list({tokens[at + length - 1] for at in starts if tokens[at : at + length - 1] == tail})

@@ -1,0 +1,53 @@
+"""Grammars under which even a tiny model writes a valid, non-empty and finite reply."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from memeagent.models.wire import Json
+
+ANSWER = "answer"
+"""The choice, beside the tools, of calling none."""
+
+_LIMITS: dict[str, Json] = {
+    "string": {"maxLength": 120},
+    "array": {"maxItems": 4},
+    "integer": {"minimum": 0, "maximum": 9999},
+    "number": {"minimum": 0, "maximum": 9999, "multipleOf": 0.01},
+}
+_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+def for_schema(schema: Json) -> str:
+    from llguidance import LLMatcher
+
+    options: Any = _LAYOUT | {"lenient": True}
+    return LLMatcher.grammar_from_json_schema(_bounded(schema), overrides=options)
+
+
+def for_tools(tools: Sequence[Json], *, may_answer: bool) -> str:
+    """One call as `{"tool": name, "arguments": {...}}`."""
+
+    def call(name: str, arguments: Json | None) -> Json:
+        fields = {"tool": {"const": name}} | ({"arguments": arguments} if arguments else {})
+        return {"type": "object", "properties": fields, "required": list(fields)}
+
+    calls = [call(tool["name"], tool.get("parameters") or {"type": "object"}) for tool in tools]
+    return for_schema({"anyOf": calls + [call(ANSWER, None)] * may_answer})
+
+
+def _bounded(node: Json, *, required: bool = False) -> Json:
+    kind = node.get("type")
+    node = (_LIMITS.get(kind, {}) if isinstance(kind, str) else {}) | node
+    if kind == "string" and required and not node.keys() & {"enum", "pattern", "const"}:
+        node.setdefault("minLength", min(3, node["maxLength"]))
+    if kind == "object":
+        node["additionalProperties"] = False
+        node["properties"] = {
+            name: _bounded(field, required=name in node.get("required", ()))
+            for name, field in node.get("properties", {}).items()
+        }
+    if isinstance(node.get("items"), dict):
+        node["items"] = _bounded(node["items"], required=True)
+    if "anyOf" in node:
+        node["anyOf"] = [_bounded(option) for option in node["anyOf"]]
+    return node

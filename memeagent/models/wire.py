@@ -1,0 +1,156 @@
+"""Messages to and from the chat completions protocol, as servers really speak it."""
+
+import json
+import logging
+import re
+from functools import cache
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages.ai import UsageMetadata
+
+from tracebuilder.errors import Refusal, ReplyError
+from tracebuilder.prompting import clip, to_json
+
+log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+_ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
+_CALL_IN_TEXT = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.S)
+_LOOP = re.compile(r"(.{1,40}?)\1{39,}", re.S)
+_EXTRAS = "tool_call_extras"
+
+
+class Unfinished(ReplyError):
+    """The reply was empty, cut off or stuck in a loop. Another sample may be sound."""
+
+
+def to_wire(message: BaseMessage) -> Json:
+    wire: Json = {"role": _ROLES[message.type], "content": message.content}
+    if isinstance(message, ToolMessage):
+        # Pictures in a tool message are refused or ignored, and Ollama loses the id of a list.
+        wire |= {"content": message.text, "tool_call_id": message.tool_call_id}
+    elif isinstance(message, AIMessage):
+        # Servers parse the arguments in the history, so broken ones go back as an empty object.
+        calls = [(c["id"], c["name"], c["args"]) for c in message.tool_calls]
+        calls += [(c["id"], c["name"] or "unknown", {}) for c in message.invalid_tool_calls]
+        extras = message.additional_kwargs.get(_EXTRAS, {})
+        if calls:
+            wire["content"] = message.text or None
+            wire["tool_calls"] = [
+                {"id": id, "type": "function", "function": {"name": n, "arguments": to_json(a)}}
+                | ({"extra_content": extras[id]} if id in extras else {})
+                for id, n, a in calls
+            ]
+    return wire
+
+
+def usage_from_wire(body: Json) -> UsageMetadata | None:
+    if not isinstance(usage := body.get("usage"), dict):
+        return None
+    prompt, completion = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
+    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+    return UsageMetadata(
+        input_tokens=prompt,
+        output_tokens=completion,
+        total_tokens=prompt + completion,
+        input_token_details={"cache_read": cached},
+    )
+
+
+def from_wire(body: Json, turn: int) -> AIMessage:
+    """The reply in a successful response. `turn` numbers the calls that arrive without an id.
+
+    Raises:
+        Refusal: The model or a filter declined.
+        ReplyError: There is no usable reply.
+    """
+    choice = (body.get("choices") or [{}])[0]
+    finish, message = str(choice.get("finish_reason") or ""), choice.get("message") or {}
+    if finish.lower().startswith("content_filter") or message.get("refusal"):
+        raise Refusal(f"The model declined ({clip(str(message.get('refusal') or finish), 200)}).")
+    raw = _text(message.get("content"))
+    # A Thinking checkpoint's template supplies the opening tag, so only the closing one may show.
+    text = raw.rpartition("</think>")[2].partition("<think>")[0].strip()
+    calls = message.get("tool_calls") or []
+    if not calls and (calls := [_call_from_text(found) for found in _CALL_IN_TEXT.findall(text)]):
+        _warn_about_parser()
+    text = _CALL_IN_TEXT.sub("", text).strip()
+    thought = message.get("reasoning") or message.get("reasoning_content") or raw
+    details = (body.get("usage") or {}).get("completion_tokens_details") or {}
+    if (
+        finish == "length"
+        and not text
+        and not calls
+        and (thought or details.get("reasoning_tokens"))
+    ):
+        raise ReplyError(
+            "Thinking used up the reply's token budget. "
+            "Raise max_reply_tokens, or use an Instruct model."
+        )
+    if not calls and _loops(text):
+        raise Unfinished("The reply got stuck repeating itself.")
+    if not calls and finish == "length":
+        raise Unfinished("The reply was cut off. Raise max_reply_tokens.")
+    if not calls and not text:
+        raise Unfinished("The reply was empty.")
+    reply = AIMessage(text, usage_metadata=usage_from_wire(body))
+    ids: set[str] = set()
+    for number, call in enumerate(calls, 1):
+        id = call.get("id") if call.get("id") not in ids else None
+        ids.add(id := str(id or f"call_{turn}_{number}"))
+        _add_call(reply, id, call)
+    return reply
+
+
+def _add_call(reply: AIMessage, id: str, call: Json) -> None:
+    function = call.get("function") or {}
+    name, arguments = str(function.get("name") or "unknown"), function.get("arguments") or {}
+    if extra := call.get("extra_content"):  # Gemini refuses a history without its signatures.
+        reply.additional_kwargs.setdefault(_EXTRAS, {})[id] = extra
+    try:
+        parsed = json.loads(arguments, strict=False) if isinstance(arguments, str) else arguments
+    except ValueError:
+        parsed = None
+    if isinstance(parsed, dict):
+        reply.tool_calls.append({"id": id, "name": name, "args": parsed, "type": "tool_call"})
+    else:
+        reply.invalid_tool_calls.append(
+            {
+                "id": id,
+                "name": name,
+                "args": str(arguments),
+                "error": None,
+                "type": "invalid_tool_call",
+            }
+        )
+
+
+def _call_from_text(text: str) -> Json:
+    try:
+        call = json.loads(text, strict=False)
+        return {"function": {"name": call["name"], "arguments": call.get("arguments")}}
+    except (ValueError, KeyError, TypeError):
+        name = re.search(r'"name"\s*:\s*"(\w+)"', text)
+        return {"function": {"name": name[1] if name else None, "arguments": "unreadable"}}
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        content = "".join(p.get("text", "") for p in content if p.get("type") == "text")
+    # JSON can carry half of a surrogate pair, which no file or terminal takes.
+    return str(content or "").encode(errors="replace").decode()
+
+
+def _loops(text: str) -> bool:
+    found = _LOOP.search(text[-4000:])
+    return found is not None and 2 * len(found[0]) > len(text[-4000:])
+
+
+@cache
+def _warn_about_parser() -> None:
+    log.warning(
+        "The server left a tool call in the text, and memeagent recovered it. Start vLLM with "
+        "--enable-auto-tool-choice --tool-call-parser hermes, or llama-server with --jinja."
+    )

@@ -1,0 +1,28 @@
+"""A journal for commands that have no run folder of their own, such as `eval`."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from guides.runs import digest, open_run
+from memeagent.explainer import default_concurrency
+from memeagent.settings import Settings
+from tracebuilder.budget import Budget
+from tracebuilder.errors import RoleFailed
+from tracebuilder.metering import Meter
+
+
+@contextmanager
+def resumable(settings: Settings, facts: Mapping[str, Any]) -> Iterator[Meter]:
+    """Work with the same facts resumes until it has once run to its end, and then starts anew."""
+    folder = settings.home / "unfinished" / digest(facts)
+    with open_run(folder, facts) as journal:
+        budget = Budget(spent=journal.spending(), on_spend=journal.set_spending)
+        meter = Meter(budget, journal, concurrency=default_concurrency(settings))
+        try:
+            yield meter
+        except RoleFailed as error:
+            meter.forget_outages()
+            raise RoleFailed(f"{error} The same command resumes from here.") from error
+    shutil.rmtree(folder, ignore_errors=True)

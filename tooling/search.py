@@ -1,0 +1,93 @@
+"""The library and the web as one source of evidence."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from itertools import chain, zip_longest
+
+from PIL import Image
+
+from tooling.errors import BadInput, ModelUnavailable, SearchError
+from tooling.hits import LIBRARY, Hit
+from tooling.images import load_picture
+from tooling.library import Library
+from tooling.web import Found, Web
+from tooling.web.fetch import Fetcher
+
+LIMIT = 5
+_SPARES = 2
+"""Asked for beyond the limit, to stand in for results that are withheld."""
+
+
+@dataclass
+class Sources:
+    library: Library | None = None
+    web: Web | None = None
+    fetcher: Fetcher = field(default_factory=Fetcher)
+    has_words: bool = field(init=False)
+    has_pictures: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        if self.library and not len(self.library):
+            self.library.close()
+            self.library = None
+        self._library_pictures = bool(self.library and self.library.has_pictures)
+        self.has_words = bool(self.library or (self.web and self.web.can_search_words))
+        self.has_pictures = self._library_pictures or bool(
+            self.web and self.web.can_search_pictures
+        )
+
+    async def search_words(self, query: str, *, pictures: bool = False) -> Found:
+        count, searches = LIMIT + _SPARES, []
+        if library := self.library:
+            search = library.search_pictures_by_words if pictures else library.search_text
+            searches.append(_in_library(lambda: search(query, count)))
+        if self.web and self.web.can_search_words:
+            searches.append(self.web.search_words(query, pictures=pictures, limit=count))
+        return _merged(await asyncio.gather(*searches))
+
+    async def search_picture(self, picture: Image.Image) -> Found:
+        count = LIMIT + _SPARES
+        searches: list[Awaitable[Found]] = []
+        if (library := self.library) and self._library_pictures:
+            searches.append(_in_library(lambda: library.search_picture(picture, count)))
+        if self.web and self.web.can_search_pictures:
+            searches.append(self.web.search_picture(picture, limit=count))
+        return _merged(await asyncio.gather(*searches))
+
+    async def picture_of(self, hit: Hit) -> Image.Image | None:
+        """The picture behind a hit, if it has one and it can be had."""
+        try:
+            if hit.origin == LIBRARY and self.library:
+                return await asyncio.to_thread(self.library.picture, hit.id)
+            if hit.picture_url:
+                data = await self.fetcher.fetch(hit.picture_url, max_bytes=5_000_000, timeout=8)
+                return await asyncio.to_thread(load_picture, data)
+        except (SearchError, BadInput):
+            pass
+        return None
+
+    async def aclose(self) -> None:
+        if self.web:
+            await self.web.aclose()
+        if self.library:
+            self.library.close()
+
+
+def _in_library(search: Callable[[], list[Hit]]) -> Awaitable[Found]:
+    def guarded() -> Found:
+        try:
+            return Found(search(), [])
+        except (SearchError, ModelUnavailable, BadInput) as error:
+            return Found([], [f"The library search failed: {error}"])
+
+    return asyncio.to_thread(guarded)
+
+
+def _merged(results: list[Found]) -> Found:
+    """Take from each source in turn, since their scores share no scale. A page appears once."""
+    hits: list[Hit] = []
+    for hit in chain.from_iterable(zip_longest(*(found.hits for found in results))):
+        if hit and not any(h.url and h.url == hit.url and h.origin != hit.origin for h in hits):
+            hits.append(hit)
+    return Found(hits, [note for found in results for note in found.notes])

@@ -1,0 +1,204 @@
+"""The agent's three tools, over one meme."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from typing import Any
+
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from PIL import Image
+from pydantic import BaseModel, Field, create_model
+
+from tooling.boxes import Box, BoxError, Scale, to_pixels
+from tooling.hits import Hit
+from tooling.images import data_uri, fit
+from tooling.panels import find_panels
+from tooling.search import LIMIT, Sources
+from tooling.web import Found
+
+MEME = "meme"
+NO_MATCH = "No match: the picture is not a known template or image. Do not guess one."
+DESCRIPTIONS = {
+    "text_search": "Search for passages about a name, phrase, event or meme format.",
+    "image_search": "Find known pictures that look like the meme or one of its crops, with their "
+    "titles and background.",
+    "crop": "Cut out one region of the meme to see it enlarged. Returns an id for image_search.",
+}
+
+_CROP_ID = re.compile(r"crop-(\d{1,6})-(\d{1,6})-(\d{1,6})-(\d{1,6})")
+_HIT_CHARACTERS = 600
+_HIT_PICTURES = 2
+_HIT_PIXELS = 320 * 320
+_CROP_PIXELS = (512 * 512, 768 * 768)
+"""A crop is enlarged to the first, as Qwen's own zoom tool does, and reduced to the second."""
+
+Result = tuple[str, dict[str, Any]]
+Locate = Callable[[str], Awaitable[list[float]]]
+"""Asks the model for the box around a described region."""
+
+
+class TextSearch(BaseModel):
+    query: str = Field(min_length=1, description="A few keywords, or an exact phrase.")
+    pictures: bool = Field(False, description="True to get pictures of the subject.")
+
+
+class ImageSearch(BaseModel):
+    image: str = Field(MEME, description='"meme", or the id that crop returned.')
+
+
+@cache
+def crop_arguments(scale: Scale | None) -> type[BaseModel]:
+    panel = "A panel's number, counted from 1 in reading order."
+    if scale is None:
+        return create_model("Crop", panel=(int, Field(ge=1, le=24, description=panel)))
+    unit = "each from 0 to 1000" if scale == "thousandths" else "in pixels"
+    return create_model(
+        "Crop",
+        description=(str, Field("", description="What to cut out, if you give no box or panel.")),
+        box=(list[float], Field([], description=f"[x1, y1, x2, y2], {unit}.")),
+        panel=(int, Field(0, description=panel)),
+    )
+
+
+@dataclass
+class Workbench:
+    """One meme with its searches. The rollouts of a meme share it, and so share their results.
+
+    A crop's id spells out its pixels, so no rollout holds any state.
+    """
+
+    load: Callable[[], Image.Image]
+    sources: Sources
+    scale: Scale | None = "thousandths"
+    show_hits: bool = True
+    """Whether the model is shown the pictures that a search finds."""
+    withhold: Callable[[Hit], Awaitable[bool]] | None = None
+    _searches: dict[Hashable, "asyncio.Future[Result]"] = field(default_factory=dict)
+
+    @cached_property
+    def panels(self) -> list[Box]:
+        return find_panels(self.load())
+
+    def tools(self, locate: Locate | None = None) -> list[BaseTool]:
+        """Only the tools that have something behind them."""
+
+        async def crop(description: str = "", box: Any = (), panel: int = 0) -> Result:
+            if not box and not panel and description.strip() and locate:
+                box = await locate(description)
+            return await self.crop(box, panel)
+
+        offered: list[tuple[Callable[..., Awaitable[Result]], type[BaseModel], Any]] = [
+            (self.text_search, TextSearch, self.sources.has_words),
+            (self.image_search, ImageSearch, self.sources.has_pictures),
+            (crop, crop_arguments(self.scale), self.scale or self.panels),
+        ]
+        return [
+            StructuredTool(
+                name=function.__name__,
+                description=DESCRIPTIONS[function.__name__],
+                args_schema=arguments,
+                coroutine=function,
+                response_format="content_and_artifact",
+            )
+            for function, arguments, available in offered
+            if available
+        ]
+
+    async def text_search(self, query: str, pictures: bool = False) -> Result:
+        async def search() -> Result:
+            found = await self.sources.search_words(query, pictures=pictures)
+            return await self._report(found, "No results. Try other words.", show=pictures)
+
+        return await self._once((query, pictures), search)
+
+    async def image_search(self, image: str = MEME) -> Result:
+        async def search() -> Result:
+            picture = await asyncio.to_thread(self._picture_called, image.strip())
+            found = await self.sources.search_picture(picture)
+            return await self._report(found, NO_MATCH, show=True)
+
+        return await self._once(image, search)
+
+    async def crop(self, box: list[float] | None = None, panel: int = 0) -> Result:
+        return await asyncio.to_thread(self._crop, box or [], panel)
+
+    def _crop(self, numbers: list[float], panel: int) -> Result:
+        picture = self.load()
+        box = self._box(picture, numbers) if numbers else self._panel(panel)
+        name = "crop-" + "-".join(map(str, box))
+        cut = picture.crop(box)
+        if (factor := min((_CROP_PIXELS[0] / box.area) ** 0.5, 8)) > 1:
+            size = round(box.width * factor), round(box.height * factor)
+            cut = cut.resize(size, Image.Resampling.LANCZOS)
+        shown = {"label": name, "url": data_uri(cut, max_pixels=_CROP_PIXELS[1])}
+        sides = zip(box, picture.size * 2, strict=True)
+        shares = [round(edge / side, 4) for edge, side in sides]
+        return f"Cut out as {name}.", {"pictures": [shown], "crop": name, "box": shares}
+
+    def _box(self, picture: Image.Image, numbers: list[float]) -> Box:
+        if self.scale == "pixels" and len(numbers) == 4:
+            # These are pixels of what Qwen2.5-VL saw: our copy, resized to multiples of 28.
+            seen = [max(28, round(side / 28) * 28) for side in fit(picture).size] * 2
+            numbers = [1000 * number / side for number, side in zip(numbers, seen, strict=True)]
+        try:
+            return to_pixels(numbers, picture.size, "thousandths")
+        except BoxError as error:
+            raise ToolException(str(error)) from error
+
+    def _panel(self, number: int) -> Box:
+        if not number:
+            raise ToolException("Give a description, a box or a panel number.")
+        if not 1 <= number <= len(self.panels):
+            count = len(self.panels)
+            raise ToolException(
+                f"There are panels 1 to {count}." if count else "The meme has no separate panels."
+            )
+        return self.panels[number - 1]
+
+    def _picture_called(self, name: str) -> Image.Image:
+        picture = self.load()
+        if name.casefold() in (MEME, ""):
+            return picture
+        if edges := _CROP_ID.fullmatch(name):
+            box = Box(*map(int, edges.groups()))
+            if box.left < box.right <= picture.width and box.top < box.bottom <= picture.height:
+                return picture.crop(box)
+        raise ToolException(f'There is no such picture. Give "{MEME}" or an id from crop.')
+
+    async def _once(self, key: Hashable, search: Callable[[], Awaitable[Result]]) -> Result:
+        if key not in self._searches:
+            self._searches[key] = asyncio.ensure_future(search())
+        # Shielded, because other rollouts may be waiting for the same search.
+        text, artifact = await asyncio.shield(self._searches[key])
+        if artifact["notes"]:  # A provider that failed deserves another try later.
+            self._searches.pop(key, None)
+        return text, artifact
+
+    async def _report(self, found: Found, nothing: str, *, show: bool) -> Result:
+        """The text never repeats the query, or a model could quote its own words as evidence."""
+        hits = [hit for hit in found.hits if not (self.withhold and await self.withhold(hit))]
+        hits = hits[:LIMIT]
+        shown = hits[:_HIT_PICTURES] if show and self.show_hits else []
+        pictures = await asyncio.gather(*map(self.sources.picture_of, shown))
+        text = "\n\n".join([*map(_describe, hits), *found.notes] if hits else found.notes)
+        if not hits and not any("failed" in note for note in found.notes):
+            text = f"{nothing}\n\n{text}".strip()
+        return text, {
+            "hits": [hit.model_dump() for hit in hits],
+            "notes": found.notes,
+            "pictures": [
+                {"label": f"[{hit.id}]", "url": data_uri(picture, max_pixels=_HIT_PIXELS)}
+                for hit, picture in zip(shown, pictures, strict=True)
+                if picture
+            ],
+        }
+
+
+def _describe(hit: Hit) -> str:
+    """Two lines, whatever the hit's text holds, so that it cannot pose as a second hit."""
+    matched = f"; matches {hit.region}" if hit.region else ""
+    heading = " ".join(f"[{hit.id}] {hit.title[:200]} ({hit.origin}{matched})".split())
+    text = " ".join(hit.text.split())
+    return f"{heading}\n{text[:_HIT_CHARACTERS]}{'…' * (len(text) > _HIT_CHARACTERS)}".strip()
