@@ -8,7 +8,16 @@ from memeagent.datasets import read_dataset
 from memeagent.references import full_reference
 from tooling.embedders import sentence_encoder
 
-SECOND_REFERENCE_POINTS = 11
+PASS_MARK = 10
+
+
+def least_scale(agreements: list[float]) -> int:
+    """The fewest points per unit at which these answers average the pass mark."""
+    return next(
+        scale
+        for scale in range(1, 100)
+        if fmean(min(max(scale * value, 0), 15) for value in agreements) >= PASS_MARK
+    )
 
 
 def main() -> None:
@@ -37,14 +46,14 @@ def main() -> None:
             if not agreements:
                 continue
             points = [similarity.to_points(value) for value in agreements]
-            passed = fmean(value >= 10 for value in points)
+            passed = fmean(value >= PASS_MARK for value in points)
             print(
                 f"| {name} | {label} | {len(points)} | {fmean(cosines):.2f} "
                 f"| {fmean(points):.1f} | {passed:.0%} |"
             )
             if label == "A second reference":
-                scale = SECOND_REFERENCE_POINTS / fmean(agreements)
-    print(f"\nPoints per unit: {scale:.1f} from this data, {similarity.POINTS_PER_UNIT} in use.")
+                scale = least_scale(agreements)
+    print(f"\nPoints per unit: {scale} from this data, {similarity.POINTS_PER_UNIT} in use.")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from tracebuilder.records import Example, Task, Trace, Verdict
 from tracebuilder.words import unseen_names
 
 POINTS_PER_UNIT = 27.0
-"""Set by benchmarks/similarity_scale.py, so that a second reference averages 11 of 15."""
+"""Set by benchmarks/similarity_scale.py, so that a second reference averages the pass mark."""
 SUPPORT = 0.6
 """The cosine that a claim needs with its quote."""
 
@@ -31,7 +31,7 @@ _BOILERPLATE = (
     "这是一个表情包。",
     "表情包中配有文字，通过谐音表达幽默，用来调侃。",
 )
-_EXTRAS_WEIGHT = 0.25
+_EXTRAS_WEIGHT = 0.15
 _LEAST_NORM = 0.75
 """What is left of an echo of the caption is short, and must not be blown up to full length."""
 

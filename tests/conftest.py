@@ -5,6 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.fakes.models import fake_models
+from tests.fakes.tavily import KEY, fake_tavily
+from tests.fakes.world import FACT, World, draw
+from tests.tooling.library.helpers import Models
+
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -37,3 +42,37 @@ def isolated(monkeypatch, tmp_path, request):
         return resolve(host, *args, **kwargs)
 
     monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+
+
+@pytest.fixture(autouse=True)
+def no_waiting(monkeypatch):
+    monkeypatch.setattr("memeagent.models.endpoint.FIRST_WAIT", 0.001)
+
+
+@pytest.fixture
+def quick_embedders(monkeypatch):
+    """Stand-ins for DINOv2 and the sentence encoder."""
+    return Models().install(monkeypatch.setattr)
+
+
+@pytest.fixture
+def web(monkeypatch):
+    """A Tavily that knows one fact, turned on as a user would turn it on."""
+    results = [{"title": "Lighthouse", "url": "https://facts.example/lighthouse", "content": FACT}]
+    with fake_tavily(results) as server:
+        monkeypatch.setenv("TAVILY_API_KEY", KEY)
+        monkeypatch.setenv("MEMEAGENT_TAVILY_URL", server.url)
+        yield server
+
+
+@pytest.fixture
+def meme(tmp_path):
+    return draw(tmp_path / "meme.png", "meme")
+
+
+@pytest.fixture
+def world(tmp_path, web):
+    """A `World` behind a running server."""
+    world = World(tmp_path)
+    with fake_models(world) as world.server:
+        yield world

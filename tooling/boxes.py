@@ -33,16 +33,23 @@ class Box(NamedTuple):
         return self.width * self.height
 
 
-def to_pixels(numbers: Sequence[float], size: tuple[int, int], scale: Scale) -> Box:
+def to_pixels(
+    numbers: Sequence[float],
+    size: tuple[int, int],
+    scale: Scale,
+    *,
+    seen: tuple[int, int] | None = None,
+) -> Box:
     """Turn a model's `[x1, y1, x2, y2]` into a non-empty box inside a picture of `size`.
 
     Swapped corners are put in order and an overhang is trimmed. The scale is never guessed
-    from the numbers: `[0, 0, 300, 200]` is valid on both.
+    from the numbers: `[0, 0, 300, 200]` is valid on both. `seen` is the picture's size as the
+    model saw it, where that differs.
     """
     if len(numbers) != 4 or not all(math.isfinite(number) for number in numbers):
         raise BoxError("A box is four finite numbers: [x1, y1, x2, y2].")
     width, height = size
-    x_range, y_range = (1000, 1000) if scale == "thousandths" else size
+    x_range, y_range = (1000, 1000) if scale == "thousandths" else seen or size
     left, right = sorted(round(min(max(x / x_range, 0), 1) * width) for x in numbers[0::2])
     top, bottom = sorted(round(min(max(y / y_range, 0), 1) * height) for y in numbers[1::2])
     if left == right or top == bottom:

@@ -138,12 +138,12 @@ class Workbench:
         return f"Cut out as {name}.", {"pictures": [shown], "crop": name, "box": shares}
 
     def _box(self, picture: Image.Image, numbers: list[float]) -> Box:
-        if self.scale == "pixels" and len(numbers) == 4:
-            # These are pixels of what Qwen2.5-VL saw: our copy, resized to multiples of 28.
-            seen = [max(28, round(side / 28) * 28) for side in fit(picture).size] * 2
-            numbers = [1000 * number / side for number, side in zip(numbers, seen, strict=True)]
         try:
-            return to_pixels(numbers, picture.size, "thousandths")
+            if self.scale != "pixels":
+                return to_pixels(numbers, picture.size, "thousandths")
+            # These are pixels of what Qwen2.5-VL saw: our copy, resized to multiples of 28.
+            width, height = (max(28, round(side / 28) * 28) for side in fit(picture).size)
+            return to_pixels(numbers, picture.size, "pixels", seen=(width, height))
         except BoxError as error:
             raise ToolException(str(error)) from error
 

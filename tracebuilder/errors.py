@@ -6,11 +6,15 @@ if TYPE_CHECKING:
     from tracebuilder.budget import Usage
 
 
-class SetupError(Exception):
+class Error(Exception):
+    """The base of every error that is raised on purpose."""
+
+
+class SetupError(Error):
     """The user's input or settings cannot be used. Nothing has been spent."""
 
 
-class CallFailed(Exception):
+class CallFailed(Error):
     """One call gave nothing usable. Its item is unscored, which is not a score of zero."""
 
     kind = "failed"
@@ -36,7 +40,7 @@ class Outage(CallFailed):
     kind = "outage"
 
 
-class Stop(Exception):
+class Stop(Error):
     """No further call can help, so the whole run ends. Finished work is kept."""
 
 

@@ -1,13 +1,27 @@
 """The records that pass between rollouts, the judge, TraceBuilder and the curator."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from tracebuilder.errors import SetupError
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+Kind = TypeVar("Kind", bound=Record)
+
+
+def checked(kind: type[Kind], **values: Any) -> Kind:
+    """A record made from a caller's arguments, with a plain error where one is wrong."""
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise SetupError(f"{fault['loc'][0]}: {fault['msg']}.") from None
 
 
 class Task(Record):

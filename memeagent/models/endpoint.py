@@ -1,7 +1,7 @@
 """A chat model behind any OpenAI-compatible endpoint."""
 
-import asyncio
 import random
+from asyncio import Lock, sleep
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,7 +61,7 @@ class EndpointModel(AsyncChatModel):
 
     _dialect: Dialect = PrivateAttr()
     _asked_for_context: bool = False
-    _asking: asyncio.Lock = PrivateAttr(default_factory=asyncio.Lock)
+    _asking: Lock = PrivateAttr(default_factory=Lock)
 
     def model_post_init(self, context: Any) -> None:
         self._dialect = Dialect(self.model_name, self.connection.url)
@@ -130,7 +130,7 @@ class EndpointModel(AsyncChatModel):
             # Throttling says that the server is alive, so it earns more patience.
             if call.waits > self.retries * (2 if fault.status == 429 else 1) or wait > LONGEST_WAIT:
                 raise Outage(said)
-            await asyncio.sleep(wait)
+            await sleep(wait)
         elif kind == "moderation":
             start = _last_results(call.messages)
             if start is None or call.withheld_from is not None:

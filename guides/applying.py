@@ -1,0 +1,1 @@
+"""Applying guides to someone else's LangChain tools and prompt."""

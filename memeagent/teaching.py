@@ -1,0 +1,186 @@
+"""`learn`: the same loop for any tool-using agent. No meme is involved."""
+
+import inspect
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.tools import BaseTool
+from langchain_core.tools import tool as as_tool
+from pydantic import BaseModel, Field
+
+from guides.folder import load_guides
+from guides.harness import Learner, Progress
+from guides.learning import Learned, Plan, held_out, run_plan
+from guides.options import Options
+from guides.runs import digest
+from guides.text import Guides
+from memeagent.agent import Unaided, run_agent
+from tracebuilder.asking import ask, bounded
+from tracebuilder.budget import Caps
+from tracebuilder.concurrency import blocking
+from tracebuilder.errors import ReplyError, SetupError
+from tracebuilder.journal import next_key
+from tracebuilder.metering import Meter
+from tracebuilder.prompting import Prompts
+from tracebuilder.records import Example, Judge, Task, Trace, Verdict, checked
+from tracebuilder.toolbox import Toolbox
+from tracebuilder.verifier import ModelVerifier
+
+Score = float | tuple[float, str] | None
+"""From 0 to 1, optionally with feedback for the curator. None leaves the answer unscored."""
+JudgeFunction = Callable[[str, str, str], Score | Awaitable[Score]]
+"""Given the question, the answer and the reference."""
+
+_PROMPTS = Prompts("memeagent")
+
+
+class Grade(BaseModel):
+    reason: str = bounded("", characters=300)
+    score: int = Field(ge=0, le=10)
+
+
+async def alearn(
+    model: BaseChatModel,
+    tools: Sequence[BaseTool | Callable[..., Any]],
+    examples: Iterable[Mapping[str, Any]],
+    judge: JudgeFunction | BaseChatModel,
+    *,
+    out: str | os.PathLike[str],
+    prompt: str = "Answer the user's question, using your tools where they help.",
+    validation: Iterable[Mapping[str, Any]] | None = None,
+    guides: Guides | str | os.PathLike[str] | None = None,
+    curator: BaseChatModel | None = None,
+    epochs: int = 3,
+    group_size: int = 8,
+    pass_mark: float = 0.66,
+    max_rounds: int = 5,
+    max_calls: int | None = None,
+    max_tokens: int | None = None,
+    concurrency: int = 8,
+    fresh: bool = False,
+    progress: Progress | None = None,
+) -> Learned:
+    """Learn guides for an agent made of `model`, `tools` and the system `prompt`.
+
+    An example has a `question` (text, or OpenAI-style content blocks), a `reference`, and
+    optionally an `id`. The tools are really executed, many times and side by side. `curator`
+    edits the guides and verifies traces; it defaults to a judge that is a model, else to `model`.
+
+    Raises:
+        SetupError: An example or an argument cannot be used.
+        RoleFailed: A model stopped serving. Calling again resumes the run.
+    """
+    if not 0 < pass_mark <= 1 or concurrency < 1:
+        raise SetupError("pass_mark must be over 0 and at most 1, and concurrency at least 1.")
+    made = [tool if isinstance(tool, BaseTool) else as_tool(tool) for tool in tools]
+    if odd := [tool.name for tool in made if not tool.name.replace("-", "_").isidentifier()]:
+        raise SetupError(f"The tool name {odd[0]!r} cannot name a file. Use letters, _ and -.")
+    learning, held = _split(_read(examples), None if validation is None else _read(validation))
+    teacher = curator or (judge if isinstance(judge, BaseChatModel) else model)
+
+    def learner(meter: Meter) -> Learner:
+        agent = meter.model("agent", model)
+
+        async def rollout(task: Task, guides: Guides, toolbox: Toolbox) -> Trace:
+            system = f"{prompt}\n\n{guides.prompt(toolbox.tools)}".strip()
+            messages = [SystemMessage(system), HumanMessage([*task.content])]
+            return await run_agent(
+                Unaided(agent, toolbox), messages, toolbox, max_rounds=max_rounds
+            )
+
+        return Learner(
+            purpose=prompt,
+            rollout=rollout,
+            tools=lambda task: made,
+            judge=_judge(judge, meter),
+            verifier=ModelVerifier(meter.model("verifier", teacher)),
+            builder_model=agent,
+            curator_model=meter.model("curator", teacher),
+        )
+
+    plan = Plan(
+        learning,
+        held,
+        guides if isinstance(guides, Guides) else load_guides(guides) if guides else Guides(),
+        Path(out).expanduser(),
+        checked(
+            Options,
+            epochs=epochs,
+            group_size=group_size,
+            pass_mark=pass_mark,
+            full_marks=1,
+            max_rounds=max_rounds,
+        ),
+        facts={
+            "model": _name(model),
+            "judge": _name(judge),
+            "curator": _name(teacher),
+            "the prompt": digest(prompt),
+            "the tools": {d["function"]["name"]: digest(d) for d in Toolbox(made).definitions},
+        },
+        caps=checked(Caps, calls=max_calls, tokens=max_tokens),
+        concurrency=concurrency,
+        fresh=fresh,
+    )
+    return await run_plan(plan, learner, progress)
+
+
+learn = blocking(alearn)
+
+
+def _name(thing: object) -> str:
+    names = (getattr(thing, field, None) for field in ("model_name", "model", "__name__"))
+    return next((name for name in names if isinstance(name, str)), type(thing).__name__)
+
+
+def _read(rows: Iterable[Mapping[str, Any]]) -> list[Example]:
+    examples = []
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, Mapping) or not row.get("question") or row.get("reference") is None:
+            raise SetupError(f"Example {number} needs a 'question' and a 'reference'.")
+        question = row["question"]
+        content = [{"type": "text", "text": question}] if isinstance(question, str) else question
+        task = checked(Task, id=str(row.get("id", digest(question))), content=content)
+        words = "\n".join(block["text"] for block in task.content if "text" in block)
+        task = task.model_copy(update={"words": words})
+        examples.append(Example(task=task, reference=str(row["reference"])))
+    return examples
+
+
+def _split(
+    examples: list[Example], held: list[Example] | None
+) -> tuple[list[Example], list[Example]]:
+    if held is None:
+        ids = held_out([example.id for example in examples])
+        return [e for e in examples if e.id not in ids], [e for e in examples if e.id in ids]
+    return examples, held
+
+
+def _judge(judge: JudgeFunction | BaseChatModel, meter: Meter) -> Judge:
+    async def by_model(example: Example, answer: str) -> Verdict:
+        assert isinstance(judge, BaseChatModel)
+        prompt = _PROMPTS.render("grade", example=example, answer=answer)
+        grade = await ask(meter.model("judge", judge), Grade, prompt)
+        return Verdict(scores={"score": grade.score / 10}, feedback=grade.reason)
+
+    async def by_function(example: Example, answer: str) -> Verdict:
+        assert not isinstance(judge, BaseChatModel) and meter.journal
+        # The function may itself ask a model, so its verdicts are journalled like any call.
+        key = next_key("judge", answer)
+        if (stored := meter.journal.get(key)) is None:
+            given = judge(example.task.words, answer, example.reference)
+            given = await given if inspect.isawaitable(given) else given
+            score, feedback = given if isinstance(given, tuple) else (given, "")
+            if score is not None and not 0 <= score <= 1:
+                raise SetupError(f"The judge gave {score!r}. A score runs from 0 to 1.")
+            stored = {"score": None if score is None else float(score), "feedback": str(feedback)}
+            meter.journal.put(key, stored)
+        if stored["score"] is None:
+            raise ReplyError("The judge gave no score.")
+        return Verdict(scores={"score": stored["score"]}, feedback=stored["feedback"])
+
+    return by_model if isinstance(judge, BaseChatModel) else by_function
