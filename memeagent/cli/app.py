@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from memeagent.cli import adapt, doctor, evaluate, explain, guides, library
+from memeagent.cli import adapt, doctor, evaluate, explain, guides, library, mcp
 
 app = typer.Typer(
     help="Explain memes with a tool-using agent, and teach it with guides instead of training.",
@@ -19,6 +19,7 @@ app.command()(adapt.adapt)
 app.command("eval")(evaluate.evaluate)
 app.command()(adapt.report)
 app.command()(doctor.doctor)
+app.command()(mcp.mcp)
 app.add_typer(library.app, name="library")
 app.add_typer(guides.app, name="guides")
 

@@ -1,0 +1,34 @@
+"""`memeagent mcp`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from memeagent.cli.options import AGENT, command
+
+if TYPE_CHECKING:
+    from memeagent.settings import Settings
+
+
+@command(*AGENT)
+def mcp(
+    settings: "Settings",
+    allow: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="A folder whose pictures the host may read. Repeatable."),
+    ] = None,
+) -> None:
+    """Serve the tools and their guides to an MCP host, over stdio."""
+    import asyncio
+
+    from tooling.errors import require
+
+    require("mcp", "The MCP server", "mcp")
+    from memeagent.mcp_server import open_server
+
+    async def serve() -> None:
+        async with open_server(settings, allow or ()) as server:
+            await server.run_stdio_async()
+
+    asyncio.run(serve())
