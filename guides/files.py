@@ -33,7 +33,8 @@ def read_text(path: Path) -> str:
         line = data.count(b"\n", 0, error.start) + 1
         raise SetupError(f"{path}, line {line}: this is not UTF-8. Save it as UTF-8.") from error
     if "\0" in text:
-        raise SetupError(f"{path}, line 1: this is not UTF-8. Save it as UTF-8.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise SetupError(f"{path}, line {line}: there is a NUL here. Save it as plain UTF-8 text.")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -1,6 +1,7 @@
 """The guides folder: `shared.md`, `tools/<tool>.md` and `guides.json`."""
 
 import json
+import logging
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +9,8 @@ from pathlib import Path
 from guides.files import json_text, read_text, read_versioned, write_atomically
 from guides.text import SHARED, Guides, from_files, to_files
 from tracebuilder.errors import SetupError
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 ABOUT = "guides.json"
@@ -30,6 +33,12 @@ def load_guides(folder: str | os.PathLike[str]) -> Guides:
     if (folder / _PENDING).is_file():
         files = read_versioned(folder / _PENDING, FORMAT)["files"]
         about = json.loads(files[ABOUT])
+        log.warning(
+            "A save to %s has not finished, so its guides are read from %s and edits to the other "
+            "files do not count. If the run was killed, resume it.",
+            folder,
+            _PENDING,
+        )
     elif (folder / SHARED).is_file():
         about = read_versioned(folder / ABOUT, FORMAT) if (folder / ABOUT).exists() else {}
         files = {name: read_text(folder / name) for name in (SHARED, *_tool_files(folder))}

@@ -13,7 +13,10 @@ SHARED_SECTIONS = ("Principles", "Examples")
 TOOL_SECTIONS = ("Planning", "Reasoning")
 
 _HEADING = re.compile(r"(#{1,6})\s+(.*?)[\s#:]*$")
-_BULLET = re.compile(r"(?:[-*+]|\d+[.)])\s+")
+_BULLET = re.compile(r"(?:[-*+•]|\d+[.)])\s+")
+_NO_WORDS = re.compile(r"([-*_=+•])(?:\s*\1)*$|\d[.)]$")
+"""A dividing line, a heading's underline, or a list item that was left empty."""
+_COMMENT = re.compile(r"<!--.*?-->", re.S)
 _CONFLICT = re.compile(r"(<{7}|>{7})( |$)")
 
 
@@ -115,42 +118,41 @@ def parse(text: str, name: str, *, tool: bool) -> Guide:
     A tool's guide has the two fixed sections. The shared guide may have any.
     """
     usual = TOOL_SECTIONS if tool else SHARED_SECTIONS
-    spelled = {section.casefold(): section for section in usual}
     sections: dict[str, list[list[str]]] = {section: [] for section in usual}
     section = None if tool else usual[0]
     rule: list[str] | None = None
-    after_blank, fence_opened, at_top = False, 0, True
+    rule_indent, after_blank, fence_opened, at_top = 0, False, 0, True
 
     def fail(number: int, problem: str) -> SetupError:
         return SetupError(f"{name}, line {number}: {problem}")
 
-    uncommented = re.sub(r"<!--.*?-->", lambda m: "\n" * m[0].count("\n"), text, flags=re.S)
+    uncommented = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
     for number, line in enumerate(uncommented.split("\n"), 1):
         line = line.rstrip().expandtabs(2)
         if _CONFLICT.match(line):
             raise fail(number, "a merge conflict is left here. Resolve it.")
-        if not line:
+        if "<!--" in line:
+            raise fail(number, "this comment is never closed. Add the closing -->.")
+        words, indent = line.lstrip(), len(line) - len(line.lstrip(" "))
+        nested = rule is not None and (bool(fence_opened) or indent > rule_indent)
+        bullet = _BULLET.match(words)
+        item = words[bullet.end() :] if bullet else words
+        if not line or (not nested and _NO_WORDS.match(item)):
             after_blank = True
             continue
-        heading = None if fence_opened else _HEADING.match(line)
-        is_title, at_top = at_top and line.startswith("# "), False
-        if heading and (len(heading[1]) <= 2 or heading[2].casefold() in spelled):
-            known = spelled.get(heading[2].casefold())
-            if known or not is_title:
-                if tool and not known:
-                    raise fail(number, f"'{line}' is not '## Planning' or '## Reasoning'.")
-                section, rule = known or heading[2], None
+        is_title, at_top = at_top and words.startswith("# "), False
+        if not nested and (heading := _heading(words, usual)):
+            if heading in usual or not is_title:
+                if tool and heading not in usual:
+                    raise fail(number, f"'{words}' is not '## Planning' or '## Reasoning'.")
+                section, rule = heading, None
             continue
         if section is None:
             raise fail(number, "this text needs '## Planning' or '## Reasoning' above it.")
-        bullet = None if fence_opened else _BULLET.match(line)
-        continues = fence_opened or line[0] == " " or not (bullet or after_blank)
-        if rule is not None and continues:
-            rule += [""] * after_blank + [line.removeprefix("  ")]
+        if rule is not None and (nested or not (bullet or after_blank)):
+            rule += [""] * after_blank + [line[min(indent, rule_indent + 2) :]]
         else:
-            line = line.lstrip()
-            bullet = _BULLET.match(line)
-            rule = [line[bullet.end() :] if bullet else line]
+            rule, rule_indent = [item], indent
             sections.setdefault(section, []).append(rule)
         after_blank = False
         if rule[-1].lstrip().startswith("```") and rule[-1].count("```") == 1:
@@ -158,3 +160,13 @@ def parse(text: str, name: str, *, tool: bool) -> Guide:
     if fence_opened:
         raise fail(fence_opened, "this code fence is never closed. Add the closing ```.")
     return Guide({s: tuple("\n".join(rule) for rule in rules) for s, rules in sections.items()})
+
+
+def _heading(line: str, usual: Sequence[str]) -> str | None:
+    """The section that a line opens. A usual one may be marked in any way, or only capitalised."""
+    for section in usual:
+        named = re.fullmatch(rf"[#\s]*[*_]*{section}[*_:：#\s]*", line, re.I)
+        if named and not line[0].islower():
+            return section
+    heading = _HEADING.match(line)
+    return heading[2] if heading and len(heading[1]) <= 2 else None
