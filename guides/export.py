@@ -102,7 +102,9 @@ def write_files(files: Mapping[Path, str], *, force: bool) -> None:
         if path.is_dir():
             raise SetupError(f"{path} is a folder. Give --out the name of a file.")
         if not force and path.is_file() and path.read_bytes() not in (b"", content):
-            raise SetupError(f"{path} already exists. Give another --out, or --force to replace it.")
+            raise SetupError(
+                f"{path} already exists. Give another --out, or --force to replace it."
+            )
     for path, content in contents.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)

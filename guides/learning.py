@@ -47,6 +47,8 @@ class Plan:
     prices: Mapping[str, Price] = field(default_factory=dict)
     concurrency: int = 8
     fresh: bool = False
+    agent: Mapping[str, Any] | None = None
+    """The `prompt` and `tools` of an agent that is not ours. Kept in `guides.json` for exports."""
 
 
 @dataclass(frozen=True)
@@ -189,6 +191,7 @@ def _save(plan: Plan, run: Path, history: History, best: Guides) -> None:
         "method": plan.options.method,
         **{name: plan.facts[name] for name in ("model", "judge", "curator") if name in plan.facts},
         "validation": history.summary()["validation"],
+        **({"agent": plan.agent} if plan.agent else {}),
     }
     write_atomically(run / HISTORY, history.model_dump_json())
     origins = {

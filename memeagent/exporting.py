@@ -44,7 +44,7 @@ def _agent(guides: Guides) -> tuple[str, list[Definition]]:
     from tooling.tools import DESCRIPTIONS, ImageSearch, TextSearch, crop_arguments
     from tracebuilder.prompting import Prompts
 
-    arguments = {
+    arguments: dict[str, type] = {
         "text_search": TextSearch,
         "image_search": ImageSearch,
         "crop": crop_arguments("thousandths"),

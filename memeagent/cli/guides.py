@@ -1,7 +1,7 @@
 """`memeagent guides`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -56,3 +56,37 @@ def diff(
     after = second or guides or first
     before = load_guides(first if second or guides else None)
     print_diff(text.diff(before, _in_use(after)) or "No difference.")
+
+
+@app.command()
+@command()
+def export(
+    folder: Folder = None,
+    guides: FolderOption = None,
+    form: Annotated[
+        Literal["prompt", "json", "skill"],
+        typer.Option(
+            "--format", help="A system prompt, the same with OpenAI tools, or an Agent Skill."
+        ),
+    ] = "prompt",
+    out: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="A file, or for a skill a folder.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+) -> None:
+    """Write guides in a form that other agents read."""
+    from guides.export import write_files
+    from memeagent import exporting
+    from memeagent.cli.terminal import note
+
+    found = _in_use(folder or guides)
+    if form == "skill":
+        files = exporting.skill_files(found, (out or Path()).expanduser())
+    else:
+        text = exporting.json_export(found) if form == "json" else exporting.prompt_text(found)
+        if out is None or str(out) == "-":
+            print(text, end="")
+            return
+        files = {out.expanduser(): text}
+    write_files(files, force=force)
+    note(f"Wrote {', '.join(map(str, files))}.")
