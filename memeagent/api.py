@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
+from PIL import Image
+
 from guides.harness import Progress
 from guides.learning import Learned
 from guides.options import PAPER, Method, Options
@@ -53,6 +55,9 @@ async def aexplain(
         CallFailed: The model gave no usable answer to this meme.
         RoleFailed: The model cannot answer at all.
     """
+    if not isinstance(image, str | os.PathLike | bytes | Image.Image):
+        kind = type(image).__name__
+        raise SetupError(f"image is a {kind}. Give a path, a URL, bytes or a Pillow image.")
     with public_errors():
         method_named(method)
         loaded = load_settings(**settings)
@@ -90,6 +95,8 @@ async def aadapt(
     """
     if preset not in (None, "paper"):
         raise SetupError(f"There is no preset {preset!r}. The only one is 'paper'.")
+    if not 0 <= pass_mark <= 15:
+        raise SetupError("pass_mark must be from 0 to 15, the judge's full marks.")
     options = checked(
         Options,
         method=method,
@@ -99,9 +106,9 @@ async def aadapt(
         early_stop=early_stop,
     )
     request = adaptation.Request(
-        Path(data),
+        Path(data).expanduser(),
         Path(out).expanduser(),
-        Path(validation) if validation else None,
+        Path(validation).expanduser() if validation else None,
         options.model_copy(update=PAPER if preset else {}),
         checked(Caps, calls=max_calls, tokens=max_tokens, cost=max_cost),
         fresh,

@@ -1,17 +1,21 @@
 """`learn`: the same loop for any tool-using agent. No meme is involved."""
 
+import asyncio
 import inspect
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+import re
+import threading
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, SupportsFloat
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage, SystemMessage
-from langchain_core.tools import BaseTool
-from langchain_core.tools import tool as as_tool
 from pydantic import BaseModel, Field
 
+from guides.applying import ToolLike, as_tools
 from guides.folder import load_guides
 from guides.harness import Learner, Progress
 from guides.learning import Learned, Plan, held_out, run_plan
@@ -21,7 +25,6 @@ from guides.text import Guides
 from memeagent.agent import Unaided, run_agent
 from tracebuilder.asking import ask, bounded
 from tracebuilder.budget import Caps
-from tracebuilder.concurrency import blocking
 from tracebuilder.errors import ReplyError, SetupError
 from tracebuilder.journal import next_key
 from tracebuilder.metering import Meter
@@ -35,7 +38,10 @@ Score = float | tuple[float, str] | None
 JudgeFunction = Callable[[str, str, str], Score | Awaitable[Score]]
 """Given the question, the answer and the reference."""
 
+Arguments = ParamSpec("Arguments")
+
 _PROMPTS = Prompts("memeagent")
+_this_thread = threading.local()
 
 
 class Grade(BaseModel):
@@ -45,7 +51,7 @@ class Grade(BaseModel):
 
 async def alearn(
     model: BaseChatModel,
-    tools: Sequence[BaseTool | Callable[..., Any]],
+    tools: Sequence[ToolLike],
     examples: Iterable[Mapping[str, Any]],
     judge: JudgeFunction | BaseChatModel,
     *,
@@ -76,10 +82,21 @@ async def alearn(
     """
     if not 0 < pass_mark <= 1 or concurrency < 1:
         raise SetupError("pass_mark must be over 0 and at most 1, and concurrency at least 1.")
-    made = [tool if isinstance(tool, BaseTool) else as_tool(tool) for tool in tools]
-    if odd := [tool.name for tool in made if not tool.name.replace("-", "_").isidentifier()]:
+    if not isinstance(model, BaseChatModel) or not isinstance(curator or model, BaseChatModel):
+        raise SetupError("model and curator must be LangChain chat models, with no tools bound.")
+    if not (isinstance(judge, BaseChatModel) or callable(judge)):
+        raise SetupError("judge must be a chat model, or a function that scores an answer.")
+    folder = Path(out).expanduser()
+    if (
+        isinstance(guides, str | os.PathLike)
+        and Path(guides).expanduser().resolve() == folder.resolve()
+    ):
+        raise SetupError("guides and out are one folder. Give a new out, to keep the start.")
+    made = as_tools(tools)
+    definitions = Toolbox(made).definitions
+    if odd := [tool.name for tool in made if not re.fullmatch(r"[\w-]+", tool.name)]:
         raise SetupError(f"The tool name {odd[0]!r} cannot name a file. Use letters, _ and -.")
-    learning, held = _split(_read(examples), None if validation is None else _read(validation))
+    learning, held = _split(examples, validation)
     teacher = curator or (judge if isinstance(judge, BaseChatModel) else model)
 
     def learner(meter: Meter) -> Learner:
@@ -106,7 +123,7 @@ async def alearn(
         learning,
         held,
         guides if isinstance(guides, Guides) else load_guides(guides) if guides else Guides(),
-        Path(out).expanduser(),
+        folder,
         checked(
             Options,
             epochs=epochs,
@@ -120,16 +137,42 @@ async def alearn(
             "judge": _name(judge),
             "curator": _name(teacher),
             "the prompt": digest(prompt),
-            "the tools": {d["function"]["name"]: digest(d) for d in Toolbox(made).definitions},
+            "the tools": {d["function"]["name"]: digest(d) for d in definitions},
         },
         caps=checked(Caps, calls=max_calls, tokens=max_tokens),
         concurrency=concurrency,
         fresh=fresh,
+        agent={"prompt": prompt, "tools": definitions},
     )
     return await run_plan(plan, learner, progress)
 
 
-learn = blocking(alearn)
+def _on_a_lasting_loop(
+    function: Callable[Arguments, Coroutine[Any, Any, Learned]],
+) -> Callable[Arguments, Learned]:
+    """Like `blocking`, but the loop is never closed.
+
+    The caller's model keeps connections that belong to the loop they were opened on, and would
+    fail in a second call that had a new one.
+    """
+
+    @wraps(function)
+    def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Learned:
+        if not hasattr(_this_thread, "loop"):
+            _this_thread.loop = asyncio.new_event_loop()
+        loop: asyncio.AbstractEventLoop = _this_thread.loop
+        task = loop.create_task(function(*args, **kwargs))
+        with ThreadPoolExecutor(1) as pool:  # A notebook's own thread already runs a loop.
+            try:
+                return pool.submit(loop.run_until_complete, task).result()
+            finally:
+                loop.call_soon_threadsafe(task.cancel)
+
+    run.__name__ = run.__qualname__ = "learn"
+    return run
+
+
+learn = _on_a_lasting_loop(alearn)
 
 
 def _name(thing: object) -> str:
@@ -137,27 +180,47 @@ def _name(thing: object) -> str:
     return next((name for name in names if isinstance(name, str)), type(thing).__name__)
 
 
-def _read(rows: Iterable[Mapping[str, Any]]) -> list[Example]:
+def _read(rows: Iterable[Mapping[str, Any]], label: str, seen: dict[str, str]) -> list[Example]:
     examples = []
     for number, row in enumerate(rows, 1):
+        where = f"{label} {number}"
         if not isinstance(row, Mapping) or not row.get("question") or row.get("reference") is None:
-            raise SetupError(f"Example {number} needs a 'question' and a 'reference'.")
+            raise SetupError(f"{where} needs a 'question' and a 'reference'.")
         question = row["question"]
         content = [{"type": "text", "text": question}] if isinstance(question, str) else question
-        task = checked(Task, id=str(row.get("id", digest(question))), content=content)
-        words = "\n".join(block["text"] for block in task.content if "text" in block)
-        task = task.model_copy(update={"words": words})
+        if not isinstance(content, list) or not all(
+            isinstance(block, dict) and "type" in block for block in content
+        ):
+            raise SetupError(f"{where}: a question is text, or a list of content blocks.")
+        name = digest(question) if row.get("id") is None else str(row["id"])
+        if seen.setdefault(name, where) != where:
+            same = "question" if row.get("id") is None else "id"
+            raise SetupError(f"{where} has the same {same} as {seen[name].lower()}. Drop one.")
+        words = "\n".join(str(block["text"]) for block in content if "text" in block)
+        task = Task(id=name, content=content, words=words)
         examples.append(Example(task=task, reference=str(row["reference"])))
     return examples
 
 
 def _split(
-    examples: list[Example], held: list[Example] | None
+    rows: Iterable[Mapping[str, Any]], validation: Iterable[Mapping[str, Any]] | None
 ) -> tuple[list[Example], list[Example]]:
-    if held is None:
-        ids = held_out([example.id for example in examples])
-        return [e for e in examples if e.id not in ids], [e for e in examples if e.id in ids]
-    return examples, held
+    seen: dict[str, str] = {}
+    if not (examples := _read(rows, "Example", seen)):
+        raise SetupError("There are no examples. Give some, each a 'question' and a 'reference'.")
+    if validation is not None:
+        return examples, _read(validation, "Validation example", seen)
+    ids = held_out([example.id for example in examples])
+    return [e for e in examples if e.id not in ids], [e for e in examples if e.id in ids]
+
+
+def _scored(given: object) -> dict[str, Any]:
+    score, feedback = given if isinstance(given, tuple) and len(given) == 2 else (given, "")
+    if score is not None and not (isinstance(score, SupportsFloat) and 0 <= float(score) <= 1):
+        raise SetupError(
+            f"The judge gave {given!r}. Return a score from 0 to 1, or (score, feedback)."
+        )
+    return {"score": None if score is None else float(score), "feedback": str(feedback or "")}
 
 
 def _judge(judge: JudgeFunction | BaseChatModel, meter: Meter) -> Judge:
@@ -172,12 +235,9 @@ def _judge(judge: JudgeFunction | BaseChatModel, meter: Meter) -> Judge:
         # The function may itself ask a model, so its verdicts are journalled like any call.
         key = next_key("judge", answer)
         if (stored := meter.journal.get(key)) is None:
-            given = judge(example.task.words, answer, example.reference)
-            given = await given if inspect.isawaitable(given) else given
-            score, feedback = given if isinstance(given, tuple) else (given, "")
-            if score is not None and not 0 <= score <= 1:
-                raise SetupError(f"The judge gave {score!r}. A score runs from 0 to 1.")
-            stored = {"score": None if score is None else float(score), "feedback": str(feedback)}
+            # In a thread, or a judge that waits for a server would hold up every rollout.
+            given = await asyncio.to_thread(judge, example.task.words, answer, example.reference)
+            stored = _scored(await given if inspect.isawaitable(given) else given)
             meter.journal.put(key, stored)
         if stored["score"] is None:
             raise ReplyError("The judge gave no score.")

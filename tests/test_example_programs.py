@@ -1,0 +1,92 @@
+import ast
+import re
+import runpy
+import sqlite3
+import sys
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import pytest
+
+from memeagent import load_guides
+from tests.fakes.commands import run
+from tests.fakes.learner import LESSON, TOOL_LESSON, Pupil
+from tests.fakes.models import MODEL, calls, fake_models
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+MEME = EXAMPLES / "memes" / "trolley.png"
+PRINCIPLE = load_guides().shared.rules[0][1]
+SEARCH_RULE = load_guides().tools["text_search"].rules[0][1]
+
+
+@pytest.fixture
+def program(monkeypatch):
+    @contextmanager
+    def running(name, script, *arguments):
+        with fake_models(script) as server:
+            monkeypatch.setenv("OPENAI_BASE_URL", server.base_url)
+            monkeypatch.setenv("OPENAI_API_KEY", "none")
+            monkeypatch.setattr(sys, "argv", [name, MODEL, *map(str, arguments)])
+            server.names = runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+            yield server
+
+    return running
+
+
+def test_a_langchain_agent_works_from_the_guides_under_its_own_tool_name(program, capsys):
+    script = [calls(("look_up", {"keywords": "trolley lever"})), "It mocks phone anxiety."]
+
+    with program("langchain_agent.py", script, MEME) as server:
+        first, second = server.chats
+
+    assert capsys.readouterr().out == "It mocks phone anxiety.\n"
+    assert PRINCIPLE in first.system and len(first.pictures) == 1
+    assert "look_up" in first.system and "text_search" not in first.system
+    assert SEARCH_RULE in first.body["tools"][0]["function"]["description"]
+    assert "thought experiment" in second.results[0]
+
+
+def test_a_plain_openai_loop_works_from_the_exported_json(program, capsys):
+    run("guides", "export", "--format", "json", "--out", "agent.json")
+    asked = calls(("text_search", {"query": "trolley lever"}), ("crop", {"panel": 1}))
+
+    with program(
+        "openai_loop.py", [asked, "It mocks phone anxiety."], MEME, "agent.json"
+    ) as server:
+        first, second = server.chats
+
+    assert capsys.readouterr().out == "It mocks phone anxiety.\n"
+    assert PRINCIPLE in first.system and first.tools == ["text_search"]
+    assert SEARCH_RULE in first.body["tools"][0]["function"]["description"]
+    assert "thought experiment" in second.results[0] and "not valid" in second.results[1]
+
+
+def test_the_plain_loop_imports_only_openai_and_the_standard_library():
+    nodes = list(ast.walk(ast.parse((EXAMPLES / "openai_loop.py").read_text(encoding="utf-8"))))
+    modules = {alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names}
+    modules |= {n.module for n in nodes if isinstance(n, ast.ImportFrom)}
+
+    assert modules - sys.stdlib_module_names == {"openai"}
+
+
+def test_guides_are_learned_for_questions_over_sqlite(program, capsys):
+    def solve(chat):
+        subject = re.search(r"customer (\w+) spend|take for (\w+)s\?", chat.text)
+        sql = "SELECT sum(price) / 100 FROM orders WHERE state != 9 AND ? IN (customer, item)"
+        with closing(sqlite3.connect("example-shop.sqlite")) as database:
+            return f"It was {database.execute(sql, [subject[1] or subject[2]]).fetchone()[0]}."
+
+    pupil = Pupil(solve, ("query", {"sql": "SELECT * FROM notes"}), "Prices are in cents.")
+
+    with program("learn_sqlite.py", pupil) as server:
+        results = {result for chat in server.chats for result in chat.results}
+
+    assert "0.0 before, 1.0 after" in capsys.readouterr().out
+    assert all("State 9 means cancelled." in result for result in results)
+    learned = load_guides("example-shop-guides")
+    assert learned.shared.rules == [("Principles", LESSON)]
+    assert learned.tools["query"].rules == [("Planning", TOOL_LESSON)]
+    assert "CREATE TABLE orders" in server.names["schema"]()
+    for sql in ("DELETE FROM orders", "ATTACH 'other.sqlite' AS other"):
+        with pytest.raises(sqlite3.OperationalError):
+            server.names["query"](sql)
