@@ -144,7 +144,7 @@ async def open_server(settings: Settings, allow: Iterable[Path]) -> AsyncIterato
     pictures = HostPictures(allow, offline=settings.offline)
     async with aclosing(open_sources(settings)) as sources, AsyncExitStack() as stack:
         tools = _Tools(settings, guides, sources, pictures, stack)
-        has_model = settings.model or settings.base_url or installed("torch", "transformers")
+        has_model = settings.model or settings.base_url or installed("transformers", "llguidance")
         offered: list[tuple[Callable[..., Awaitable[Reply]], object]] = [
             (tools.explain_meme, has_model),
             (tools.text_search, sources.has_words),
