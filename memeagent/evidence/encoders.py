@@ -1,0 +1,151 @@
+"""The frozen models: a multilingual text encoder and a vision transformer."""
+
+import logging
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memeagent.evidence.cases import Case
+from memeagent.evidence.overlap import WORD, Wording, rarity, wording_of
+from memeagent.evidence.text import clean
+from tooling import embedders
+from tooling.embedders import SentenceEncoder, Vectors
+from tooling.embedders.sentences import MODEL
+from tooling.errors import require
+from tooling.images import load_picture
+
+log = logging.getLogger(__name__)
+
+TEXT_MODELS = {
+    "sentence": MODEL,
+    "mbert": "google-bert/bert-base-multilingual-cased",
+    "xlm-r": "FacebookAI/xlm-roberta-base",
+}
+_MAX_TOKENS = 128
+_BATCH = 16
+
+Progress = Callable[[str, int, int | None], None]
+
+
+def quietly(stage: str, done: int, size: int | None) -> None:
+    """Show no progress."""
+
+
+class Text(NamedTuple):
+    vector: Vectors
+    """Of the whole text, and of unit length."""
+    pieces: NDArray[np.float16]
+    """The encoder's state for each piece of each word. A text without words has one."""
+    starts: NDArray[np.intp]
+    """The first piece of each word."""
+    rarities: Vectors
+    """Of each word."""
+    wording: Wording
+
+
+class PieceEncoder(SentenceEncoder):
+    """Keeps the state of each token as well as their mean. Any BERT-like model will do."""
+
+    def encode(self, texts: Sequence[str]) -> list[Text]:
+        """One batch. Memes shout, and capitals would break their words into other pieces."""
+        texts = [clean(text).lower() for text in texts]
+        with self._parts.use() as (tokenizer, model):
+            tokens = tokenizer(
+                texts,
+                padding=True,
+                truncation=True,
+                max_length=_MAX_TOKENS,
+                return_offsets_mapping=True,
+                return_tensors="pt",
+            )
+            spans, real = tokens.pop("offset_mapping").numpy(), tokens["attention_mask"].numpy() > 0
+            states = model(**tokens.to(model.device)).last_hidden_state.cpu().numpy()
+        return [
+            from_states(text, states[row, real[row]], spans[row, real[row], 1] - 1)
+            for row, text in enumerate(texts)
+        ]
+
+
+def from_states(text: str, states: Vectors, places: NDArray[np.intp]) -> Text:
+    """`places` says where in the text each token ends. Punctuation counts only in the mean."""
+    words = [
+        (word[0], pieces)
+        for word in WORD.finditer(text, 0, int(places.max()) + 40)
+        if len(pieces := states[(places >= word.start()) & (places < word.end())])
+    ]
+    mean = states.mean(axis=0)
+    words = words or [("", mean[None])]
+    return Text(
+        vector=unit(mean),
+        pieces=np.concatenate([pieces for _, pieces in words]).astype(np.float16),
+        starts=np.cumsum([0, *(len(pieces) for _, pieces in words[:-1])]),
+        rarities=np.array([rarity(word) for word, _ in words], dtype=np.float32),
+        wording=wording_of(text),
+    )
+
+
+def unit(rows: Vectors) -> Vectors:
+    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-9))
+
+
+@cache
+def text_encoder(name: str) -> PieceEncoder:
+    require("local", "The evidence ranker", "torch", "transformers")
+    return PieceEncoder(name)
+
+
+def choose_text_model(name: str | None, cases: Sequence[Case]) -> str:
+    """The hub id or folder for a name. Without a name, a model that knows the data's script."""
+    known = SentenceEncoder().knows_script(
+        " ".join(text for case in cases for text in (case.words, *case.sentences))
+    )
+    if name is None:
+        name = "sentence" if known else "xlm-r"
+        if not known:
+            log.info("Using XLM-R, as the sentence encoder was not trained on this script.")
+    elif name.lower() in ("sentence", MODEL.lower()) and not known:
+        log.warning("The sentence encoder was not trained on this script. Try xlm-r or mbert.")
+    if name.lower() not in TEXT_MODELS and (folder := Path(name).expanduser()).is_dir():
+        return str(folder.resolve())
+    return TEXT_MODELS.get(name.lower(), name)
+
+
+@dataclass(frozen=True)
+class Encodings:
+    """All that the frozen models have to say about some cases."""
+
+    text_model: str
+    picture_model: str
+    texts: dict[str, Text]
+    pictures: dict[Path, Vectors]
+
+
+def encode_texts(model: str, texts: Iterable[str], progress: Progress = quietly) -> dict[str, Text]:
+    # Texts of like length share a batch, so little of the work goes on padding.
+    ordered = sorted(dict.fromkeys(texts), key=len)
+    encoded: dict[str, Text] = {}
+    for start in range(0, len(ordered), _BATCH):
+        batch = ordered[start : start + _BATCH]
+        encoded.update(zip(batch, text_encoder(model).encode(batch), strict=True))
+        progress("Texts", len(encoded), len(ordered))
+    return encoded
+
+
+def encode(
+    cases: Sequence[Case], text_model: str, picture_model: str, progress: Progress = quietly
+) -> Encodings:
+    embedder = embedders.picture_embedder(picture_model)
+    texts = (text for case in cases for text in (case.words, *case.sentences))
+    encodings = Encodings(text_model, embedder.name, encode_texts(text_model, texts, progress), {})
+    paths = list(dict.fromkeys(case.image for case in cases))
+    for start in range(0, len(paths), _BATCH):
+        batch = paths[start : start + _BATCH]
+        vectors = embedder.embed_pictures([load_picture(path) for path in batch])
+        encodings.pictures.update(zip(batch, vectors, strict=True))
+        progress("Pictures", len(encodings.pictures), len(paths))
+    return encodings

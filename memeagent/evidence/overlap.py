@@ -1,0 +1,50 @@
+"""How much two texts share in their spelling. Rare words count for more."""
+
+import math
+from typing import NamedTuple
+
+import regex
+
+from tooling.library.terms import terms
+from tracebuilder.words import frequency
+
+WORD = regex.compile(
+    r"(?V1)\p{Han}|\p{Extended_Pictographic}|[[\p{L}\p{M}\p{N}\u200c\u200d]--\p{Han}]+"
+)
+_RUN = 4
+
+
+class Wording(NamedTuple):
+    """The rarity of each stem, and of each run of letters. Runs survive OCR's slips."""
+
+    stems: dict[str, float]
+    runs: dict[str, float]
+
+
+def rarity(word: str) -> float:
+    """Next to nothing for "the", about 2 for "vaccine", and at most 4."""
+    return min(max(6.3 - frequency(word), 0.02), 4.0) if word else 0.02
+
+
+def wording_of(text: str) -> Wording:
+    wording = Wording({}, {})
+    for word in WORD.findall(text.lower()):
+        weight = rarity(word)
+        wording.stems.update(dict.fromkeys(terms(word), weight))
+        # Joiners are typed inconsistently, so they do not count as letters.
+        padded = " " + word.replace("\u200c", "").replace("\u200d", "") + " "
+        for start in range(max(1, len(padded) - _RUN + 1)):
+            wording.runs[padded[start : start + _RUN]] = weight
+    return wording
+
+
+def rarest_shared(first: Wording, second: Wording) -> float:
+    return max((first.stems[stem] for stem in first.stems if stem in second.stems), default=0.0)
+
+
+def shared_letters(first: Wording, second: Wording) -> float:
+    """From 0 to 1. The root of a cosine, as the first shared word says more than the fifth."""
+    shared = sum(weight * second.runs.get(run, 0.0) for run, weight in first.runs.items())
+    if not shared:
+        return 0.0
+    return math.sqrt(shared / math.hypot(*first.runs.values()) / math.hypot(*second.runs.values()))

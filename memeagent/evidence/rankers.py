@@ -1,0 +1,149 @@
+"""The two rankers: a trained one, and one that needs no training. Both are thread-safe."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from memeagent.evidence import encoders
+from memeagent.evidence.cases import Case
+from memeagent.evidence.encoders import Encodings, Progress, Text
+from memeagent.evidence.features import Features, Space
+from memeagent.evidence.fusion import Network
+from memeagent.evidence.overlap import shared_letters, wording_of
+from memeagent.evidence.text import clean
+from tooling import embedders
+from tooling.embedders import Vectors
+from tooling.errors import BadInput
+
+log = logging.getLogger(__name__)
+
+# The first cut-off suits the derived pairs of memeintent adapt. The second is twice that: no data
+# with three grades was at hand.
+_PARTLY, _FULLY = 0.2, 0.4
+
+
+class Ranked(NamedTuple):
+    score: float
+    """From 0 to 1. Higher is more relevant."""
+    grade: int
+
+
+class Ranker(ABC):
+    grades: tuple[int, ...]
+    """The grades that it gives. With two, the higher one means relevant."""
+
+    @abstractmethod
+    def rank(self, picture: Image.Image, words: str, sentences: Sequence[str]) -> list[Ranked]:
+        """A result for each sentence, in the order given. Each is judged by itself."""
+
+    @abstractmethod
+    def rank_cases(self, cases: Sequence[Case], progress: Progress) -> list[list[Ranked]]: ...
+
+    def scores(self, picture: Image.Image, words: str, sentences: Sequence[str]) -> list[float]:
+        """From 0 to 1 for each sentence, in the order given. Higher is more relevant."""
+        return [ranked.score for ranked in self.rank(picture, words, sentences)]
+
+
+class UntrainedRanker(Ranker):
+    """Compares the meme's words with a sentence by meaning and by spelling. It sees no picture."""
+
+    grades = (0, 1, 2)
+
+    def rank(self, picture: Image.Image, words: str, sentences: Sequence[str]) -> list[Ranked]:
+        return self._rank(words, sentences)
+
+    def rank_cases(self, cases: Sequence[Case], progress: Progress) -> list[list[Ranked]]:
+        ranked = []
+        for case in cases:
+            ranked.append(self._rank(case.words, case.sentences))
+            progress("Memes", len(ranked), len(cases))
+        return ranked
+
+    def _rank(self, words: str, sentences: Sequence[str]) -> list[Ranked]:
+        words, *texts = (clean(text).lower() for text in (words, *sentences))
+        own = wording_of(words)
+        scores = [shared_letters(own, wording_of(text)) for text in texts]
+        encoder = embedders.sentence_encoder()
+        known = [row for row, text in enumerate(texts) if encoder.knows_script(text)]
+        if known and encoder.knows_script(words):
+            caption, *vectors = encoder.embed([words, *(texts[row] for row in known)])
+            for row, vector in zip(known, vectors, strict=True):
+                scores[row] = (scores[row] + max(float(caption @ vector), 0)) / 2
+        elif any(map(str.isalpha, words)) and not encoder.knows_script(words):
+            _warn_once(
+                "The sentence encoder was not trained on this script, so only shared words count. "
+                "A ranker trained with --text-model xlm-r compares meanings too."
+            )
+        return [Ranked(min(score, 1.0), (score >= _PARTLY) + (score >= _FULLY)) for score in scores]
+
+
+@dataclass(frozen=True)
+class TrainedRanker(Ranker):
+    text_model: str
+    picture_model: str
+    grades: tuple[int, ...]
+    derived: bool
+    """Whether it learnt from derived labels."""
+    space: Space
+    network: Network
+
+    def rank(self, picture: Image.Image, words: str, sentences: Sequence[str]) -> list[Ranked]:
+        if not sentences:
+            return []
+        texts = encoders.encode_texts(self.text_model, [words, *sentences])
+        (looks,) = embedders.picture_embedder(self.picture_model).embed_pictures([picture])
+        self._check(looks, texts[words], [words, *sentences])
+        return self._grade(self.space.features(looks, texts[words], [texts[s] for s in sentences]))
+
+    def rank_cases(self, cases: Sequence[Case], progress: Progress) -> list[list[Ranked]]:
+        return self.rank_encoded(
+            cases, encoders.encode(cases, self.text_model, self.picture_model, progress)
+        )
+
+    def rank_encoded(self, cases: Sequence[Case], encodings: Encodings) -> list[list[Ranked]]:
+        memes = [(encodings.pictures[case.image], encodings.texts[case.words]) for case in cases]
+        self._check(*memes[0], list(encodings.texts))
+        if seen := sum(self.space.knows(*meme).any() for meme in memes):
+            log.warning(
+                "The ranker was trained on %d of these %d memes, which flatters it.",
+                seen,
+                len(cases),
+            )
+        return [self._grade(self.space.of_case(case, encodings)) for case in cases]
+
+    def _grade(self, features: Features) -> list[Ranked]:
+        chances = self.network.chances(features)
+        scores = np.clip(chances @ self.grades / self.grades[-1], 0, 1)
+        return [
+            Ranked(float(score), self.grades[best])
+            for score, best in zip(scores, chances.argmax(axis=1), strict=True)
+        ]
+
+    def _check(self, picture: Vectors, words: Text, texts: Sequence[str]) -> None:
+        for model, found, trained in (
+            (self.picture_model, picture, self.space.picture_centre),
+            (self.text_model, words.vector, self.space.text_centre),
+        ):
+            if found.shape != trained.shape:
+                raise BadInput(f"{model} is not the model that the ranker knew. Train it again.")
+        everything = " ".join(texts)
+        if (
+            self.text_model == encoders.TEXT_MODELS["sentence"]
+            and any(map(str.isalpha, everything))
+            and not embedders.SentenceEncoder().knows_script(everything)
+        ):
+            _warn_once(
+                "This ranker's sentence encoder was not trained on this script. "
+                "Train a ranker with --text-model xlm-r."
+            )
+
+
+@cache
+def _warn_once(message: str) -> None:
+    log.warning(message)

@@ -1,0 +1,107 @@
+"""A ranker's folder: `ranker.json`, and the arrays in a safetensors file that it names."""
+
+import hashlib
+from dataclasses import fields
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from guides.files import json_text, read_versioned, write_atomically
+from memeagent.evidence.features import Space
+from memeagent.evidence.fusion import Design, Network, layers
+from memeagent.evidence.rankers import Ranker, TrainedRanker, UntrainedRanker
+from tooling.errors import BadInput, require
+
+FORMAT = 1
+"""Covers the features too: weights mean nothing once their inputs change."""
+
+_MANIFEST = "ranker.json"
+
+
+class _Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: int
+    text_model: str
+    picture_model: str
+    grades: list[Literal[0, 1, 2]] = Field(min_length=2)
+    derived: bool
+    design: Design
+    arrays: str = Field(pattern=r"^arrays-[0-9a-f]{16}\.safetensors$")
+
+
+def load_ranker(folder: Path | None) -> Ranker:
+    """The ranker in a folder, or the untrained one. Its models load when it is first used.
+
+    Raises:
+        BadInput, SetupError: The folder holds no ranker that this release can read.
+    """
+    require("local", "The evidence ranker", "torch", "transformers", "safetensors")
+    if folder is None:
+        return UntrainedRanker()
+    from safetensors.numpy import load
+
+    path = folder / _MANIFEST
+    if not path.is_file():
+        raise BadInput(f"{folder} has no {_MANIFEST}. Give what 'memeagent evidence train' wrote.")
+    try:
+        manifest = _Manifest.model_validate(read_versioned(path, FORMAT))
+    except ValidationError as error:
+        field = ".".join(map(str, error.errors()[0]["loc"]))
+        raise BadInput(f"{path} has no valid {field!r}. Restore it, or train again.") from error
+    stored = folder / manifest.arrays
+    content = stored.read_bytes() if stored.is_file() else b""
+    if _name(content) != manifest.arrays:
+        raise BadInput(f"{stored} is missing or damaged. Restore it, or train again.")
+    arrays = load(content)
+    space = Space(**{field.name: arrays.pop(field.name) for field in fields(Space)})
+    sizes = len(arrays["text.centre"]), len(arrays["picture.centre"]), len(manifest.grades)
+    found = {n.removesuffix(".weight"): a.shape for n, a in arrays.items() if n.endswith(".weight")}
+    if found != layers(manifest.design, *sizes):
+        raise BadInput(f"{path} does not describe its arrays. Restore it, or train again.")
+    return TrainedRanker(
+        manifest.text_model,
+        manifest.picture_model,
+        tuple(manifest.grades),
+        manifest.derived,
+        space,
+        Network(manifest.design, arrays),
+    )
+
+
+def check_destination(folder: Path) -> None:
+    """Refuse, before any work is done, a place where the ranker could not be saved."""
+    if not next(path for path in (folder, *folder.parents) if path.exists()).is_dir():
+        raise BadInput(f"{folder} is a file, or lies under one. Give --out a folder.")
+    if (folder / _MANIFEST).exists():
+        read_versioned(folder / _MANIFEST, FORMAT)
+
+
+def save_ranker(ranker: TrainedRanker, folder: Path) -> None:
+    """Arrays are named by their content, so an older ranker stays whole until the last step."""
+    from safetensors.numpy import save
+
+    arrays = vars(ranker.space) | ranker.network.weights
+    content = save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+    manifest = _Manifest.model_validate(
+        {
+            "format": FORMAT,
+            "text_model": ranker.text_model,
+            "picture_model": ranker.picture_model,
+            "grades": ranker.grades,
+            "derived": ranker.derived,
+            "design": ranker.network.design,
+            "arrays": _name(content),
+        }
+    )
+    write_atomically(folder / manifest.arrays, content)
+    write_atomically(folder / _MANIFEST, json_text(manifest.model_dump()))
+    for path in folder.glob(f"arrays-{'[0-9a-f]' * 16}.safetensors"):
+        if path.name != manifest.arrays:
+            path.unlink()
+
+
+def _name(content: bytes) -> str:
+    return f"arrays-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
