@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from memeagent.cli import adapt, doctor, evaluate, evidence, explain, guides, library, mcp
+from memeagent.cli import adapt, doctor, evaluate, evidence, explain, guides, library, mcp, serve
 
 app = typer.Typer(
     help="Explain memes with a tool-using agent, and teach it with guides instead of training.",
@@ -20,6 +20,7 @@ app.command("eval")(evaluate.evaluate)
 app.command()(adapt.report)
 app.command()(doctor.doctor)
 app.command()(mcp.mcp)
+app.command()(serve.serve)
 app.add_typer(library.app, name="library")
 app.add_typer(guides.app, name="guides")
 app.add_typer(evidence.app, name="evidence")

@@ -1,0 +1,111 @@
+"""What the API sends. These shapes are a promise to its clients."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from memeagent.answers import Explanation, ToolStep
+from tracebuilder.records import Record
+
+Kind = Literal[
+    "request", "token", "forbidden", "input", "busy", "stopped", "outage", "refused", "unreadable",
+    "failed",
+]  # fmt: skip
+
+
+class Message(Record):
+    model_config = ConfigDict(
+        use_attribute_docstrings=True, json_schema_serialization_defaults_required=True
+    )
+
+
+class Problem(Message):
+    """The body of every response that is not a success."""
+
+    error: str
+    """The cause and the remedy, for a person."""
+    kind: Kind
+
+
+class Declined(Exception):
+    """A request that gets a `Problem` for its answer."""
+
+    def __init__(self, status: int, kind: Kind, error: str) -> None:
+        super().__init__(error)
+        self.status, self.problem = status, Problem(error=error, kind=kind)
+
+
+class Accepted(Message):
+    event: Literal["accepted"] = "accepted"
+    picture: str
+    """A data URI of the picture as it was read: upright, and an animation's frames side by side.
+    Boxes refer to this one."""
+    width: int
+    height: int
+    waiting: int
+    """Its place in the queue, or 0 if it starts at once."""
+
+
+class Started(Message):
+    event: Literal["started"] = "started"
+
+
+class Result(Message):
+    """One search result."""
+
+    id: str
+    title: str
+    text: str
+    url: str | None
+    origin: str
+    region: str | None
+    """For a look-alike, the part of the searched picture that matched."""
+    thumbnail: str | None
+    """A data URI, for a library entry that has a picture."""
+
+
+class Stepped(Message):
+    event: Literal["step"] = "step"
+    step: ToolStep
+    thought: str
+    failed: bool
+    hits: tuple[Result, ...]
+
+
+class Explained(Message):
+    event: Literal["explanation"] = "explanation"
+    explanation: Explanation
+
+
+class Failed(Problem):
+    event: Literal["error"] = "error"
+    status: int
+    """The status that `/api/explain` would have had."""
+
+
+Event = Annotated[Accepted | Started | Stepped | Explained | Failed, Field(discriminator="event")]
+
+
+class Info(Message):
+    version: str
+    model: str
+    methods: tuple[str, ...]
+    language: str
+    """Of the answers, where a request names none."""
+    library: bool
+    web: tuple[str, ...]
+    """The providers that searches go to."""
+    uploads_pictures: bool
+    """Whether pictures may be sent to outside search services."""
+    advice: str | None
+    max_upload: int
+    """In bytes."""
+    running: int
+    waiting: int
+
+
+class GuidesInUse(Message):
+    shared: dict[str, tuple[str, ...]]
+    """Rules by section."""
+    tools: dict[str, dict[str, tuple[str, ...]]]
+    """Rules by tool and section."""

@@ -1,0 +1,62 @@
+"""Starting and stopping the server."""
+
+import os
+import socket
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import uvicorn
+
+from memeagent.explainer import default_concurrency, open_explainer
+from memeagent.serve.app import create_app
+from memeagent.serve.config import Config, address_of
+from memeagent.serve.desk import Desk
+from memeagent.settings import Settings
+from tracebuilder.errors import SetupError
+
+
+class Server(uvicorn.Server):
+    def __init__(self, listener: socket.socket, desk: Desk, config: Config) -> None:
+        super().__init__(
+            uvicorn.Config(
+                create_app(desk, config),
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                timeout_graceful_shutdown=3,
+            )
+        )
+        self._listener, self._desk = listener, desk
+        address = address_of(config.host)
+        host = "localhost" if address and address.is_unspecified else config.host
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+    async def until_stopped(self) -> None:
+        await self.serve([self._listener])
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._desk.close()
+        await super().shutdown(sockets)
+
+
+@asynccontextmanager
+async def open_server(settings: Settings, config: Config) -> AsyncIterator[Server]:
+    """The port is taken first, so that a port in use costs no loading of a model."""
+    with _listen(config) as listener:
+        async with open_explainer(settings) as explainer:
+            desk = Desk(explainer, default_concurrency(settings), config.queue)
+            yield Server(listener, desk, config)
+
+
+def _listen(config: Config) -> socket.socket:
+    family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+    try:
+        return socket.create_server((config.host, config.port), family=family)
+    except OSError as error:
+        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "Unknown host"
+        raise SetupError(
+            f"Cannot listen on {config.host}, port {config.port}: {cause}. "
+            "Choose another --port or --host."
+        ) from None
