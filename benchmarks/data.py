@@ -3,6 +3,9 @@
 import json
 import os
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,3 +23,17 @@ def rows(split: str) -> list[dict[str, Any]]:
     path = folder() / f"{split}.jsonl"
     found = [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
     return [row | {"image": path.parent / row["image"]} if "image" in row else row for row in found]
+
+
+@contextmanager
+def library(built: Path | None) -> Iterator[Path]:
+    """The library given, or else one built from `library/entries.jsonl` for this run."""
+    from tooling.library import Library, add_sources
+
+    if built:
+        yield built
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        with Library(scratch, create=True) as new:
+            add_sources(new, [str(folder() / "library" / "entries.jsonl")])
+        yield Path(scratch)

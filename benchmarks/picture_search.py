@@ -6,7 +6,6 @@ Run: python -m benchmarks.picture_search [--split validation] [--library DIR]
 import argparse
 import random
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +18,7 @@ from benchmarks import data
 from benchmarks.composites import collage, screenshot
 from tooling.embedders import picture_embedder
 from tooling.images import load_picture
-from tooling.library import Library, add_sources
+from tooling.library import Library
 
 MEMEINTENT = {"validation": ["adapt", "validation"], "test": ["test"]}
 
@@ -126,13 +125,7 @@ def main() -> None:
     parser.add_argument("--split", choices=list(MEMEINTENT), default="test")
     parser.add_argument("--library", type=Path, help="built from library/entries.jsonl with dinov2")
     options = parser.parse_args()
-    entries = data.folder() / "library/entries.jsonl"
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        Library(options.library or scratch, create=not options.library) as library,
-    ):
-        if not options.library:
-            add_sources(library, [str(entries)])
+    with data.library(options.library) as folder, Library(folder) as library:
         measure(library, options.split)
 
 

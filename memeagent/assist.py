@@ -7,41 +7,57 @@ its answer is drawn out one sentence at a time, each begun for it.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from memeagent.answers import Answer, hits_of
 from tooling.hits import Hit
 from tooling.tools import MEME
-from tracebuilder.prompting import clip, inert
+from tracebuilder.prompting import clip, inert, shorten_data
 from tracebuilder.records import Step
 from tracebuilder.toolbox import Toolbox
-from tracebuilder.words import stems
+from tracebuilder.words import FUNCTION_WORD, frequency, stems, words_of
 
-_OPENINGS = {
-    "English": (
+
+class _Phrases(NamedTuple):
+    scene: str = ""
+    points: tuple[str, ...] = ("",)
+    match: str = "“{}”."
+
+
+_PHRASES = {
+    "English": _Phrases(
         "The picture shows",
-        ("The meme is making fun of", "The joke is that", "The person who made this thinks that"),
+        ("The meme is making fun of", "In other words, the meme implies that", "The joke is that"),
+        "It uses the known picture “{}”.",
     ),
-    "Chinese": ("图中是", ("这张梗图的意思是", "它的笑点在于")),
+    "Chinese": _Phrases("图中是", ("这张梗图的意思是", "它的笑点在于"), "它用的是“{}”这张图。"),
 }
-_SENTENCE = re.compile(r".+?(?:(?<![A-Z])(?<!Mr)(?<!Dr)[.!?][\"”]?(?=\s|$)|[。！？]”?|$)", re.S)
-_ECHO = 0.5
+# A full stop after an initial, a title or a digit may not be the end.
+_SENTENCE_END = r"""(?<![A-Z\d])(?<!Mr)(?<!Dr)(?<!vs)\.["”]?|[。！？]”?|\n"""
+_SENTENCE = re.compile(rf".+?(?:{_SENTENCE_END}|$)")
+_ECHO = 0.7
+_QUOTING = re.compile(r'(?:,? and|,? with| that|,? which|,)(?:(?!,| and | with )[^"“])*["“].*')
+_RESULT_CHARACTERS = 240
 
 
 def echo(text: str, caption: str) -> float:
-    """The share of a text's word pairs that come straight from the caption."""
-    ours, theirs = stems(text), stems(caption)
-    copied = set(pairwise(theirs))
-    pairs = list(pairwise(ours))
-    return sum(pair in copied for pair in pairs) / len(pairs) if pairs else 1.0
+    """The share of a text's words, function words aside, that come from the caption."""
+    ours = [word.stem for word in words_of(text) if frequency(word.text) < FUNCTION_WORD]
+    theirs = set(stems(caption))
+    return sum(stem in theirs for stem in ours) / len(ours) if ours else 1.0
 
 
-def sentences(text: str, count: int) -> str:
-    return "".join(_SENTENCE.findall(" ".join(text.split()))[:count]).strip()
+def sentences(text: str) -> list[str]:
+    return [sentence.strip() for sentence in _SENTENCE.findall(" ".join(text.split()))]
+
+
+def is_named_in(words: str, hit: Hit) -> bool:
+    """Whether the words hold half of a hit's title, its last word (often a surname) included."""
+    title, said = stems(hit.title), set(stems(words))
+    return bool(title) and title[-1] in said and 2 * len(said.intersection(title)) >= len(title)
 
 
 @dataclass(frozen=True)
@@ -55,35 +71,45 @@ class Assisted:
     principles: str
 
     async def act(self, messages: list[BaseMessage], steps: Sequence[Step]) -> AIMessage:
-        if not steps and (lookups := self._lookups()):
+        lookups = self._lookups()
+        if lookups and not steps:
             return AIMessage("", tool_calls=lookups)
-        if not self.toolbox.tools or (steps and steps[-1].failed):
+        # It never tires of a tool, so it gets each once, and none after a match or a mistake.
+        own = {step.tool for step in steps[len(lookups) :]}
+        spent = own | ({"image_search"} if "crop" not in own else set())
+        tools = [d for d in self.toolbox.definitions if d["function"]["name"] not in spent]
+        matched = any(hit.region for hit in hits_of(steps))
+        if not tools or matched or (own and steps[-1].failed):
             return AIMessage("")
-        model = self.model.bind_tools(self.toolbox.definitions, calls_only=True)
-        reply = await model.ainvoke(messages)
-        # It never tires of a tool, so a second call to one of its own choosing ends the search.
-        used = {step.tool for step in steps if step.round > 1 or not self._lookups()}
-        done = [(step.tool, step.arguments) for step in steps]
-        calls = [
-            call
-            for call in reply.tool_calls
-            if call["name"] not in used and (call["name"], _with_defaults(call)) not in done
+        brief = [
+            message.model_copy(update={"content": shorten_data(message.text, _RESULT_CHARACTERS)})
+            if isinstance(message, ToolMessage)
+            else message
+            for message in messages
         ]
-        return AIMessage("", tool_calls=calls)
+        reply = await self.model.bind_tools(tools, calls_only=True).ainvoke(brief)
+        # It tends to search for the caption again, or for the words "no match".
+        stale = "\n".join([self.words, *(step.result for step in steps if not hits_of([step]))])
+        queries = [call["args"].get("query") for call in reply.tool_calls]
+        return AIMessage("") if any(q and echo(q, stale) > _ECHO for q in queries) else reply
 
     async def answer(self, messages: list[BaseMessage], steps: Sequence[Step]) -> str:
         hits = hits_of(steps)
         match = next((hit for hit in hits if hit.region), None)
-        evidence = ([match] if match else []) + [h for h in hits if self._is_named(h, match)][:2]
-        shows, openings = _OPENINGS.get(self.language, ("", ("",)))
-        scene = await self._say([], "Describe this picture in one short sentence.", shows, 1)
-        point = await self._point(evidence, openings)
-        looked = any(step.tool == "image_search" for step in steps)
+        # It cannot tell a relevant passage from another, so it gets those that the caption names.
+        named = [hit for hit in hits if hit != match and is_named_in(self.words, hit)][:2]
+        evidence = [match, *named] if match else named
+        phrases = _PHRASES.get(self.language, _Phrases())
+        scene = await self._say([], "Describe this picture in one short sentence.", phrases.scene)
+        point = await self._point(evidence, phrases.points)
+        known = [phrases.match.format(match.title)] if match else []
+        searched = "image_search" in self.toolbox.tools
+        gap = "no known picture matched" if searched else "no picture search was available"
         return Answer(
-            explanation=f"{scene} {point}",
-            entities=[f"{match.title}: the matching picture"] if match else [],
+            explanation=" ".join([_QUOTING.sub(".", scene), *known, point]),
+            entities=[hit.title for hit in evidence],
             sources=[hit.id for hit in evidence],
-            unidentified=[] if match else [_UNMATCHED if looked else _UNSEARCHED],
+            unidentified=[] if match else [f"Where the picture comes from: {gap}."],
         ).model_dump_json()
 
     def _lookups(self) -> list[dict[str, Any]]:
@@ -100,43 +126,26 @@ class Assisted:
         # It reads capitals as something to copy, and they cost it twice the tokens.
         return caption.capitalize() if caption.isupper() else caption
 
-    def _is_named(self, hit: Hit, match: Hit | None) -> bool:
-        """It cannot tell a relevant passage from another, so it gets those the caption names."""
-        title = stems(hit.title)
-        return (
-            hit != match
-            and bool(title)
-            and title[-1] in stems(self.words)
-            and (len(title) == 1 or 2 * len(set(title) & set(stems(self.words))) >= len(title))
-        )
-
     async def _point(self, evidence: list[Hit], openings: Sequence[str]) -> str:
         """Try one opening after another, until it says something other than the caption."""
-        facts = [f"{hit.title}: {clip(sentences(hit.text, 2), 320)}" for hit in evidence]
+        facts = [f"{h.title}: {clip(' '.join(sentences(h.text)[:2]), 320)}" for h in evidence]
         lines = [f"Background: {inert(fact)}" for fact in facts]
         lines += [f'The words in the meme: "{self._caption}"'] * bool(self.words)
         tries = []
         for opening in openings:
-            text = await self._say(lines, "What is the point of this meme?", opening, 2)
+            text = await self._say(lines, "What is the point of this meme?", opening)
             tries.append((echo(text.removeprefix(opening), self.words), text))
             if tries[-1][0] < _ECHO:
                 break
         return min(tries)[1]
 
-    async def _say(self, lines: list[str], question: str, opening: str, count: int) -> str:
+    async def _say(self, lines: list[str], question: str, opening: str) -> str:
+        """One sentence. A second one nearly always quotes the caption."""
         if self.language != "English":
             question += f" Answer in {self.language}."
         asked = [self.picture, {"type": "text", "text": "\n".join([*lines, question])}]
         messages = [SystemMessage(self.principles), HumanMessage([*asked])]
         reply = await self.model.ainvoke(
-            messages + [AIMessage(opening)] * bool(opening), max_tokens=40 * count, stop=["\n"]
+            messages + [AIMessage(opening)] * bool(opening), max_tokens=64, until=_SENTENCE_END
         )
-        return sentences(opening + reply.text, count)
-
-
-_UNMATCHED = "Who is pictured and where the picture comes from: no known picture matched."
-_UNSEARCHED = "Who is pictured and where the picture comes from: there was nothing to search."
-
-
-def _with_defaults(call: Any) -> dict[str, Any]:
-    return {"image": MEME} | call["args"] if call["name"] == "image_search" else dict(call["args"])
+        return (opening + reply.text).strip()

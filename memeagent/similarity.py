@@ -17,7 +17,7 @@ from tooling.embedders import Vectors, sentence_encoder
 from tracebuilder.records import Example, Task, Trace, Verdict
 from tracebuilder.words import unseen_names
 
-POINTS_PER_UNIT = 27.0
+POINTS_PER_UNIT = 29
 """Set by benchmarks/similarity_scale.py, so that a second reference averages the pass mark."""
 SUPPORT = 0.6
 """The cosine that a claim needs with its quote."""

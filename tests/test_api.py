@@ -286,7 +286,6 @@ def test_an_interrupt_stops_the_spending_and_the_run_resumes(school, request):
     assert scores(school.learn()) == (0, 1)
 
 
-@pytest.mark.xfail(strict=True, reason="the meter quotes a foreign model's errors as they are")
 def test_a_key_that_a_foreign_models_server_repeats_is_not_shown_or_stored(school):
     school.pupil = lambda chat: error(401, f"Wrong key {KEY}")
 

@@ -39,7 +39,13 @@ def read_words(picture: Image.Image) -> str:
     if not result.txts:
         return ""
     boxes = [Box(*map(int, (*box.min(axis=0), *box.max(axis=0)))) for box in result.boxes]
-    return in_reading_order(zip(boxes, result.txts, strict=True), find_panels(picture))
+    # Shapes in a drawing get read as lone characters, though rarely with confidence.
+    pieces = [
+        (box, text)
+        for box, text, score in zip(boxes, result.txts, result.scores, strict=True)
+        if len(text) > 1 or score >= 0.9
+    ]
+    return in_reading_order(pieces, find_panels(picture))
 
 
 def in_reading_order(pieces: Iterable[tuple[Box, str]], panels: list[Box]) -> str:

@@ -49,10 +49,10 @@ class ImageSearch(BaseModel):
 
 
 @cache
-def crop_arguments(scale: Scale | None) -> type[BaseModel]:
+def crop_arguments(scale: Scale | None, panels: int = 0) -> type[BaseModel]:
     panel = "A panel's number, counted from 1 in reading order."
     if scale is None:
-        return create_model("Crop", panel=(int, Field(ge=1, le=24, description=panel)))
+        return create_model("Crop", panel=(int, Field(ge=1, le=panels or None, description=panel)))
     unit = "each from 0 to 1000" if scale == "thousandths" else "in pixels"
     return create_model(
         "Crop",
@@ -89,10 +89,11 @@ class Workbench:
                 box = await locate(description)
             return await self.crop(box, panel)
 
+        panels = 0 if self.scale else len(self.panels)
         offered: list[tuple[Callable[..., Awaitable[Result]], type[BaseModel], Any]] = [
             (self.text_search, TextSearch, self.sources.has_words),
             (self.image_search, ImageSearch, self.sources.has_pictures),
-            (crop, crop_arguments(self.scale), self.scale or self.panels),
+            (crop, crop_arguments(self.scale, panels), self.scale or panels > 1),
         ]
         return [
             StructuredTool(

@@ -7,6 +7,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable
+from pydantic import SecretStr
 
 from tracebuilder.budget import Budget, Usage
 from tracebuilder.chat import AsyncChatModel, estimate_tokens
@@ -131,7 +132,16 @@ async def _invoke(
     except NotImplementedError as error:
         raise RoleFailed(f"{type(model).__name__} cannot call tools. Use one that can.") from error
     except Exception as error:  # Other people's models raise what they like.
-        raise Outage(f"{type(error).__name__}: {clip(str(error), 200)}") from error
+        failure = f"{type(error).__name__}: {clip(_without_keys(str(error), model), 200)}"
+    raise Outage(failure)  # Out here, so that no chained exception holds a key.
+
+
+def _without_keys(text: str, model: BaseChatModel) -> str:
+    """Some servers repeat a key that they refuse."""
+    for value in vars(model).values():
+        if isinstance(value, SecretStr) and value.get_secret_value():
+            text = text.replace(value.get_secret_value(), "[key]")
+    return text
 
 
 class _Metered(AsyncChatModel):

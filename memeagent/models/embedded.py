@@ -99,7 +99,11 @@ def _engine(folder: Path) -> "Engine":
 
 
 class EmbeddedModel(AsyncChatModel):
-    """A last `AIMessage` is the start of the reply, and the model continues it."""
+    """A last `AIMessage` is the start of the reply, and the model continues it.
+
+    Beside OpenAI's options it takes `until`, a pattern that ends the reply, and `calls_only`,
+    which returns an empty reply where the model would rather answer than call a tool.
+    """
 
     folder: Path
     temperature: float = 0.0
@@ -134,7 +138,7 @@ class EmbeddedModel(AsyncChatModel):
                 temperature=options.get("temperature", self.temperature),
                 grammar=rules,
                 no_repeat=8 if rules else 4,
-                stop=options.get("stop", ()),
+                until=options.get("until"),
                 cancelled=cancelled,
             )
             done.append(engine.generate(request))

@@ -1,5 +1,6 @@
 """Generating text in this process, freely or under a grammar."""
 
+import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -31,7 +32,8 @@ class Request:
     grammar: str | None = None
     no_repeat: int | None = None
     """Steer away from writing any run of this many tokens twice."""
-    stop: Sequence[str] = ()
+    until: str | None = None
+    """A pattern that ends the text, and is kept in it."""
     cancelled: threading.Event = field(default_factory=threading.Event)
 
 
@@ -106,9 +108,8 @@ class Engine:
                     raise ReplyError(f"The grammar failed: {matcher.get_error()[:200]}")
             tokens += new
             text = self.processor.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
-            stops = [text.index(stop) for stop in request.stop if stop in text.lstrip()]
-            if finished := bool(stops) or bool(matcher and matcher.is_stopped()):
-                text = text[: min(stops)] if stops else text
+            ended = request.until and re.search(request.until, text.lstrip())
+            if finished := bool(ended or (matcher and matcher.is_stopped())):
                 break
             self.reader.extend(context, new)
         return Completion(text, finished, prompt_tokens, len(tokens))

@@ -9,7 +9,7 @@ ANSWER = "answer"
 """The choice, beside the tools, of calling none."""
 
 _LIMITS: dict[str, Json] = {
-    "string": {"maxLength": 120},
+    "string": {"maxLength": 64},
     "array": {"maxItems": 4},
     "integer": {"minimum": 0, "maximum": 9999},
     "number": {"minimum": 0, "maximum": 9999, "multipleOf": 0.01},

@@ -7,18 +7,41 @@ from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
-from transformers import DynamicCache
+from transformers.cache_utils import Cache, DynamicLayer
 
 _REUSABLE = ("idefics3", "smolvlm", "qwen3_vl", "qwen3_vl_moe")
 """Plain causal attention throughout, so that any prefix of a cache is itself a valid cache."""
 _PICTURES_KEPT = 16
 _PROMPTS_KEPT = 6
+_SPARE_TOKENS = 256
 
 
 class Picture(NamedTuple):
     digest: int
     """Negative, so that it can stand among token ids."""
     image: Image.Image
+
+
+class _Layer(DynamicLayer):  # type: ignore[misc]
+    """A cache layer with room to grow. The usual one copies itself for every token."""
+
+    def update(
+        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        held = self.get_seq_length()
+        if not self.is_initialized:
+            self.lazy_initialization(key_states, value_states)
+        length = held + key_states.shape[-2]
+        if not held or length > self._room.shape[-2]:
+            batch, heads, _length, width = key_states.shape
+            room = key_states.new_empty(2, batch, heads, length + _SPARE_TOKENS, width)
+            if held:
+                room[..., :held, :] = self._room[..., :held, :]
+            self._room: torch.Tensor = room
+        self._room[0, ..., held:length, :] = key_states
+        self._room[1, ..., held:length, :] = value_states
+        self.keys, self.values = self._room[..., :length, :]
+        return self.keys, self.values
 
 
 @dataclass
@@ -90,13 +113,19 @@ class Reader:
         if context.position is not None:
             positions = context.position + torch.arange(1, len(tokens) + 1, device=device)
             context.position = positions[..., -1:]
-        output = self._model(
-            input_ids=torch.tensor([tokens], device=device),
-            position_ids=positions,
-            cache=context.cache,
-            use_cache=True,
-            logits_to_keep=1,
-        )
+        # On a CPU, oneDNN's set-up costs more than it saves on a single token.
+        usual = torch.backends.mkldnn.enabled
+        torch.backends.mkldnn.enabled = usual and len(tokens) > 1  # type: ignore[assignment]
+        try:
+            output = self._model(
+                input_ids=torch.tensor([tokens], device=device),
+                position_ids=positions,
+                cache=context.cache,
+                use_cache=True,
+                logits_to_keep=1,
+            )
+        finally:
+            torch.backends.mkldnn.enabled = usual
         context.key += tokens
         context.logits = output.logits[0, -1]
 
@@ -123,13 +152,16 @@ class Reader:
             return next((start for start, end in spans if start < length < end), length)
 
         best = max(self._contexts, key=shared, default=None)
+        depth = self._model.config.get_text_config().num_hidden_layers
+        cache = Cache(layers=[_Layer() for _ in range(depth)])
         if best is None or not (length := shared(best)):
-            return 0, DynamicCache(config=self._model.config)
+            return 0, cache
         # Moved to the young end, so that a group's common prompt outlives its rollouts' turns.
         self._contexts = deque((c for c in self._contexts if c is not best), maxlen=_PROMPTS_KEPT)
         self._contexts.append(best)
-        layers = [(x.keys[..., :length, :], x.values[..., :length, :]) for x in best.cache.layers]
-        return length, DynamicCache(layers, config=self._model.config)
+        for ours, theirs in zip(cache.layers, best.cache.layers, strict=True):
+            ours.update(theirs.keys[..., :length, :], theirs.values[..., :length, :])
+        return length, cache
 
     def _positions(self, inputs: Any) -> torch.Tensor | None:
         """Qwen3-VL numbers a picture's tokens by row and column, which shifts all that follows."""
