@@ -40,9 +40,8 @@ def train(
         typer.Option(help="Join the features, sum them, or weigh two predictions."),
     ] = "late",
     text_model: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="sentence, mbert, xlm-r, a hub id or a folder."),
-    ] = None,
+        str, typer.Option(metavar="NAME", help="sentence, mbert, xlm-r, a hub id or a folder.")
+    ] = "sentence",
     trials: Annotated[int, typer.Option(min=1, metavar="N", help="Optuna's trials.")] = 30,
     as_json: AsJson = False,
 ) -> None:

@@ -99,17 +99,14 @@ def text_encoder(name: str) -> PieceEncoder:
     return PieceEncoder(name)
 
 
-def choose_text_model(name: str | None, cases: Sequence[Case]) -> str:
-    """The hub id or folder for a name. Without a name, a model that knows the data's script."""
-    known = SentenceEncoder().knows_script(
-        " ".join(text for case in cases for text in (case.words, *case.sentences))
-    )
-    if name is None:
-        name = "sentence" if known else "xlm-r"
-        if not known:
-            log.info("Using XLM-R, as the sentence encoder was not trained on this script.")
-    elif name.lower() in ("sentence", MODEL.lower()) and not known:
-        log.warning("The sentence encoder was not trained on this script. Try xlm-r or mbert.")
+def is_foreign(texts: Iterable[str]) -> bool:
+    """Whether most letters are in a script that the sentence encoder lacks, such as Bengali."""
+    joined = " ".join(texts)
+    return any(map(str.isalpha, joined)) and not SentenceEncoder().knows_script(joined)
+
+
+def full_text_model(name: str) -> str:
+    """The hub id or the absolute folder, as a ranker records it."""
     if name.lower() not in TEXT_MODELS and (folder := Path(name).expanduser()).is_dir():
         return str(folder.resolve())
     return TEXT_MODELS.get(name.lower(), name)

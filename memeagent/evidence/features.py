@@ -85,7 +85,7 @@ class Space:
         ]
         commonness = _mean(vectors @ self.captions.T, usable)
         caption_at, sentence_at = caption @ self.text_axes, centred @ self.text_axes
-        text = [signals, commonness, vectors @ words.vector, centred @ caption]
+        text = [np.array(signals), commonness, vectors @ words.vector, centred @ caption]
         text += [np.tile(caption_at, (len(sentences), 1)), sentence_at, sentence_at * caption_at]
 
         # DINOv2 shares no space with words. Look-alike training memes are the bridge.

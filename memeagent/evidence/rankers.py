@@ -12,7 +12,7 @@ from PIL import Image
 
 from memeagent.evidence import encoders
 from memeagent.evidence.cases import Case
-from memeagent.evidence.encoders import Encodings, Progress, Text
+from memeagent.evidence.encoders import Encodings, Progress, Text, is_foreign, quietly
 from memeagent.evidence.features import Features, Space
 from memeagent.evidence.fusion import Network
 from memeagent.evidence.overlap import shared_letters, wording_of
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 # The first cut-off suits the derived pairs of memeintent adapt. The second is twice that: no data
 # with three grades was at hand.
 _PARTLY, _FULLY = 0.2, 0.4
+_BATCH = 64
 
 
 class Ranked(NamedTuple):
@@ -56,31 +57,40 @@ class UntrainedRanker(Ranker):
     grades = (0, 1, 2)
 
     def rank(self, picture: Image.Image, words: str, sentences: Sequence[str]) -> list[Ranked]:
-        return self._rank(words, sentences)
+        return self._rank(words, sentences, self._meanings([words, *sentences], quietly))
 
     def rank_cases(self, cases: Sequence[Case], progress: Progress) -> list[list[Ranked]]:
-        ranked = []
-        for case in cases:
-            ranked.append(self._rank(case.words, case.sentences))
-            progress("Memes", len(ranked), len(cases))
-        return ranked
+        texts = [text for case in cases for text in (case.words, *case.sentences)]
+        meanings = self._meanings(texts, progress)
+        return [self._rank(case.words, case.sentences, meanings) for case in cases]
 
-    def _rank(self, words: str, sentences: Sequence[str]) -> list[Ranked]:
-        words, *texts = (clean(text).lower() for text in (words, *sentences))
-        own = wording_of(words)
-        scores = [shared_letters(own, wording_of(text)) for text in texts]
+    def _meanings(self, texts: Sequence[str], progress: Progress) -> dict[str, Vectors]:
+        """A vector for each text in a script that the encoder knows."""
         encoder = embedders.sentence_encoder()
-        known = [row for row, text in enumerate(texts) if encoder.knows_script(text)]
-        if known and encoder.knows_script(words):
-            caption, *vectors = encoder.embed([words, *(texts[row] for row in known)])
-            for row, vector in zip(known, vectors, strict=True):
-                scores[row] = (scores[row] + max(float(caption @ vector), 0)) / 2
-        elif any(map(str.isalpha, words)) and not encoder.knows_script(words):
+        cleaned = {text: clean(text).lower() for text in texts}
+        known = sorted((t for t in cleaned if encoder.knows_script(cleaned[t])), key=len)
+        if is_foreign(list(cleaned.values())):
             _warn_once(
                 "The sentence encoder was not trained on this script, so only shared words count. "
-                "A ranker trained with --text-model xlm-r compares meanings too."
+                "A ranker trained on such memes compares meanings too."
             )
-        return [Ranked(min(score, 1.0), (score >= _PARTLY) + (score >= _FULLY)) for score in scores]
+        meanings: dict[str, Vectors] = {}
+        for start in range(0, len(known), _BATCH):
+            batch = known[start : start + _BATCH]
+            meanings.update(zip(batch, encoder.embed([cleaned[t] for t in batch]), strict=True))
+            progress("Texts", len(meanings), len(known))
+        return meanings
+
+    def _rank(
+        self, words: str, sentences: Sequence[str], meanings: dict[str, Vectors]
+    ) -> list[Ranked]:
+        own, ranked = wording_of(clean(words)), []
+        for sentence in sentences:
+            score = shared_letters(own, wording_of(clean(sentence)))
+            if words in meanings and sentence in meanings:
+                score = (score + max(float(meanings[words] @ meanings[sentence]), 0)) / 2
+            ranked.append(Ranked(min(score, 1.0), (score >= _PARTLY) + (score >= _FULLY)))
+        return ranked
 
 
 @dataclass(frozen=True)
@@ -132,15 +142,10 @@ class TrainedRanker(Ranker):
         ):
             if found.shape != trained.shape:
                 raise BadInput(f"{model} is not the model that the ranker knew. Train it again.")
-        everything = " ".join(texts)
-        if (
-            self.text_model == encoders.TEXT_MODELS["sentence"]
-            and any(map(str.isalpha, everything))
-            and not embedders.SentenceEncoder().knows_script(everything)
-        ):
+        if self.text_model == encoders.TEXT_MODELS["sentence"] and is_foreign(texts):
             _warn_once(
                 "This ranker's sentence encoder was not trained on this script. "
-                "Train a ranker with --text-model xlm-r."
+                "Compare it with one trained with --text-model xlm-r or mbert."
             )
 
 

@@ -41,6 +41,8 @@ def read_evidence(path: Path) -> Evidence:
     if path.is_dir():
         raise BadInput(f"{path} is a folder. Name the JSONL or CSV file that holds the sentences.")
     rows = list(read_table(path, known=_KNOWN))
+    if not rows:
+        raise BadInput(f"{path} has no rows. Give one for each sentence or each meme.")
     derived = _is_derived(path, rows)
     finder = PictureFinder(path.parent)
     memes: dict[Path, dict[str, Graded]] = {}
@@ -86,6 +88,10 @@ def _is_derived(path: Path, rows: list[Row]) -> bool:
 
 def _cases(memes: dict[Path, dict[str, Graded]], derived: bool) -> list[Case]:
     cases = []
+    for captions in memes.values():
+        if "" in captions and len(captions) > 1:
+            wordless = captions.pop("")
+            captions[next(iter(captions))][:0] = wordless
     if unread := sum("" in captions for captions in memes.values()):
         log.info("Reading the words of the pictures that have no 'text': %d.", unread)
     for picture, captions in memes.items():

@@ -1,11 +1,14 @@
 """Cleaning text and cutting it into sentences, without harm to Bengali."""
 
+import html
 import unicodedata
 
 import regex
 
 _URL = regex.compile(r"(?i)\b(?:https?://|www\.)[!-~]+")
-# The two joiners stay: they tell র‍্য from র্য, and hold emoji together.
+_MARKUP = regex.compile(r"(?i)</?(?:a|b|br|div|em|i|p|span|strong|u)(?: [^<>]*)?/?>|\x1b\[[\d;]*m")
+_ENTITY = regex.compile(r"&#?\w{1,8};")
+# The two joiners stay: they choose how a Bengali conjunct is written, and hold emoji together.
 _INVISIBLE = regex.compile(r"(?V1)[[\p{Cf}\p{Cc}\p{Cs}]--[\u200b-\u200d\s]]")
 _SPACE = regex.compile(r"[\s\u200b]+")
 _SAYS_SOMETHING = regex.compile(r"[\p{L}\p{N}\p{Extended_Pictographic}]")
@@ -26,7 +29,8 @@ _LOWER_CASE_NEXT = regex.compile(r"\s+\p{Ll}")
 
 
 def clean(text: str) -> str:
-    """One line without links or invisible characters. Vowel signs, joiners and dandas stay."""
+    """One line without links, markup or invisibles. Vowel signs, joiners and dandas stay."""
+    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _MARKUP.sub(" ", text))
     text = _URL.sub(" ", _INVISIBLE.sub("", text))
     return unicodedata.normalize("NFC", _SPACE.sub(" ", text)).strip()
 

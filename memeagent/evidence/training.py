@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memeagent.evidence.cases import Case, Evidence
-from memeagent.evidence.encoders import Encodings, Progress, choose_text_model, encode, quietly
+from memeagent.evidence.encoders import Encodings, Progress, encode, full_text_model, quietly
 from memeagent.evidence.features import Features, Space, fit_space
 from memeagent.evidence.fusion import Design, Fusion, Network, balance, fit_network
 from memeagent.evidence.rankers import TrainedRanker
@@ -32,7 +32,7 @@ def train(
     validation: Evidence | None,
     *,
     fusion: Fusion,
-    text_model: str | None = None,
+    text_model: str = "sentence",
     trials: int = TRIALS,
     progress: Progress = quietly,
 ) -> tuple[TrainedRanker, dict[str, Any]]:
@@ -43,7 +43,7 @@ def train(
         log.info("Keeping memes back for tuning: %d.", len(validation.cases))
     _grades(data, validation)
     cases = [*data.cases, *validation.cases]
-    encodings = encode(cases, choose_text_model(text_model, cases), DEFAULT_EMBEDDER, progress)
+    encodings = encode(cases, full_text_model(text_model), DEFAULT_EMBEDDER, progress)
     ranker = fit(data, validation, encodings, fusion, trials, progress)
     pairs = validation.pairs()
     return ranker, score(pairs, ranker.rank_encoded(pairs, encodings), ranker.grades)
