@@ -56,6 +56,7 @@ _UPLOADING = {
 
 
 def _problems(reasons: dict[int, str]) -> dict[int | str, dict[str, Any]]:
+    """Spelled out, because FastAPI would give a `model` the media type of the route's success."""
     content = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
     return {status: {"description": why, "content": content} for status, why in reasons.items()}
 
@@ -99,7 +100,7 @@ api = APIRouter(
     prefix="/api",
     # This only puts the scheme in the OpenAPI document. `Guard` checks the token.
     dependencies=[Depends(HTTPBearer(auto_error=False, description="If the server has a token."))],
-    responses={status: {"model": Problem, "description": why} for status, why in _ANY.items()},
+    responses=_problems(_ANY),
     generate_unique_id_function=lambda route: route.name,
 )
 
@@ -107,7 +108,10 @@ api = APIRouter(
 @api.post(
     "/explain",
     response_model=Explanation,
-    responses=_problems(_UPLOADING | {502: "The model gave no usable answer."}),
+    responses={
+        **_problems(_UPLOADING),
+        502: {"model": Problem, "description": "The model failed."},
+    },
     openapi_extra=_UPLOAD,
 )
 async def explain(work: Annotated[Work, Depends(_work)]) -> Response:
@@ -122,7 +126,14 @@ async def explain(work: Annotated[Work, Depends(_work)]) -> Response:
     "/explain/stream",
     response_class=Lines,
     status_code=200,
-    responses={200: {"model": Event, "description": "One event a line."}, **_problems(_UPLOADING)},
+    responses={
+        200: {
+            "model": Event,
+            "description": "One event a line.",
+            "content": {Lines.media_type: {"schema": {"type": "object"}}},
+        },
+        **_problems(_UPLOADING),
+    },
     openapi_extra=_UPLOAD,
 )
 async def explain_stream(work: Annotated[Work, Depends(_work)]) -> Lines:

@@ -55,7 +55,7 @@ def _listen(config: Config) -> socket.socket:
     try:
         return socket.create_server((config.host, config.port), family=family)
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "Unknown host"
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
         raise SetupError(
             f"Cannot listen on {config.host}, port {config.port}: {cause}. "
             "Choose another --port or --host."

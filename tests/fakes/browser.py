@@ -1,9 +1,16 @@
-"""A real browser for the pages."""
+"""A real browser for the pages, and a running `serve` for it to visit."""
 
+import asyncio
 import shutil
+import time
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 import pytest
+
+from memeagent.serve.config import Config
+from memeagent.settings import load_settings
+from tests.fakes.models import fake_models
 
 MARKUP = '</script><img src=x onerror="window.ran=1"><script>window.ran=1</script><u>marked</u>'
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 360, "height": 740}
@@ -50,3 +57,36 @@ def markup_is_inert(page):
 
 def fits_the_window(page):
     return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+@contextmanager
+def served(script, *, concurrency=None, **config):
+    """The real server on a loopback port, over a scripted model. It has `.url` and `.chats`."""
+    pytest.importorskip("fastapi")
+    from memeagent.serve.running import open_server
+
+    opened = Future()
+
+    async def run(settings):
+        async with open_server(settings, Config(port=0, **config)) as server:
+            opened.set_result(server)
+            await server.until_stopped()
+
+    with fake_models(script) as models, ThreadPoolExecutor(1) as pool:
+        settings = load_settings(base_url=models.base_url, concurrency=concurrency)
+        ended = pool.submit(asyncio.run, run(settings))
+        server = wait([opened, ended], return_when=FIRST_COMPLETED).done.pop().result()
+        server.chats = models.chats
+        try:
+            eventually(lambda: server.started)
+            yield server
+        finally:
+            server.should_exit = True
+        ended.result()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)

@@ -152,9 +152,10 @@ on(byId("file"), "change", ({ target }) => {
   explain(target.files[0]);
   target.value = ""; // Or choosing the same file again would be no change.
 });
-on(byId("unlock"), "submit", () => {
+on(byId("unlock"), "submit", async () => {
   state.token = storedToken(byId("token").value.trim());
-  connect();
+  await connect();
+  byId("drop").focus();
 });
 on(document, "dragover", () => document.body.classList.add("dragging"));
 on(document, "dragleave", () => document.body.classList.remove("dragging"));

@@ -1,0 +1,113 @@
+"""The page of `memeagent serve`, in a real browser."""
+
+import json
+import threading
+
+import pytest
+
+from tests.fakes.browser import (
+    MARKUP,
+    PHONE,
+    browser,
+    eventually,
+    fits_the_window,
+    markup_is_inert,
+    served,
+)
+from tests.fakes.commands import run
+from tests.fakes.models import calls
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+TOKEN = "canary-0123456789abcdef"
+CROP = calls(("crop", {"box": [500, 0, 1000, 500]}))
+GIVE = """([type, bytes]) => {
+  const files = new DataTransfer();
+  files.items.add(new File([new Uint8Array(bytes)], "meme.png", { type: "image/png" }));
+  document.body.dispatchEvent(type === "paste"
+    ? new ClipboardEvent(type, { clipboardData: files, bubbles: true })
+    : new DragEvent(type, { dataTransfer: files, bubbles: true }));
+}"""
+
+
+def test_an_upload_shows_its_steps_and_answer_with_all_markup_as_text(
+    tmp_path, meme, quick_embedders, monkeypatch
+):
+    entry = {"id": "dots", "title": MARKUP, "text": f"Dots {MARKUP}", "image": meme.name}
+    entries = [entry | {"url": "https://d.example/"}, {"id": "j", "title": "Jokes", "text": "Dots"}]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, entries)), encoding="utf-8")
+    run("library", "add", "rows.jsonl")
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "shared.md").write_text(f"- Mind {MARKUP}", encoding="utf-8")
+    monkeypatch.setenv("MEMEAGENT_GUIDES", "mine")
+    may_answer = threading.Event()
+    lists = {field: [MARKUP] for field in ("entities", "unidentified")}
+    answer = {"explanation": f"It mocks dots [dots]. {MARKUP}", "sources": ["dots"], **lists}
+    looking = calls(("image_search", {}), ("text_search", {"query": MARKUP}), thought=MARKUP)
+    script = [looking, CROP, lambda chat: may_answer.wait(60) and answer]
+
+    with served(script) as server, browser() as page:
+        page.goto(server.url)
+        expect(page.locator("#setup")).to_contain_text("Model: fake-vl")
+        page.set_input_files("#file", meme)
+
+        expect(page.locator(".step")).to_have_count(3)
+        expect(page.locator("#answer")).to_be_hidden()
+        picture, box = (page.locator(f"#picture {part}").bounding_box() for part in ("img", ".box"))
+        wanted = {"x": picture["x"] + 80, "y": picture["y"], "width": 80, "height": 60}
+        assert box == pytest.approx(wanted, abs=1)
+        assert page.locator(".hit img").first.evaluate("image => image.naturalWidth") == 160
+        may_answer.set()
+
+        expect(page.locator(".explanation")).to_have_text(f"It mocks dots [1]. {MARKUP}")
+        assert page.get_attribute(".sources a", "href") == "https://d.example/"
+        page.click("#show-guides")
+        for place in (".query:has-text('marked')", ".hit b", ".hit summary", ".entity", "dialog"):
+            assert MARKUP in page.inner_text(place)
+        assert markup_is_inert(page)
+        assert page.evaluate("link('a', 'javascript:ran=1').tagName") == "SPAN"
+        page.keyboard.press("Escape")
+        page.set_viewport_size(PHONE)
+        assert fits_the_window(page)
+        assert all(url.startswith((server.url, "data:")) for url in page.urls)
+
+
+def test_the_keyboard_alone_gets_from_the_token_to_an_answer(meme):
+    with served(["It mocks dots."], token=TOKEN) as server, browser(viewport=PHONE) as page:
+        page.on("filechooser", lambda chooser: chooser.set_files(meme))
+        page.goto(server.url)
+        expect(page.locator("#token")).to_be_focused()
+        page.keyboard.type("wrong\n")
+        expect(page.locator("#wrong")).to_be_visible()
+        page.keyboard.type(f"{TOKEN}\n")
+        expect(page.locator("#drop")).to_be_focused()
+        page.keyboard.press("Enter")
+
+        expect(page.locator("#answer")).to_be_focused()
+        expect(page.locator("#answer")).to_contain_text("No source backs this answer")
+        assert not any(TOKEN in url for url in page.urls)
+
+
+def test_pasting_stopping_dropping_and_a_bad_file(meme):
+    released = threading.Event()
+    script = [lambda chat: released.wait(60) and CROP, "The second answer."]
+
+    with served(script, concurrency=1) as server, browser() as page:
+        page.goto(server.url)
+        page.evaluate(GIVE, ["drop", list(b"not a picture")])
+        expect(page.locator("#error")).to_contain_text("is not a picture that can be read")
+
+        page.evaluate(GIVE, ["paste", list(meme.read_bytes())])
+        eventually(lambda: server.chats)
+        page.click("text=Stop")
+        expect(page.locator("#status")).to_have_text("Stopped.")
+
+        # The only turn was the stopped request's, whose model call is still unanswered.
+        page.select_option("#method", "direct")
+        page.fill("#lang", "German")
+        page.evaluate(GIVE, ["drop", list(meme.read_bytes())])
+        expect(page.locator(".explanation")).to_have_text("The second answer.")
+        expect(page.locator("#error")).to_be_hidden()
+        released.set()
+
+    assert (server.chats[1].tools, "Answer in German" in server.chats[1].text) == ([], True)
