@@ -16,6 +16,7 @@ from tracebuilder.words import (
     EVERYDAY,
     FUNCTION_WORD,
     HAN,
+    UNCOMMON,
     Word,
     frequency,
     is_chinese,
@@ -30,6 +31,9 @@ _QUOTED = re.compile(rf"[“「『《‘\"']([{HAN}][{HAN}，]+)[！？。]*[”
 _PHRASE = 3
 """This many telling words in a row, function words aside, are a copy and not a coincidence."""
 _CHINESE_PHRASE = 6
+_VERBATIM = 5
+"""So are this many words of any kind, or two uncommon ones."""
+_DERIVED = 3.0
 
 
 class KnownAnswers:
@@ -43,6 +47,7 @@ class KnownAnswers:
         self._vocabulary = plain(vocabulary)
         self._general = {word.stem for word in words_of(vocabulary)}
         self._names: set[str] = set()
+        self._spellings: set[str] = set()
         self._name_parts: set[str] = set()
         self._name_pairs: set[tuple[str, str]] = set()
         self._phrases: set[tuple[str, ...]] = set()
@@ -51,8 +56,10 @@ class KnownAnswers:
             self._learn(example)
 
     def _learn(self, example: Example) -> None:
-        for stem in names_in(example.reference).keys() - self._general:
-            (self._chinese if is_chinese(stem) else self._names).add(stem)
+        for stem, name in names_in(example.reference).items():
+            if stem not in self._general:
+                (self._chinese if is_chinese(stem) else self._names).add(stem)
+                self._spellings.update(s for s in (stem, name.casefold()) if len(s) >= 5)
         for run in name_runs(example.reference):
             self._name_parts.update(word.stem for word in run)
             self._name_pairs.update(_pairs(run))
@@ -75,6 +82,16 @@ class KnownAnswers:
                 continue
             if sum(stem not in self._general for stem in key) >= 2:
                 yield key, run
+        for pair in pairwise(telling):
+            if all(self._is_particular(word, UNCOMMON) for word in pair):
+                yield tuple(word.stem for word in pair), list(pair)
+        for start in range(len(words) - _VERBATIM + 1):
+            run = words[start : start + _VERBATIM]
+            if any(self._is_particular(word, EVERYDAY) for word in run):
+                yield tuple(word.stem for word in run), run
+
+    def _is_particular(self, word: Word, rarer_than: float) -> bool:
+        return word.stem not in self._general and frequency(word.text) < rarer_than
 
     def found_in(self, rule: str) -> str | None:
         """The words of the rule that come from a reference, if any do."""
@@ -97,12 +114,9 @@ class KnownAnswers:
 
     def _derives_from_name(self, word: Word) -> bool:
         """Catches "Trumpian" and "antiBiden", which no stemmer reduces to the name."""
-        if frequency(word.text) >= EVERYDAY - 2 or word.stem in self._general:
-            return False
         text = word.text.casefold()
-        return any(
-            len(name) >= 5 and (text.startswith(name) or text.endswith(name))
-            for name in self._names
+        return self._is_particular(word, _DERIVED) and any(
+            text.startswith(name) or text.endswith(name) for name in self._spellings
         )
 
 

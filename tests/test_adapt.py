@@ -233,7 +233,7 @@ def test_every_part_of_every_guide_can_be_edited(world):
         if "guide to `crop`" in chat.text:
             return {"action": "delete", "rules": [1]}
         if "guide to `text_search`" in chat.text:
-            return {"action": "modify", "rules": [4, 5], "text": "Trust two passages that agree."}
+            return {"action": "modify", "rules": [5, 6], "text": "Trust two passages that agree."}
         return world.add(f"Think: {LESSON}", "Examples")
 
     world.proposal = proposal

@@ -1,6 +1,7 @@
 """Pretrained models: fetching them, and choosing where they run."""
 
 import logging
+import threading
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     import torch
 
 log = logging.getLogger(__name__)
+
+LOADING = threading.RLock()
+"""Held while a model loads. transformers can be neither imported nor loaded from two threads."""
 
 _WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 _UNWANTED = ["onnx/*", "openvino/*"]

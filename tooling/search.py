@@ -1,6 +1,7 @@
 """The library and the web as one source of evidence."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from itertools import chain, zip_longest
@@ -13,6 +14,8 @@ from tooling.images import load_picture
 from tooling.library import Library
 from tooling.web import Found, Web
 from tooling.web.fetch import Fetcher
+
+log = logging.getLogger(__name__)
 
 LIMIT = 5
 _SPARES = 2
@@ -79,7 +82,9 @@ def _in_library(search: Callable[[], list[Hit]]) -> Awaitable[Found]:
         try:
             return Found(search(), [])
         except (SearchError, ModelUnavailable, BadInput) as error:
-            return Found([], [f"The library search failed: {error}"])
+            # The remedy is for the user. It names paths, and the model can do nothing with it.
+            log.warning("A library search failed. %s", error)
+            return Found([], ["The library search failed. Go on without it."])
 
     return asyncio.to_thread(guarded)
 

@@ -19,7 +19,7 @@ from tooling.search import LIMIT, Sources
 from tooling.web import Found
 
 MEME = "meme"
-NO_MATCH = "No match: the picture is not a known template or image. Do not guess one."
+NO_MATCH = "No match: the search found no copy of this picture. Rely on other evidence."
 DESCRIPTIONS = {
     "text_search": "Search for passages about a name, phrase, event or meme format.",
     "image_search": "Find known pictures that look like the meme or one of its crops, with their "
@@ -56,8 +56,11 @@ def crop_arguments(scale: Scale | None, panels: int = 0) -> type[BaseModel]:
     unit = "each from 0 to 1000" if scale == "thousandths" else "in pixels"
     return create_model(
         "Crop",
-        description=(str, Field("", description="What to cut out, if you give no box or panel.")),
-        box=(list[float], Field([], description=f"[x1, y1, x2, y2], {unit}.")),
+        description=(
+            str,
+            Field("", description="What to cut out. Ignored if you give a box or a panel."),
+        ),
+        box=(list[float], Field([], description=f"[x1, y1, x2, y2], {unit}. Wins over panel.")),
         panel=(int, Field(0, description=panel)),
     )
 

@@ -14,11 +14,12 @@ _TOKEN = re.compile(rf"[{HAN}]+|(?:(?![{HAN}_])[\w\u0900-\u0963\u0966-\u0dff])+|
 _IS_HAN = re.compile(f"[{HAN}]")
 _ACCENTS_AND_INVISIBLES = re.compile("[\u0300-\u036f\u00ad\u200b-\u200f\u2060\ufeff]")
 _POSSESSIVE = re.compile(r"(?<=\w)['’][sS]\b")
-_CHINESE_NAME_TAGS = ("nr", "ns", "nt", "nz")
 
 # Frequencies are on the Zipf scale: 3 is once in a million words, 6 once in a thousand.
 FUNCTION_WORD = 6.0
+_NAME_PART = 5.3
 EVERYDAY = 5.0
+UNCOMMON = 4.5
 RARE = 2.3
 
 
@@ -47,7 +48,7 @@ def words_of(text: str) -> list[Word]:
             import rjieba
 
             words += [
-                Word(word, word, False, tag.startswith(_CHINESE_NAME_TAGS) and len(word) > 1)
+                Word(word, word, False, _is_chinese_name(word, tag))
                 for word, tag in rjieba.tag(token)
             ]
         elif token[0].isalnum():
@@ -57,6 +58,12 @@ def words_of(text: str) -> list[Word]:
             continue
         opens = False
     return words
+
+
+def _is_chinese_name(word: str, tag: str) -> bool:
+    """People, places and bodies. The tag for other proper nouns is put on ordinary words too."""
+    proper = tag.startswith(("nr", "ns", "nt")) or (tag == "nz" and frequency(word) < UNCOMMON)
+    return proper and len(word) > 1
 
 
 def stems(text: str) -> list[str]:
@@ -92,7 +99,9 @@ def name_runs(text: str) -> Iterator[list[Word]]:
     def capitalised(word: Word) -> bool:
         if not word.text[0].isupper() or len(word.text) < 2:
             return False
-        return frequency(word.text) < (5.4 if word.opens_clause else FUNCTION_WORD)
+        if word.opens_clause:
+            return frequency(word.text) < _NAME_PART and not word.text.endswith(("ed", "ing"))
+        return frequency(word.text) < FUNCTION_WORD
 
     for sentence in re.split(r"[.!?:;\n]", text):
         for is_name, run in groupby(words_of(sentence), capitalised):
@@ -104,11 +113,10 @@ def names_in(text: str) -> dict[str, str]:
     """The words, by stem, that point at one case: names, years, codes and very rare words."""
     names = {}
     for run in name_runs(text):
-        for position, word in enumerate(run):
-            # "House" says nothing without "White", but a surname stands alone.
-            surname = position > 0 and frequency(run[position - 1].text) < EVERYDAY
-            if len(run) == 1 or surname or frequency(word.text) < EVERYDAY:
-                names[word.stem] = word.text
+        # "House" says nothing without "White", but "Bill" beside a rare surname does.
+        rarest = min(frequency(word.text) for word in run)
+        limit = _NAME_PART if rarest < EVERYDAY else EVERYDAY
+        names |= {w.stem: w.text for w in run if len(run) == 1 or frequency(w.text) < limit}
     for word in words_of(text):
         if word.chinese_name or _is_odd(word.text):
             names[word.stem] = word.text

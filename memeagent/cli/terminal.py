@@ -41,12 +41,13 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    from rich.table import Table
-
-    table = Table(*headings, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(plain, row))
-    out.print(table, width=None if out.is_terminal else 1000, crop=False)
+    """Columns at their full width, since a figure that is cut or folded misleads."""
+    lines = [[plain(cell) for cell in row] for row in (headings, *rows)]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
+    for line in lines:
+        for cell, width in zip(line, widths, strict=True):
+            cell.align("left", width)
+        out.print(Text("  ").join(line), style="bold" if line is lines[0] else "", soft_wrap=True)
 
 
 def print_diff(diff: str) -> None:

@@ -18,7 +18,7 @@ from langchain_core.messages.ai import UsageMetadata
 from memeagent.models import grammar, window
 from memeagent.models.wire import Json
 from tooling.errors import ModelUnavailable, require
-from tooling.hub import fetch_model
+from tooling.hub import LOADING, fetch_model
 from tooling.images import fit, load_picture
 from tracebuilder.chat import AsyncChatModel, blocks_of
 from tracebuilder.errors import ReplyError, RoleFailed
@@ -87,10 +87,11 @@ def _fits(parameters: float) -> bool:
 
 @cache
 def _engine(folder: Path) -> "Engine":
-    from memeagent.models.engine import Engine
-
     try:
-        return Engine.load(folder)
+        with LOADING:
+            from memeagent.models.engine import Engine
+
+            return Engine.load(folder)
     except Exception as error:  # transformers' errors share no base class.
         raise RoleFailed(
             f"{folder} could not be loaded as a vision-language model "
@@ -122,9 +123,9 @@ class EmbeddedModel(AsyncChatModel):
     def _reply(
         self, messages: list[BaseMessage], options: Json, cancelled: threading.Event
     ) -> AIMessage:
+        engine = _engine(self.folder)
         from memeagent.models.engine import Request
 
-        engine = _engine(self.folder)
         messages = window.fit(messages, pictures=self.max_images, tokens=_CONTEXT_TOKENS)
         done: list[Completion] = []
 

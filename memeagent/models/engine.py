@@ -67,7 +67,7 @@ class Engine:
         ends = model.generation_config.eos_token_id or processor.tokenizer.eos_token_id
         self._ends: list[int] = [ends] if isinstance(ends, int) else list(ends)
         added = processor.tokenizer.added_tokens_decoder
-        self._banned = [id for id, token in added.items() if token.special and id not in self._ends]
+        self.banned = [id for id, token in added.items() if token.special and id not in self._ends]
 
     @classmethod
     def load(cls, folder: Path, dtype: torch.dtype | None = None) -> "Engine":
@@ -127,7 +127,7 @@ class Engine:
         request: Request,
     ) -> int:
         scores = logits.to("cpu", torch.float32, copy=True)
-        scores[self._banned] = -torch.inf
+        scores[self.banned] = -torch.inf
         if matcher:
             allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)
             scores[allowed == 0] = -torch.inf

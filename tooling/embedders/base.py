@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from tooling.errors import ModelUnavailable
+from tooling.hub import LOADING
 
 Vectors = NDArray[np.float32]
 """One row of unit length for each input, so that a dot product is a cosine."""
@@ -52,7 +53,8 @@ class LazyModel(Generic[T]):
         with self._lock:
             if self._model is None:
                 try:
-                    self._model = self._load()
+                    with LOADING:
+                        self._model = self._load()
                 except ModelUnavailable:
                     raise
                 except Exception as error:  # Weights, configurations and tokenizers fail apart.
