@@ -12,8 +12,9 @@ import numpy as np
 from benchmarks import data
 from memeagent.evidence import Ranked, load_ranker
 from memeagent.evidence.cases import Case
-from memeagent.evidence.encoders import encode, full_text_model, quietly
+from memeagent.evidence.encoders import Encodings, encode, full_text_model, quietly
 from memeagent.evidence.fusion import Fusion
+from memeagent.evidence.overlap import rarest_shared
 from memeagent.evidence.reader import read_evidence
 from memeagent.evidence.scoring import score
 from memeagent.evidence.training import fit
@@ -56,6 +57,17 @@ def gain(cases: list[Case], ours: list[list[Ranked]], theirs: list[list[Ranked]]
         return macro_f1(truth, first) - macro_f1(truth, second)
 
     return interval(range(len(memes)), difference)
+
+
+def mistakes(cases: list[Case], ranked: list[list[Ranked]], encodings: Encodings) -> str:
+    """Whether they depend on a sentence sharing a word, beyond the commonest, with its meme."""
+    texts, kinds = encodings.texts, {"sharing a word": [], "sharing none": [], "irrelevant": []}
+    for case, results in zip(cases, ranked, strict=True):
+        for sentence, grade, result in zip(case.sentences, case.grades, results, strict=True):
+            shares = rarest_shared(texts[case.words].wording, texts[sentence].wording) > 1
+            kind = "irrelevant" if not grade else "sharing a word" if shares else "sharing none"
+            kinds[kind].append(result.grade != grade)
+    return "; ".join(f"{kind}: {sum(wrong)} of {len(wrong)}" for kind, wrong in kinds.items())
 
 
 def main() -> None:
@@ -103,6 +115,7 @@ def main() -> None:
             f"| {name} | {first['accuracy']:.3f} | {first['macro_f1']:.3f} "
             f"| {low:.3f} to {high:.3f} | {least:+.3f} to {most:+.3f} | {overall} |"
         )
+    print(f"\nLate fusion's mistakes. {mistakes(draws[0], results['late fusion'][0], encodings)}")
 
 
 if __name__ == "__main__":
