@@ -2,7 +2,7 @@
 
 Leaks are cut from the references by rules that share nothing with the screen. Names are those of
 the library's `person` entries. sound_rules.txt was written by a model that had not seen the screen
-or the data: its first half goes with the `adapt` splits, and its second half with `test`.
+or the data: its first 200 rules are for tuning, and its last 100 are held out with `test`.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import random
 import re
 from collections import Counter
 from pathlib import Path
+from statistics import fmean
 
 from benchmarks.data import folder, rows
 from guides.leaks import KnownAnswers
@@ -76,10 +77,12 @@ def planted(english: list[Meme], chinese: list[Meme]) -> list[tuple[str, str]]:
     ]
 
 
-def measure(split: str, verbose: bool = False) -> tuple[Counter[str], Counter[str], int]:
-    """Leaks caught and planted by kind, and how many of 100 sound rules pass."""
+def measure(split: str, verbose: bool = False) -> tuple[Counter[str], Counter[str], float]:
+    """Leaks caught and planted by kind, and the percentage of sound rules that pass."""
+    # The screen was changed after its mistakes on the first 100 test rows had been read.
+    first = 100 if split == "test" else 0
     english, chinese = (
-        read_dataset(folder() / name / f"{split}.jsonl").memes[:100]
+        read_dataset(folder() / name / f"{split}.jsonl").memes[first : first + 100]
         for name in ("memeintent", "punmemecn")
     )
     examples = [
@@ -90,7 +93,7 @@ def measure(split: str, verbose: bool = False) -> tuple[Counter[str], Counter[st
     known = KnownAnswers(examples, general)
     leaks = planted(english, chinese)
     lines = Path(__file__).with_name("sound_rules.txt").read_text(encoding="utf-8").splitlines()
-    sound = lines[100:] if split == "test" else lines[:100]
+    sound = lines[200:] if split == "test" else lines[:200]
     if verbose:
         print(*(f"Missed: {rule}" for _, rule in leaks if not known.found_in(rule)), sep="\n")
         print(
@@ -98,7 +101,11 @@ def measure(split: str, verbose: bool = False) -> tuple[Counter[str], Counter[st
             sep="\n",
         )
     caught = Counter(kind for kind, rule in leaks if known.found_in(rule))
-    return caught, Counter(kind for kind, _ in leaks), sum(not known.found_in(r) for r in sound)
+    return (
+        caught,
+        Counter(kind for kind, _ in leaks),
+        100 * fmean(not known.found_in(r) for r in sound),
+    )
 
 
 def main() -> None:
@@ -109,9 +116,7 @@ def main() -> None:
     caught, total, passed = measure(given.split, given.verbose)
     for kind in total:
         print(f"{kind}: {caught[kind]} of {total[kind]}")
-    print(
-        f"Leaks caught: {caught.total()} of {total.total()}. Sound rules passed: {passed} of 100."
-    )
+    print(f"Leaks caught: {caught.total()} of {total.total()}. Sound rules passed: {passed:g}%.")
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ from tracebuilder.words import (
     Word,
     frequency,
     is_chinese,
+    is_rare,
     name_runs,
     names_in,
     plain,
@@ -33,7 +34,6 @@ _PHRASE = 3
 _CHINESE_PHRASE = 6
 _VERBATIM = 5
 """So are this many words of any kind, or two uncommon ones."""
-_DERIVED = 3.0
 
 
 class KnownAnswers:
@@ -56,13 +56,13 @@ class KnownAnswers:
             self._learn(example)
 
     def _learn(self, example: Example) -> None:
-        for stem, name in names_in(example.reference).items():
+        for stem in names_in(example.reference):
             if stem not in self._general:
                 (self._chinese if is_chinese(stem) else self._names).add(stem)
-                self._spellings.update(s for s in (stem, name.casefold()) if len(s) >= 5)
         for run in name_runs(example.reference):
             self._name_parts.update(word.stem for word in run)
             self._name_pairs.update(_pairs(run))
+            self._spellings.update(w.text.casefold() for w in run if len(w.text) >= 5)
         self._chinese.update(
             quote for quote in _QUOTED.findall(example.reference) if quote not in self._vocabulary
         )
@@ -115,8 +115,10 @@ class KnownAnswers:
     def _derives_from_name(self, word: Word) -> bool:
         """Catches "Trumpian" and "antiBiden", which no stemmer reduces to the name."""
         text = word.text.casefold()
-        return self._is_particular(word, _DERIVED) and any(
-            text.startswith(name) or text.endswith(name) for name in self._spellings
+        return (
+            word.stem not in self._general
+            and is_rare(text)
+            and any(text.startswith(name) or text.endswith(name) for name in self._spellings)
         )
 
 

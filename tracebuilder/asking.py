@@ -17,12 +17,13 @@ Blocks = Sequence[dict[str, Any]]
 
 
 def bounded(default: Any = ..., *, characters: int | None = None, items: int | None = None) -> Any:
-    """A field with length hints. A grammar enforces them; a longer reply is still valid."""
+    """A field with length hints. A grammar enforces them, but a reply that differs is valid."""
     if items is None:
-        return Field(default, json_schema_extra={"maxLength": characters})
+        least = (characters or 0) // 12 if default is ... else 0
+        return Field(default, json_schema_extra={"minLength": least, "maxLength": characters})
 
     def hint(schema: dict[str, Any]) -> None:
-        schema["maxItems"] = items
+        schema |= {"minItems": int(default is ...), "maxItems": items}
         if characters:
             schema["items"]["maxLength"] = characters
 

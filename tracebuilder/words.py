@@ -62,7 +62,7 @@ def words_of(text: str) -> list[Word]:
 
 def _is_chinese_name(word: str, tag: str) -> bool:
     """People, places and bodies. The tag for other proper nouns is put on ordinary words too."""
-    proper = tag.startswith(("nr", "ns", "nt")) or (tag == "nz" and frequency(word) < UNCOMMON)
+    proper = tag.startswith(("nr", "ns", "nt")) or (tag == "nz" and frequency(word) < 3.5)
     return proper and len(word) > 1
 
 
@@ -93,6 +93,32 @@ def frequency(word: str) -> float:
     return math.log10(share) + 9 if share else 0.0
 
 
+@lru_cache(maxsize=50_000)
+def is_ordinary(word: str) -> bool:
+    """Whether an English word is also a plain noun, verb or adjective: it inflects freely."""
+    from wordfreq import get_frequency_dict
+
+    shares, word = get_frequency_dict("en"), word.casefold()
+    root = word.removesuffix("e")
+    forms = {
+        f"{word}s",
+        f"{root}ed",
+        f"{root}ing",
+        f"{root}er",
+        f"{word}ly",
+        word.removesuffix("s"),
+    }
+    others = sum(shares.get(form, 0.0) for form in forms - {word})
+    return frequency(word) >= 4 and others >= shares.get(word, 0.0) / 15
+
+
+def is_rare(word: str) -> bool:
+    """Whether this very form is rare in English, however common its stem."""
+    from wordfreq import get_frequency_dict
+
+    return bool(get_frequency_dict("en").get(word.casefold(), 0.0) < 10 ** (RARE - 9))
+
+
 def name_runs(text: str) -> Iterator[list[Word]]:
     """Each run of capitalised words that looks like a name rather than a sentence's start."""
 
@@ -113,10 +139,11 @@ def names_in(text: str) -> dict[str, str]:
     """The words, by stem, that point at one case: names, years, codes and very rare words."""
     names = {}
     for run in name_runs(text):
-        # "House" says nothing without "White", but "Bill" beside a rare surname does.
-        rarest = min(frequency(word.text) for word in run)
-        limit = _NAME_PART if rarest < EVERYDAY else EVERYDAY
-        names |= {w.stem: w.text for w in run if len(run) == 1 or frequency(w.text) < limit}
+        # "Office" alone is only a word, but "Bill" before a rare surname is a name.
+        distinct = [not is_ordinary(w.text) and frequency(w.text) < _NAME_PART for w in run]
+        for word, alone in zip(run, distinct, strict=True):
+            if alone or (len(run) == 2 and any(distinct) and frequency(word.text) < _NAME_PART):
+                names[word.stem] = word.text
     for word in words_of(text):
         if word.chinese_name or _is_odd(word.text):
             names[word.stem] = word.text

@@ -9,7 +9,7 @@ from memeagent.models.wire import Json
 _REASONING_MODEL = re.compile(r"(^|/)(gpt-[5-9](?!.*chat)|o\d)")
 _OPTIONAL = ("temperature", "top_p", "top_k", "presence_penalty", "tool_choice", "max_tokens")
 _SCHEMA_WORDS = ("response_format", "json_schema", "response_schema", "structured output")
-_GRAMMAR_HINTS = ("maxLength", "minLength", "maxItems")
+_GRAMMAR_HINTS = ("maxLength", "minLength", "maxItems", "minItems")
 
 
 def thinks(name: str) -> bool:

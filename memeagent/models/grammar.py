@@ -14,6 +14,7 @@ _LIMITS: dict[str, Json] = {
     "integer": {"minimum": 0, "maximum": 9999},
     "number": {"minimum": 0, "maximum": 9999, "multipleOf": 0.01},
 }
+_WORDS = r"^[\p{L}\p{N}][^\x00-\x1f\\{}]+$"
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
@@ -38,8 +39,9 @@ def for_tools(tools: Sequence[Json], *, may_answer: bool) -> str:
 def _bounded(node: Json, *, required: bool = False) -> Json:
     kind = node.get("type")
     node = (_LIMITS.get(kind, {}) if isinstance(kind, str) else {}) | node
-    if kind == "string" and required and not node.keys() & {"enum", "pattern", "const"}:
-        node.setdefault("minLength", min(3, node["maxLength"]))
+    if kind == "string" and not node.keys() & {"enum", "pattern", "const", "format"}:
+        # Otherwise a small model copies the "..." of a prompt's example.
+        node["pattern"] = _WORDS if required and node.get("minLength", 1) else f"^$|{_WORDS}"
     if kind == "object":
         node["additionalProperties"] = False
         node["properties"] = {
