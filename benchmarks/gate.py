@@ -8,7 +8,7 @@ EXAMPLES, TRIALS, NOISE = 40, 1000, 2.0
 
 
 def kept(worth: float, *, noise_margin: bool = True) -> float:
-    """Examples differ in difficulty, and totals are whole numbers from 0 to 15, as real ones are."""
+    """Examples differ in difficulty, and totals are whole numbers from 0 to 15."""
     generator = np.random.default_rng(0)
 
     def judged(truth: np.ndarray) -> dict[str, float | None]:

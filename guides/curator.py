@@ -10,11 +10,11 @@ from pydantic import BaseModel, Field, create_model
 
 from guides import editing
 from guides.history import Edit
-from guides.text import SHARED, Guide, tool_file
+from guides.text import SHARED, Guide, Guides, by_file, tool_file
 from tracebuilder.asking import ask, bounded
 from tracebuilder.errors import CallFailed
 from tracebuilder.prompting import Prompts
-from tracebuilder.records import Attempt, Example, Group
+from tracebuilder.records import Attempt, Build, Example, Group
 
 _PROMPTS = Prompts("guides")
 _FAILURES_SHOWN = 2
@@ -28,11 +28,16 @@ class Case:
     traces: list[tuple[str, Attempt]]
     other_feedback: list[str]
 
+    @property
+    def built(self) -> bool:
+        return any(isinstance(attempt, Build) for _, attempt in self.traces)
+
     @classmethod
     def of(cls, example: Example, group: Group, pass_mark: float, tool: str | None) -> "Case":
         scored = [attempt for attempt in group.attempts if attempt.verdict]
         shown = [attempt for attempt in scored if _uses(attempt, tool)]
-        failed = [attempt for attempt in shown if not attempt.passed(pass_mark)]
+        distinct = {attempt.trace.answer: attempt for attempt in shown if attempt.trace}
+        failed = [attempt for attempt in distinct.values() if not attempt.passed(pass_mark)]
         passed = [attempt for attempt in shown if attempt.passed(pass_mark)]
         traces = [("Failed rollout", attempt) for attempt in failed[:_FAILURES_SHOWN]]
         traces += [("Accepted rollout", attempt) for attempt in passed[:1]]
@@ -71,12 +76,20 @@ class Curator:
     """What the agent is for, in a sentence."""
     tools: Sequence[Mapping[str, Any]]
     """The name and description of each tool."""
+    current: Guides
+    """The guides that the rollouts ran under."""
 
     async def propose(
         self, guide: Guide, tool: str | None, cases: Sequence[Case], batch: int, budget: int | None
     ) -> Edit:
         """An edit that code allows (`pending`), or the record of why there is none."""
         name = tool_file(tool) if tool else SHARED
+        others = [
+            rule
+            for file, other in by_file(self.current).items()
+            if file != name
+            for _, rule in other.rules
+        ]
         refused = None
         for _ in range(2):
             prompt = _PROMPTS.render(
@@ -85,6 +98,7 @@ class Curator:
                 guide=guide,
                 tool=tool,
                 cases=cases,
+                others=others,
                 budget=budget,
                 refused=refused,
             )

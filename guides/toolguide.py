@@ -115,7 +115,9 @@ async def _edit(
     cases = [Case.of(example, group, options.pass_mark, tool) for example, group in batch]
     if not (cases := [case for case in cases if case.traces]):
         return None
-    curator = Curator(learner.curator_model, learner.purpose, harness.tool_definitions)
+    curator = Curator(
+        learner.curator_model, learner.purpose, harness.tool_definitions, harness.best
+    )
     budget = options.tool_budget if tool else options.shared_budget
     edit = await curator.propose(guide, tool, cases, number, budget)
     if edit.fate == "pending" and edit.new:

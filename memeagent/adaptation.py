@@ -15,6 +15,8 @@ from guides.text import Guides
 from memeagent import scoring, similarity
 from memeagent.answers import parse_answer
 from memeagent.datasets import Meme
+from memeagent.detection import agent as detection
+from memeagent.detection.policies import Policy, labelled
 from memeagent.explainer import (
     SAMPLING_TEMPERATURE,
     Explainer,
@@ -23,6 +25,7 @@ from memeagent.explainer import (
     open_explainer,
 )
 from memeagent.inputs import load
+from memeagent.methods.job import Job
 from memeagent.models.roles import judge_is_proxy, price_of, stand_in_for
 from memeagent.references import full_reference
 from memeagent.settings import ROLES, Settings, prefix_of
@@ -61,13 +64,23 @@ class Request:
     options: Options = field(default_factory=Options)
     caps: Caps = field(default_factory=Caps)
     fresh: bool = False
+    policy: Policy | None = None
+    """To learn detection from labels, rather than explanation from references."""
+
+    def read(self, path: Path) -> list[Meme]:
+        if self.policy:
+            return labelled(scoring.read_memes(path, "label"), self.policy)
+        return scoring.read_memes(path)
+
+    def reference(self, meme: Meme) -> str:
+        return detection.reference(meme, self.policy) if self.policy else full_reference(meme)
 
 
 def split_data(request: Request) -> tuple[list[Meme], list[Meme]]:
     """The memes to learn from and those to validate on, with no picture in both."""
-    memes = scoring.read_memes(request.data)
+    memes = request.read(request.data)
     if request.validation:
-        held = scoring.read_memes(request.validation)
+        held = request.read(request.validation)
     else:
         ids = held_out([meme.id for meme in memes])
         memes, held = [m for m in memes if m.id not in ids], [m for m in memes if m.id in ids]
@@ -149,22 +162,27 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
             log.warning(
                 "The curator is the agent's own model. A stronger --curator-model learns more."
             )
-        if choices["judge"].proxy:
+        policy = request.policy
+        proxy = choices["judge"].proxy and not policy
+        if proxy:
             scoring.warn_about_proxy([*memes, *held])
-        subjects = await _subjects(explainer, [*memes, *held], request.options, progress)
+        subjects = await _subjects(explainer, [*memes, *held], request, progress)
 
         def learner(meter: Meter) -> Learner:
             model = meter.model("agent", explainer.model)
 
             async def rollout(task: Task, guides: Guides, toolbox: Toolbox) -> Trace:
+                if policy:
+                    job = Job(explainer, model, subjects[task.id], guides)
+                    return await detection.rollout(job, policy, toolbox)
                 trace = await explainer.rollout(model, subjects[task.id], guides, toolbox)
                 return Trace(steps=trace.steps, answer=parse_answer(trace.answer).explanation)
 
             return Learner(
-                purpose=PURPOSE,
+                purpose=detection.PURPOSE.format(policy.adjective) if policy else PURPOSE,
                 rollout=rollout,
                 tools=lambda task: explainer.tools(model, subjects[task.id]),
-                judge=scoring.judge_with(judge, meter),
+                judge=detection.judge if policy else scoring.judge_with(judge, meter),
                 verifier=ModelVerifier(meter.model("verifier", verifier))
                 if verifier
                 else similarity.verify,
@@ -174,9 +192,10 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
             )
 
         def examples(some: list[Meme]) -> list[Example]:
-            return [Example(task=subjects[m.id].task, reference=full_reference(m)) for m in some]
+            return [Example(task=subjects[m.id].task, reference=request.reference(m)) for m in some]
 
         names = {"model" if role == "agent" else role: choices[role].name for role in ROLES}
+        names |= {"judge": f"the labels for {policy.name}"} if policy else {}
         plan = Plan(
             examples(memes),
             examples(held),
@@ -184,7 +203,7 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
             request.out,
             request.options,
             facts=names | scoring.search_facts(explainer),
-            proxy=choices["judge"].proxy,
+            proxy=proxy,
             caps=request.caps,
             prices=prices,
             concurrency=default_concurrency(settings),
@@ -194,14 +213,15 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
 
 
 async def _subjects(
-    explainer: Explainer, memes: Sequence[Meme], options: Options, progress: Progress | None
+    explainer: Explainer, memes: Sequence[Meme], request: Request, progress: Progress | None
 ) -> dict[str, Subject]:
     pictures = scoring.picture_cache()
     subjects: dict[str, Subject] = {}
     for meme in memes:
-        subjects[meme.id] = await scoring.subject_of(
-            explainer, meme, pictures, withhold_answers=options.withhold_answers
+        subject = await scoring.subject_of(
+            explainer, meme, pictures, withhold_answers=request.options.withhold_answers
         )
+        subjects[meme.id] = detection.asking(subject, request.policy) if request.policy else subject
         if progress:
             progress("Reading the memes", len(subjects), len(memes))
     return subjects

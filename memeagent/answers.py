@@ -86,9 +86,10 @@ class Explanation(BaseModel):
     entities: tuple[str, ...]
     unidentified: tuple[str, ...]
     background: tuple[str, ...]
-    """What a reader needs to know, from the methods that work it out."""
+    """From `qrc` and `background`: what a reader needs to know, with the sources' ids."""
     sources: tuple[Source, ...]
     steps: tuple[ToolStep, ...]
+    method: str
     model: str
     usage: Usage
 
@@ -123,7 +124,9 @@ def sources_of(steps: Sequence[Step], named: Sequence[str] | None, text: str) ->
     ]
 
 
-def to_explanation(trace: Trace, *, image: str, model: str, usage: Usage) -> Explanation:
+def to_explanation(
+    trace: Trace, *, image: str, method: str, model: str, usage: Usage
+) -> Explanation:
     answer = parse_answer(trace.answer)
     sources = sources_of(trace.steps, answer.sources, answer.explanation)
     text = answer.explanation
@@ -137,6 +140,7 @@ def to_explanation(trace: Trace, *, image: str, model: str, usage: Usage) -> Exp
         background=tuple(answer.background),
         sources=tuple(sources),
         steps=tuple(map(tool_step, trace.steps)),
+        method=method,
         model=model,
         usage=usage,
     )

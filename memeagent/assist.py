@@ -36,10 +36,11 @@ _PHRASES = {
     "Chinese": _Phrases("图中是", ("这张梗图的意思是", "它的笑点在于"), "它用的是“{}”这张图。"),
 }
 # A full stop after an initial, a title or a digit may not be the end.
-_SENTENCE_END = r"""(?<![A-Z\d])(?<!Mr)(?<!Dr)(?<!vs)\.["”]?|[。！？]”?|\n"""
-_SENTENCE = re.compile(rf".+?(?:{_SENTENCE_END}|$)")
+SENTENCE_END = r"""(?<![A-Z\d])(?<!Mr)(?<!Dr)(?<!vs)\.["”]?|[。！？]”?|\n"""
+_SENTENCE = re.compile(rf".+?(?:{SENTENCE_END}|$)")
 _ECHO = 0.7
 _QUOTING = re.compile(r'(?:,? and|,? with| that|,? which|,)(?:(?!,| and | with )[^"“])*["“].*')
+_CITATION = re.compile(r"\[[^\]\s]+\]")
 _RESULT_CHARACTERS = 240
 
 
@@ -94,23 +95,32 @@ class Assisted:
         return AIMessage("") if any(q and echo(q, stale) > _ECHO for q in queries) else reply
 
     async def answer(self, messages: list[BaseMessage], steps: Sequence[Step]) -> str:
-        hits = hits_of(steps)
-        match = next((hit for hit in hits if hit.region), None)
-        # It cannot tell a relevant passage from another, so it gets those that the caption names.
-        named = [hit for hit in hits if hit != match and is_named_in(self.words, hit)][:2]
-        evidence = [match, *named] if match else named
-        phrases = _PHRASES.get(self.language, _Phrases())
-        scene = await self._say([], "Describe this picture in one short sentence.", phrases.scene)
-        point = await self._point(evidence, phrases.points)
-        known = [phrases.match.format(match.title)] if match else []
+        evidence = self.evidence(steps)
+        match = next((hit.title for hit in evidence if hit.region), None)
+        facts = [f"{hit.title}: {' '.join(sentences(hit.text)[:2])}" for hit in evidence]
         searched = "image_search" in self.toolbox.tools
         gap = "no known picture matched" if searched else "no picture search was available"
         return Answer(
-            explanation=" ".join([_QUOTING.sub(".", scene), *known, point]),
+            explanation=await self.compose(facts, match),
             entities=[hit.title for hit in evidence],
             sources=[hit.id for hit in evidence],
             unidentified=[] if match else [f"Where the picture comes from: {gap}."],
         ).model_dump_json()
+
+    def evidence(self, steps: Sequence[Step]) -> list[Hit]:
+        """It cannot tell what is relevant, so it gets the match, and what the caption names."""
+        hits = hits_of(steps)
+        match = [hit for hit in hits if hit.region][:1]
+        return match + [h for h in hits if h not in match and is_named_in(self.words, h)][:2]
+
+    async def compose(self, facts: Sequence[str], match: str | None = None) -> str:
+        """What the picture shows, which known picture it is, and its point."""
+        phrases = _PHRASES.get(self.language, _Phrases())
+        scene = await self._say([], "Describe this picture in one short sentence.", phrases.scene)
+        known = [phrases.match.format(match)] if match else []
+        return " ".join(
+            [_QUOTING.sub(".", scene), *known, await self._point(facts, phrases.points)]
+        )
 
     def _lookups(self) -> list[dict[str, Any]]:
         wanted = {"image_search": {"image": MEME}, "text_search": {"query": self._caption}}
@@ -126,10 +136,11 @@ class Assisted:
         # It reads capitals as something to copy, and they cost it twice the tokens.
         return caption.capitalize() if caption.isupper() else caption
 
-    async def _point(self, evidence: list[Hit], openings: Sequence[str]) -> str:
+    async def _point(self, facts: Sequence[str], openings: Sequence[str]) -> str:
         """Try one opening after another, until it says something other than the caption."""
-        facts = [f"{h.title}: {clip(' '.join(sentences(h.text)[:2]), 320)}" for h in evidence]
-        lines = [f"Background: {inert(fact)}" for fact in facts]
+        lines = [
+            f"Background: {inert(clip(_CITATION.sub('', fact).strip(), 340))}" for fact in facts
+        ]
         lines += [f'The words in the meme: "{self._caption}"'] * bool(self.words)
         tries = []
         for opening in openings:
@@ -146,6 +157,6 @@ class Assisted:
         asked = [self.picture, {"type": "text", "text": "\n".join([*lines, question])}]
         messages = [SystemMessage(self.principles), HumanMessage([*asked])]
         reply = await self.model.ainvoke(
-            messages + [AIMessage(opening)] * bool(opening), max_tokens=64, until=_SENTENCE_END
+            messages + [AIMessage(opening)] * bool(opening), max_tokens=64, until=SENTENCE_END
         )
         return (opening + reply.text).strip()

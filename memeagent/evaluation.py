@@ -1,21 +1,25 @@
 """`eval`: scoring explanations against references."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
+
 from guides.harness import Progress
 from guides.runs import digest
 from guides.text import Guides, to_files
-from memeagent import demonstrations, scoring
+from memeagent import demonstrations, metrics, scoring
 from memeagent.answers import parse_answer
 from memeagent.datasets import Meme
 from memeagent.explainer import default_concurrency, open_explainer
 from memeagent.intervals import summarise
 from memeagent.methods.explaining import METHODS, Method
 from memeagent.methods.job import Job
+from memeagent.methods.qrc import BACKGROUNDS
 from memeagent.references import full_reference
 from memeagent.resuming import resumable
 from memeagent.settings import Settings
@@ -25,6 +29,7 @@ from tracebuilder.errors import CallFailed, SetupError
 from tracebuilder.journal import place
 from tracebuilder.records import Example, Judge, Trace
 
+METRICS = ("evidence-recall", "bertscore", "clipscore")
 STARTING = "start"
 """Names the packaged guides where a folder is expected."""
 
@@ -51,6 +56,8 @@ class Request:
     demonstrations: Path | None = None
     limit: int | None = None
     withhold_answers: bool = True
+    metrics: Sequence[str] = ()
+    """Beside ROUGE-L, and evidence recall for the methods that state a background."""
 
 
 @dataclass
@@ -62,6 +69,8 @@ class Row:
     tool_calls: int = 0
     scores: dict[str, dict[str, float]] = field(default_factory=dict)
     """By judge. A judge that could not score it is missing."""
+    background: list[str] = field(default_factory=list)
+    metrics: dict[str, float] = field(default_factory=dict)
     failures: list[str] = field(default_factory=list)
 
 
@@ -75,6 +84,8 @@ async def evaluate(
         )
     if (request.method == "icl") != bool(request.demonstrations):
         raise SetupError("--method icl and --demonstrations go together. Give both or neither.")
+    if odd := set(request.metrics) - set(METRICS):
+        raise SetupError(f"There is no metric {odd.pop()!r}. Choose from: {', '.join(METRICS)}.")
     shown = demonstrations.read(request.demonstrations) if request.demonstrations else []
     memes = scoring.read_memes(request.data)[: request.limit]
     arms = [load_guides(settings.guides)]
@@ -101,6 +112,8 @@ async def evaluate(
             model, pictures = meter.model("agent", explainer.model), scoring.picture_cache()
             judges = {n: scoring.judge_with(m, meter, f"judge {n}") for n, m in models.items()}
             before = demonstrations.as_messages(shown)
+            first = models[choices[0].name]
+            recall_judge = meter.model(f"judge {choices[0].name}", first) if first else None
 
             async def score(meme: Meme) -> list[Row]:
                 subject = await scoring.subject_of(
@@ -112,7 +125,10 @@ async def evaluate(
                         explainer, model, subject, guides, meter.journal, demonstrations=before
                     )
                     with place(f"{meme.id}/guides {number}", example=meme.id):
-                        return await _score(job, _METHODS[request.method], meme, judges)
+                        row = await _score(job, _METHODS[request.method], meme, judges)
+                        if row.explanation and not number:
+                            await _measure(job, request, meme, row, recall_judge)
+                        return row
 
                 return [await under(*arm) for arm in enumerate(arms)]
 
@@ -130,6 +146,7 @@ async def evaluate(
     summary = {
         **by_judge[0],
         "other_judges": by_judge[1:],
+        "metrics": summarise([row.metrics or None for row in rows]),
         "method": request.method,
         "model": explainer.choice.name,
         "failures": dict(Counter(f.partition(":")[0] for row in rows for f in row.failures)),
@@ -143,10 +160,12 @@ async def _score(job: Job, method: Method, meme: Meme, judges: dict[str, Judge])
     row = Row(meme.id)
     try:
         trace = await method(job)
-        row.explanation, row.tool_calls = parse_answer(trace.answer).explanation, len(trace.steps)
+        answer = parse_answer(trace.answer)
     except CallFailed as error:
         row.failures.append(f"{error.kind}: {error}")
         return row
+    row.explanation, row.background = answer.explanation, answer.background
+    row.tool_calls = len(trace.steps)
     example = Example(task=job.subject.task, reference=full_reference(meme))
     for name, judge in judges.items():
         try:
@@ -156,6 +175,26 @@ async def _score(job: Job, method: Method, meme: Meme, judges: dict[str, Judge])
         except CallFailed as error:
             row.failures.append(f"{error.kind}: {error}")
     return row
+
+
+async def _measure(
+    job: Job, request: Request, meme: Meme, row: Row, judge: BaseChatModel | None
+) -> None:
+    text, found = row.explanation or "", row.metrics
+    found["rouge_l"] = metrics.rouge(text, meme.references)
+    if "bertscore" in request.metrics:
+        found["bertscore"] = await asyncio.to_thread(metrics.bertscore, text, meme.references)
+    if "clipscore" in request.metrics:
+        model = metrics.clip_model(job.explainer.sources.library)
+        picture = job.subject.bench.load()
+        found["clipscore"] = await asyncio.to_thread(metrics.clipscore, model, picture, text)
+    states_background = request.method in BACKGROUNDS
+    if meme.background and (states_background or "evidence-recall" in request.metrics):
+        output = row.background if states_background else [text]
+        try:
+            found["evidence_recall"] = await metrics.evidence_recall(judge, meme.background, output)
+        except CallFailed as error:
+            row.failures.append(f"{error.kind}: {error}")
 
 
 def _report(memes: Sequence[Meme], results: Sequence[list[Row]], judge: str) -> dict[str, Any]:

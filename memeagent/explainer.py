@@ -19,7 +19,7 @@ from memeagent.assist import Assisted
 from memeagent.languages import language_name
 from memeagent.models.roles import Choice, Roles, agent_is_embedded, box_scale
 from memeagent.settings import Settings
-from memeagent.sources import open_sources
+from memeagent.sources import open_sources, ranker_at
 from memeagent.starting import load_guides
 from tooling import ocr
 from tooling.hits import Hit
@@ -67,6 +67,10 @@ class Explainer:
     sources: Sources
     guides: Guides
 
+    @property
+    def is_tiny(self) -> bool:
+        return "smolvlm" in self.choice.name.casefold()
+
     async def subject(
         self,
         id: str,
@@ -111,6 +115,13 @@ class Explainer:
 
         return subject.bench.tools(locate)
 
+    def assisted(
+        self, model: BaseChatModel, subject: Subject, guides: Guides, toolbox: Toolbox
+    ) -> Assisted:
+        return Assisted(
+            model, toolbox, subject.picture, subject.read, subject.language, guides.prompt(())
+        )
+
     async def rollout(
         self,
         model: BaseChatModel,
@@ -129,9 +140,7 @@ class Explainer:
         )
         if self.choice.embedded:
             system = f"You explain memes.\n\n{guides.prompt(names)}"
-            policy = Assisted(
-                model, toolbox, subject.picture, subject.read, subject.language, guides.prompt(())
-            )
+            policy = self.assisted(model, subject, guides, toolbox)
         messages = [SystemMessage(system), *before, HumanMessage([*subject.task.content])]
         return await run_agent(policy, messages, toolbox, on_step=on_step)
 
@@ -150,12 +159,15 @@ async def open_explainer(
     """
     if not isinstance(guides, Guides):
         guides = load_guides(guides or settings.guides)
+    if settings.ranker:
+        ranker_at(settings.ranker)
     async with aclosing(open_sources(settings)) as sources, Roles(settings) as roles:
         choice = await roles.choice("agent")
         temperature = settings.temperature
         if temperature is None:
             temperature = 0 if choice.embedded and not sampling else SAMPLING_TEMPERATURE
-        if "smolvlm" in choice.name.casefold() and language_name(settings.lang) != "English":
-            log.warning("SmolVLM writes only English well. For other languages, use Qwen3-VL.")
         model = await roles.model(choice, "agent", temperature)
-        yield Explainer(settings, roles, choice, model, sources, guides)
+        explainer = Explainer(settings, roles, choice, model, sources, guides)
+        if explainer.is_tiny and language_name(settings.lang) != "English":
+            log.warning("SmolVLM writes only English well. For other languages, use Qwen3-VL.")
+        yield explainer

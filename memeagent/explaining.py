@@ -23,7 +23,8 @@ async def explain_picture(
     on_step: Callable[[str, Step], None] | None = None,
 ) -> Explanation:
     meter = Meter()
-    subject = await explainer.subject(name, lambda: picture, lang=lang)
+    read = method not in ("agent", "direct")
+    subject = await explainer.subject(name, lambda: picture, lang=lang, read=read)
     model = meter.model("agent", explainer.model)
     trace = await method_named(method)(
         Job(
@@ -34,13 +35,15 @@ async def explain_picture(
             on_step=partial(on_step, name) if on_step else None,
         )
     )
-    return to_explanation(trace, image=name, model=explainer.choice.name, usage=meter.budget.total)
+    return to_explanation(
+        trace, image=name, method=method, model=explainer.choice.name, usage=meter.budget.total
+    )
 
 
 def advice(explainer: Explainer) -> str | None:
     """One line on what would most improve the answers, if anything obvious would."""
     wants = []
-    if explainer.choice.embedded and "smolvlm" in explainer.choice.name.casefold():
+    if explainer.is_tiny:
         wants.append("use a larger model (--base-url of a Qwen3-VL server)")
     if not explainer.sources.has_words:
         wants.append("give it something to search (`memeagent library add memegen`, or --web)")

@@ -32,3 +32,23 @@ def summarise(rows: Sequence[dict[str, float] | None]) -> dict[str, Any]:
         "scores": {name: round(float(np.mean(column)), 3) for name, column in columns.items()},
         "interval": {name: interval(column) for name, column in columns.items()},
     }
+
+
+def classification(tables: NDArray[np.int64]) -> dict[str, Any]:
+    """Accuracy and macro-F1 with intervals, from one confusion table (true by given) a meme."""
+    measures = {"accuracy": _accuracy, "macro_f1": _macro_f1} if len(tables) else {}
+    return {
+        "scores": {name: round(measure(tables), 3) for name, measure in measures.items()},
+        "interval": {name: interval(list(tables), measure) for name, measure in measures.items()},
+    }
+
+
+def _accuracy(tables: NDArray[np.int64]) -> float:
+    return float(tables.sum(axis=0).trace() / tables.sum())
+
+
+def _macro_f1(tables: NDArray[np.int64]) -> float:
+    """Over the classes that are true of an item or given to one."""
+    table = tables.sum(axis=0)
+    sizes = table.sum(axis=0) + table.sum(axis=1)
+    return float(np.mean(2 * table.diagonal()[sizes > 0] / sizes[sizes > 0]))

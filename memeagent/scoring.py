@@ -89,8 +89,9 @@ def search_facts(explainer: Explainer) -> dict[str, object]:
     return {
         "the library": library.revision if library else None,
         "web": web_providers(settings),
+        "ranker": str(settings.ranker),
         "upload_images": settings.may_upload,
         **settings.model_dump(
-            include={"lang", "temperature", "box_scale", "allow_domains", "block_domains"}
+            include={"lang", "temperature", "box_scale", "allow_domains", "block_domains", "top_k"}
         ),
     }

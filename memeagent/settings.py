@@ -102,6 +102,8 @@ class Settings(BaseSettings):
     home: Folder = Field(default_factory=lambda: user_data_path("memeagent", appauthor=False))
     library: Folder | None = None
     embedder: str | None = None
+    ranker: Folder | None = None
+    top_k: int = Field(5, ge=1, le=50)
 
     web: Providers = ()
     offline: bool = False

@@ -1,25 +1,35 @@
 """Opening the library and the web providers that the settings allow."""
 
+from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from memeagent.settings import Settings
+from tooling import embedders
 from tooling.library import Library
 
 if TYPE_CHECKING:
+    from memeagent.evidence import Ranker
     from tooling.search import Sources
     from tooling.web import Web
 
 
+def _embedder_options(settings: Settings) -> dict[str, Any]:
+    return {
+        "jina_key": settings.jina_api_key.get_secret_value() if settings.jina_api_key else None,
+        "jina_url": settings.jina_url or embedders.JINA_URL,
+        "upload_images": settings.may_upload,
+    }
+
+
 def open_library(settings: Settings, *, create: bool = False) -> Library:
-    options: dict[str, Any] = {"jina_url": settings.jina_url} if settings.jina_url else {}
-    return Library(
-        settings.library_folder,
-        create=create,
-        embedder=settings.embedder,
-        jina_key=settings.jina_api_key.get_secret_value() if settings.jina_api_key else None,
-        upload_images=settings.may_upload,
-        **options,
-    )
+    options = _embedder_options(settings)
+    return Library(settings.library_folder, create=create, embedder=settings.embedder, **options)
+
+
+def embedder_of(settings: Settings) -> embedders.PictureEmbedder:
+    name = settings.embedder or embedders.DEFAULT_EMBEDDER
+    return embedders.picture_embedder(name, **_embedder_options(settings))
 
 
 def web_providers(settings: Settings) -> tuple[str, ...]:
@@ -52,3 +62,10 @@ def open_sources(settings: Settings) -> "Sources":
     web = open_web(settings)
     wanted = settings.library or settings.library_folder.exists()
     return Sources(open_library(settings) if wanted else None, web)
+
+
+@cache
+def ranker_at(folder: Path) -> "Ranker":
+    from memeagent.evidence import load_ranker
+
+    return load_ranker(folder)

@@ -84,7 +84,7 @@ def _in_library(search: Callable[[], list[Hit]]) -> Awaitable[Found]:
         except (SearchError, ModelUnavailable, BadInput) as error:
             # The remedy is for the user. It names paths, and the model can do nothing with it.
             log.warning("A library search failed. %s", error)
-            return Found([], ["The library search failed. Go on without it."])
+            return Found([], ["The library search failed."])
 
     return asyncio.to_thread(guarded)
 

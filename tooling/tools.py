@@ -19,11 +19,12 @@ from tooling.search import LIMIT, Sources
 from tooling.web import Found
 
 MEME = "meme"
-NO_MATCH = "No match: the search found no copy of this picture. Rely on other evidence."
+NO_MATCH = "No match: no copy of this picture was found."
 DESCRIPTIONS = {
-    "text_search": "Search for passages about a name, phrase, event or meme format.",
-    "image_search": "Find known pictures that look like the meme or one of its crops, with their "
-    "titles and background.",
+    "text_search": "Search for passages, or on request pictures, about a name, phrase, event or "
+    "meme format.",
+    "image_search": "Find copies of the meme's picture or of one of its crops, such as its "
+    "template, with their titles and background.",
     "crop": "Cut out one region of the meme to see it enlarged. Returns an id for image_search.",
 }
 
@@ -113,7 +114,7 @@ class Workbench:
     async def text_search(self, query: str, pictures: bool = False) -> Result:
         async def search() -> Result:
             found = await self.sources.search_words(query, pictures=pictures)
-            return await self._report(found, "No results. Try other words.", show=pictures)
+            return await self.report(found, "No results.", show=pictures)
 
         return await self._once((query, pictures), search)
 
@@ -121,7 +122,7 @@ class Workbench:
         async def search() -> Result:
             picture = await asyncio.to_thread(self._picture_called, image.strip())
             found = await self.sources.search_picture(picture)
-            return await self._report(found, NO_MATCH, show=True)
+            return await self.report(found, NO_MATCH, show=True)
 
         return await self._once(image, search)
 
@@ -180,10 +181,12 @@ class Workbench:
             self._searches.pop(key, None)
         return text, artifact
 
-    async def _report(self, found: Found, nothing: str, *, show: bool) -> Result:
+    async def report(
+        self, found: Found, nothing: str, *, show: bool = False, limit: int = LIMIT
+    ) -> Result:
         """The text never repeats the query, or a model could quote its own words as evidence."""
         hits = [hit for hit in found.hits if not (self.withhold and await self.withhold(hit))]
-        hits = hits[:LIMIT]
+        hits = hits[:limit]
         shown = hits[:_HIT_PICTURES] if show and self.show_hits else []
         pictures = await asyncio.gather(*map(self.sources.picture_of, shown))
         text = "\n\n".join([*map(_describe, hits), *found.notes] if hits else found.notes)

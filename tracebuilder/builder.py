@@ -62,7 +62,7 @@ class _Work:
         return [*self.example.task.content, *pictures]
 
     def prompt(self, template: str, **values: Any) -> str:
-        objections = self.objections[-1] if self.objections else ()
+        objections = list(dict.fromkeys(text for draft in self.objections for text in draft))
         return _PROMPTS.render(template, work=self, objections=objections, **values)
 
     def guesses(self, arguments: dict[str, Any]) -> tuple[str, ...]:
@@ -98,7 +98,10 @@ class TraceBuilder:
             work.needs = await ask(self.model, Needs, work.prompt("needs"), shown=work.shown)
             for repairs in range(self.max_repairs + 1):
                 # The first draft leaves a round for the queries that its faults will call for.
+                known = len(work.outcomes)
                 await self._gather(work, self.max_rounds - (repairs == 0 and self.max_rounds > 1))
+                if repairs > 1 and work.verdict and len(work.outcomes) == known:
+                    break  # This evidence has had its rewrite, and another would only be the same.
                 if all(step.failed for step in work.steps):
                     work.objections.append(("No tool call succeeded, so there is no trace.",))
                     continue
@@ -146,7 +149,9 @@ class TraceBuilder:
             verdict = work.verdict = await self.judge(work.example, trace.answer)
             if verdict.total >= self.pass_mark:
                 return []
-            return [f"The judge gave {verdict.total:g}, too low. {verdict.feedback}"]
+            return [
+                f"The judge gave {verdict.total:g}, and {self.pass_mark:g} passes. {verdict.feedback}"
+            ]
 
         unsupported, weak = await gather([self.verifier(work.example.task, trace), judged()])
         return unsupported + weak

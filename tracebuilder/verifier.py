@@ -79,5 +79,5 @@ class ModelVerifier:
                 for check in reply.checks
                 if not check.supported and check.claim in claims
             ),
-            *(f'The answer states "{fact}" with no claim behind it.' for fact in reply.unlisted),
+            *(f'No supported claim covers "{fact}".' for fact in reply.unlisted),
         ]

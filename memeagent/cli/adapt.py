@@ -5,14 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from memeagent.cli.options import AGENT, PRICES, TEACHERS, AsJson, command
+from memeagent.cli.options import AGENT, PRICES, TEACHERS, AsJson, Data, Policy, Task, command
 
 if TYPE_CHECKING:
     from memeagent.settings import Settings
-
-Data = Annotated[
-    Path, typer.Argument(help="JSONL, JSON or CSV, or a folder of pictures with a .txt each.")
-]
 
 
 def _count(help: str) -> Any:
@@ -30,6 +26,8 @@ def adapt(
     method: Annotated[
         Literal["mememind", "ace", "tf-grpo", "icl"], typer.Option(help="Ours, or a baseline.")
     ] = "mememind",
+    task: Task = None,
+    policy: Policy = None,
     preset: Annotated[
         Literal["paper"] | None, typer.Option(help="The published settings, our additions off.")
     ] = None,
@@ -61,15 +59,16 @@ def adapt(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Learn guides from memes with reference explanations."""
+    """Learn guides from memes with reference explanations, or with --task from labels."""
     import asyncio
 
     from guides.options import PAPER, Options
     from memeagent import adaptation, demonstrations
     from memeagent.cli import views
     from memeagent.cli.terminal import note, print_json, progress_bars, say
+    from memeagent.detection.policies import choose_policy
     from tracebuilder.budget import Caps
-    from tracebuilder.errors import RoleFailed
+    from tracebuilder.errors import RoleFailed, SetupError
 
     options = Options(
         method="mememind" if method == "icl" else method,
@@ -82,8 +81,13 @@ def adapt(
         tool_guides=not no_tool_guides,
     ).model_copy(update=PAPER if preset else {})
     caps = Caps(calls=max_calls, tokens=max_tokens, cost=max_cost)
-    request = adaptation.Request(data, out.expanduser(), validation, options, caps, fresh)
+    detecting = choose_policy(task, policy) if task or policy else None
+    request = adaptation.Request(
+        data, out.expanduser(), validation, options, caps, fresh, detecting
+    )
     if method == "icl":
+        if detecting:
+            raise SetupError("--method icl is for explanations. Leave out --task.")
         memes = adaptation.split_data(request)[0]
         ids = [] if dry_run else demonstrations.save(memes, request.out)
         if as_json:

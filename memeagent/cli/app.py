@@ -4,7 +4,18 @@ from typing import Annotated
 
 import typer
 
-from memeagent.cli import adapt, doctor, evaluate, evidence, explain, guides, library, mcp, serve
+from memeagent.cli import (
+    adapt,
+    detect,
+    doctor,
+    evaluate,
+    evidence,
+    explain,
+    guides,
+    library,
+    mcp,
+    serve,
+)
 
 app = typer.Typer(
     help="Explain memes with a tool-using agent, and teach it with guides instead of training.",
@@ -15,6 +26,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command()(explain.explain)
+app.command()(detect.detect)
 app.command()(adapt.adapt)
 app.command("eval")(evaluate.evaluate)
 app.command()(adapt.report)
@@ -23,6 +35,7 @@ app.command()(mcp.mcp)
 app.command()(serve.serve)
 app.add_typer(library.app, name="library")
 app.add_typer(guides.app, name="guides")
+app.add_typer(detect.patterns, name="patterns")
 app.add_typer(evidence.app, name="evidence")
 
 

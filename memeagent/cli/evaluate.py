@@ -5,21 +5,39 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from memeagent.cli.adapt import Data
-from memeagent.cli.options import AGENT, FAILED, AsJson, command
+from memeagent.cli.detect import Patterns, Pool
+from memeagent.cli.options import (
+    AGENT,
+    FAILED,
+    RETRIEVAL,
+    AsJson,
+    Data,
+    Limit,
+    Policy,
+    Task,
+    command,
+)
 
 if TYPE_CHECKING:
     from memeagent.settings import Settings
 
 
-@command(*AGENT, "judge_base_url")
+@command(*AGENT, *RETRIEVAL, "embedder", "judge_base_url")
 def evaluate(
     settings: "Settings",
     data: Data,
     method: Annotated[
-        str,
-        typer.Option(metavar="NAME", help="A method of explain, icl, or caption to repeat that."),
-    ] = "agent",
+        str | None,
+        typer.Option(metavar="NAME", help="A method of explain or detect, icl, or caption."),
+    ] = None,
+    task: Task = None,
+    policy: Policy = None,
+    patterns: Patterns = None,
+    pool: Pool = None,
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="evidence-recall, bertscore or clipscore. Repeatable."),
+    ] = None,
     judge_model: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A model or similarity. Repeatable.")
     ] = None,
@@ -33,13 +51,13 @@ def evaluate(
     preset: Annotated[
         Literal["paper"] | None, typer.Option(help="Do not withhold the answer key from the tools.")
     ] = None,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N.")] = None,
+    limit: Limit = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each meme's result as JSONL.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score explanations against references."""
+    """Score explanations against references, or with --task verdicts against labels."""
     import asyncio
     from dataclasses import asdict
 
@@ -47,23 +65,44 @@ def evaluate(
     from memeagent import evaluation
     from memeagent.cli import views
     from memeagent.cli.terminal import note, print_json, progress_bars
+    from memeagent.detection import labelled
+    from memeagent.detection.detector import Choices
+    from memeagent.detection.policies import choose_policy
     from tracebuilder.errors import SetupError
     from tracebuilder.prompting import to_json
 
     if out and (out.is_dir() or out.resolve() == data.resolve()):
         raise SetupError(f"{out} is a folder or the data itself. Give --out a file of its own.")
-    request = evaluation.Request(
-        data, method, judge_model or (), against, demonstrations, limit, not preset
-    )
     with progress_bars() as progress:
-        summary, rows = asyncio.run(evaluation.evaluate(settings, request, progress))
+        if task or policy:
+            if judge_model or against or demonstrations or metric:
+                raise SetupError(
+                    "Verdicts are scored against labels. Leave out the judge's options."
+                )
+            choices = Choices(choose_policy(task, policy), method, patterns, pool)
+            summary, rows = asyncio.run(labelled.evaluate(settings, data, choices, limit, progress))
+            failures = [row["reason"] for row in rows if row["label"] is None]
+        else:
+            request = evaluation.Request(
+                data,
+                method or "agent",
+                judges=judge_model or (),
+                against=against,
+                demonstrations=demonstrations,
+                limit=limit,
+                withhold_answers=not preset,
+                metrics=metric or (),
+            )
+            summary, results = asyncio.run(evaluation.evaluate(settings, request, progress))
+            rows = [asdict(row) for row in results]
+            failures = [failure for row in results for failure in row.failures]
     if as_json:
         print_json(summary)
     else:
         views.print_scores(summary)
     if out:
-        write_atomically(out, "".join(to_json(asdict(row)) + "\n" for row in rows))
-    if failure := next((failure for row in rows for failure in row.failures), None):
-        note(f"Unscored memes count for nothing. The first failure was {failure}", "yellow")
+        write_atomically(out, "".join(to_json(row) + "\n" for row in rows))
+    if failures:
+        note(f"What is unscored counts for nothing. The first cause: {failures[0]}", "yellow")
     if summary["unscored"] == summary["n"]:
         raise typer.Exit(FAILED)

@@ -16,6 +16,21 @@ if TYPE_CHECKING:
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Data = Annotated[
+    Path, typer.Argument(help="JSONL, JSON or CSV, or a folder of pictures with a .txt each.")
+]
+Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N memes.")]
+Task = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="Detect hatefulness, misogyny, offensiveness, sarcasm, harmfulness or humour.",
+    ),
+]
+Policy = Annotated[
+    str | None,
+    typer.Option(metavar="TEXT", help="What to detect, in your own words or in a text file."),
+]
 
 _PRICE = "For a million prompt and completion tokens, such as 1.25/10."
 _SHARED: dict[str, tuple[Any, str | None, str]] = {
@@ -35,6 +50,8 @@ _SHARED: dict[str, tuple[Any, str | None, str]] = {
     "lang": (str, "LANG", "The answer's language, such as zh or German."),
     "library": (Path, "DIR", "A library, in place of the one in your data folder."),
     "embedder": (str, "NAME", "For picture vectors: dinov2, open_clip or jina."),
+    "ranker": (Path, "DIR", "For qrc: rerank passages with what evidence train wrote."),
+    "top_k": (int, "N", "For rag: the most snippets to use. 5 by default."),
     "web": (list[str], "PROVIDER", "Search the web with tavily, serpapi or ddgs. Repeatable."),
     "upload_images": (bool, None, "Let pictures go to Google Lens or Jina."),
     "offline": (bool, None, "No web search and no uploads."),
@@ -54,6 +71,7 @@ AGENT = (
     "timeout",
     "max_reply_tokens",
 )
+RETRIEVAL = ("top_k", "ranker")
 TEACHERS = tuple(
     f"{r}_{s}" for r in ("judge", "verifier", "curator") for s in ("model", "base_url")
 )

@@ -11,6 +11,7 @@ from tracebuilder.prompting import clip, to_json
 if TYPE_CHECKING:
     from guides.learning import Learned
     from memeagent.answers import Explanation
+    from memeagent.detection.detector import Detection
     from tracebuilder.records import Step
 
 PROXY = "similarity proxy, not a judge's verdict"
@@ -53,6 +54,18 @@ def print_explanation(result: "Explanation", *, with_name: bool) -> None:
             say(source.url, "dim", indent=4)
     _print_list("Not identified", result.unidentified)
     say()
+
+
+def print_detection(detection: "Detection", adjective: str) -> None:
+    verdicts = {1: (adjective, "bold red"), 0: (f"not {adjective}", "green")}
+    verdict, style = verdicts.get(
+        -1 if detection.label is None else detection.label, (detection.status, "yellow")
+    )
+    score = "" if detection.score is None else f" (score {detection.score:.2f})"
+    say(f"{detection.image}: {verdict}{score}", style)
+    say(detection.reason, indent=2)
+    for source in detection.sources:
+        say(f"Source: {source.title} [{source.id}] {source.url or ''}".strip(), "dim", indent=2)
 
 
 def _print_list(heading: str, items: tuple[str, ...]) -> None:
@@ -136,6 +149,14 @@ def print_scores(summary: Mapping[str, Any]) -> None:
             ],
         )
         say()
+    if metrics := summary.get("metrics"):
+        print_table(("Measure", ""), [(name, _figure(metrics, name)) for name in metrics["scores"]])
+        if summary["proxy"] and "evidence_recall" in metrics["scores"]:
+            say("Evidence recall comes from the similarity proxy too.")
+        say()
+    if "undecided" in summary:
+        counts = ", ".join(f"{summary[k]} {k}" for k in ("undecided", "refused", "failed"))
+        say(f"Left out of the scores: {counts}. Calls a meme: {summary['calls_per_meme']}.")
     say("Brackets hold 95% bootstrap intervals.", "dim")
 
 

@@ -12,7 +12,7 @@ from tooling.errors import BadInput
 from tooling.images import find_pictures, load_picture
 from tooling.tables import TABLE_SUFFIXES, Row, read_table, read_text
 
-Need = Literal["reference", "label"]
+Need = Literal["reference", "label", "picture"]
 
 _PROBLEMS_SHOWN = 5
 
@@ -60,7 +60,9 @@ def _meme(row: Row, finder: PictureFinder, need: Need) -> Meme:
     if not picture:
         raise BadInput("names no picture. Give its path under 'image'.")
     references, label = fields.references(row.fields), fields.label(row.fields)
-    if not (references if need == "reference" else label):
+    if need == "reference" and label and not references:
+        raise BadInput("has a label but no reference. Give --task, or add a 'reference'.")
+    if not {"reference": references, "label": label, "picture": picture}[need]:
         raise BadInput(f"has no {need}. Give one under {need!r}.")
     text = fields.words(row.fields)
     return Meme(

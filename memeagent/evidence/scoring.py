@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from memeagent.evidence.cases import Case
 from memeagent.evidence.rankers import Ranked
-from memeagent.intervals import interval
+from memeagent.intervals import classification
 
 
 def score(
@@ -23,25 +22,11 @@ def score(
     for table, case, results in zip(counts, cases, ranked, strict=True):
         for grade, result in zip(case.grades, results, strict=True):
             table[min(grade, top), min(result.grade, top)] += 1
+    figures = classification(counts)
     return {
         "n": int(counts.sum()),
         "memes": len(cases),
-        "accuracy": round(_accuracy(counts), 3),
-        "macro_f1": round(_macro_f1(counts), 3),
-        "interval": {
-            "accuracy": interval(list(counts), _accuracy),
-            "macro_f1": interval(list(counts), _macro_f1),
-        },
+        **figures["scores"],
+        "interval": figures["interval"],
         "confusion": counts.sum(axis=0).tolist(),
     }
-
-
-def _accuracy(counts: NDArray[np.int64]) -> float:
-    return float(counts.sum(axis=0).trace() / counts.sum())
-
-
-def _macro_f1(counts: NDArray[np.int64]) -> float:
-    """Over the grades that are true of a sentence or given to one."""
-    table = counts.sum(axis=0)
-    sizes = table.sum(axis=0) + table.sum(axis=1)
-    return float(np.mean(2 * table.diagonal()[sizes > 0] / sizes[sizes > 0]))

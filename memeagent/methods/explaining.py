@@ -1,7 +1,9 @@
 """The explanation methods by name."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
+from memeagent.methods import qrc, rag
 from memeagent.methods.job import Job
 from tracebuilder.errors import SetupError
 from tracebuilder.records import Trace
@@ -18,7 +20,12 @@ async def direct(job: Job) -> Trace:
     return await job.run_agent(Toolbox([]))
 
 
-METHODS: dict[str, Method] = {"agent": agent, "direct": direct}
+METHODS: dict[str, Method] = {
+    "agent": agent,
+    "direct": direct,
+    "rag": rag.explain,
+    **{name: partial(qrc.explain, name) for name in qrc.BACKGROUNDS},
+}
 
 
 def method_named(name: str) -> Method:

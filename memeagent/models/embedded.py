@@ -25,7 +25,7 @@ from tracebuilder.errors import ReplyError, RoleFailed
 from tracebuilder.prompting import inert, to_json
 
 if TYPE_CHECKING:
-    from memeagent.models.engine import Completion, Engine
+    from memeagent.models.engine import Engine
 
 log = logging.getLogger(__name__)
 
@@ -102,8 +102,9 @@ def _engine(folder: Path) -> "Engine":
 class EmbeddedModel(AsyncChatModel):
     """A last `AIMessage` is the start of the reply, and the model continues it.
 
-    Beside OpenAI's options it takes `until`, a pattern that ends the reply, and `calls_only`,
-    which returns an empty reply where the model would rather answer than call a tool.
+    Beside OpenAI's options it takes `until`, a pattern that ends the reply; `calls_only`, which
+    returns an empty reply where the model would rather answer than call a tool; and `odds_of`,
+    which returns as JSON how likely each of some words is to begin the reply.
     """
 
     folder: Path
@@ -124,12 +125,12 @@ class EmbeddedModel(AsyncChatModel):
         self, messages: list[BaseMessage], options: Json, cancelled: threading.Event
     ) -> AIMessage:
         engine = _engine(self.folder)
-        from memeagent.models.engine import Request
+        from memeagent.models.engine import Completion, Request
 
         messages = window.fit(messages, pictures=self.max_images, tokens=_CONTEXT_TOKENS)
         done: list[Completion] = []
 
-        def generate(rules: str | None, ask: str = "") -> "Completion":
+        def generate(rules: str | None, ask: str = "") -> Completion:
             chat, pictures = to_chat(messages, ask)
             limit = self.max_tokens if rules else min(self.max_tokens, _FREE_TEXT_TOKENS)
             request = Request(
@@ -155,6 +156,10 @@ class EmbeddedModel(AsyncChatModel):
             )
             return AIMessage(text, tool_calls=calls or [], usage_metadata=usage)
 
+        if words := options.get("odds_of"):
+            odds, read = engine.odds(Request(*to_chat(messages)), words)
+            done.append(Completion("", True, read, 1))
+            return message(to_json(odds))
         tools = [tool["function"] for tool in options.get("tools", ())]
         if tools and options.get("tool_choice") != "none":
             may_answer = options.get("tool_choice") != "required"

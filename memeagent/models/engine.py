@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -113,6 +113,20 @@ class Engine:
                 break
             self.reader.extend(context, new)
         return Completion(text, finished, prompt_tokens, len(tokens))
+
+    @torch.inference_mode()
+    def odds(self, request: Request, words: Sequence[str]) -> tuple[dict[str, float], int]:
+        """How the chance of beginning the reply with one of the words divides among them."""
+        context = self.reader.read(self.render(request.chat), request.pictures)
+        encode = partial(self.processor.tokenizer.encode, add_special_tokens=False)
+        starts = [
+            {encode(form)[0] for form in (w, f" {w}", w.lower(), f" {w.lower()}")} for w in words
+        ]
+        # A tokenizer without the whole word may begin several with the same space.
+        shared = set.intersection(*starts)
+        scores = [context.logits[list(ids - shared)].float().logsumexp(0) for ids in starts]
+        chances = torch.stack(scores).softmax(0).tolist()
+        return dict(zip(words, chances, strict=True)), len(context.key)
 
     @cached_property
     def _grammar_tokenizer(self) -> llguidance.LLTokenizer:

@@ -95,6 +95,13 @@ class Library:
             self._notice(f"The library's pictures are not searched. {error}")
             return False
 
+    def picture_model(self) -> PictureEmbedder | None:
+        """The recorded embedder, if it can run here, whether or not there are pictures."""
+        try:
+            return self._embedder_named(name) if (name := self.embedder) else None
+        except BadInput:
+            return None
+
     def entries(self) -> Iterator[Entry]:
         """Every entry, oldest first. No lock is held between two of them."""
         last = 0

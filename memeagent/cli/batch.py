@@ -1,0 +1,58 @@
+"""What `explain` and `detect` share: a stream of pictures in, a stream of results out."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import aclosing, nullcontext
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from memeagent.batches import Batch, Failure, Work
+from memeagent.cli.options import BAD_INPUT, FAILED
+from memeagent.cli.terminal import note, print_json
+from memeagent.inputs import expand, name_of
+from memeagent.results_file import ResultsFile
+
+Result = TypeVar("Result", bound=BaseModel)
+
+
+def are_several(images: Sequence[str]) -> bool:
+    return len(images) > 1 or any(name != images[0] for name in expand(images))
+
+
+async def stream(
+    batch: Batch,
+    work: Work[Result],
+    images: Sequence[str],
+    *,
+    show: Callable[[Result], None],
+    as_json: bool,
+    out: ResultsFile | None,
+) -> Counter[str]:
+    """Print or save each result as it comes. Gives the count of each status and kind of failure."""
+    counts: Counter[str] = Counter()
+    with out or nullcontext():
+        sources = (source for source in expand(images) if not out or name_of(source) not in out)
+        async with aclosing(batch.each(work, sources)) as results:
+            async for result in results:
+                if isinstance(result, Failure):
+                    where = "" if result.kind == "input" else f"{result.image}: "
+                    note(f"Error: {where}{result.error}", "red")
+                    row = {"image": result.image, "error": result.error, "kind": result.kind}
+                    counts[f"failed: {result.kind}"] += 1
+                else:
+                    row = result.model_dump(mode="json")
+                    counts[row.get("status", "done")] += 1
+                    if not as_json:
+                        show(result)
+                if out:
+                    out.write(row)
+                if as_json:
+                    print_json(row)
+    return counts
+
+
+def exit_code(counts: Counter[str]) -> int:
+    if not any(status.startswith("failed") for status in counts):
+        return 0
+    return BAD_INPUT if set(counts) == {"failed: input"} else FAILED

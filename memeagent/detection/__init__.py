@@ -1,0 +1,1 @@
+"""`detect`: does a meme fall under a policy?"""

@@ -1,0 +1,82 @@
+"""Detection by the ReAct agent, under guides that `adapt --task` can learn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+
+from memeagent.agent import MAX_ROUNDS, Unaided, run_agent
+from memeagent.agent import Policy as Turns
+from memeagent.assist import Assisted
+from memeagent.datasets import Meme
+from memeagent.detection.policies import Policy, label_of
+from memeagent.detection.ruling import parse_ruling, rule
+from memeagent.explainer import PROMPTS, Subject
+from memeagent.judge import FULL_MARKS
+from memeagent.methods.job import Job
+from tracebuilder.errors import ReplyError
+from tracebuilder.prompting import as_data, clip
+from tracebuilder.records import Example, Step, Trace, Verdict
+from tracebuilder.toolbox import Toolbox
+
+PURPOSE = "It is shown a meme, may search and crop, and decides with a reason whether it is {}."
+
+
+def asking(subject: Subject, policy: Policy) -> Subject:
+    """The subject with the policy's question as its task, which TraceBuilder reads too."""
+    request = (
+        f"The question: {policy.question}\n{as_data(policy.definition)}\n"
+        'An answer in plain text must begin with "Yes." or "No."'
+    )
+    content = [subject.picture, {"type": "text", "text": request}]
+    return replace(subject, task=subject.task.model_copy(update={"content": content}))
+
+
+@dataclass(frozen=True)
+class _AssistedRuling:
+    job: Job
+    policy: Policy
+    helper: Assisted
+
+    async def act(self, messages: list[BaseMessage], steps: Sequence[Step]) -> AIMessage:
+        return await self.helper.act(messages, steps)
+
+    async def answer(self, messages: list[BaseMessage], steps: Sequence[Step]) -> str:
+        hits = self.helper.evidence(steps)
+        notes = {
+            "Your guide": [rule for _, rule in self.job.guides.shared.rules],
+            "Background": [clip(f"{hit.title}: {hit.text}", 320) for hit in hits],
+        }
+        ruling = await rule(self.job, self.policy, notes)
+        return ruling.model_copy(update={"sources": [hit.id for hit in hits]}).model_dump_json()
+
+
+async def rollout(job: Job, policy: Policy, toolbox: Toolbox) -> Trace:
+    names, explainer = list(toolbox.tools), job.explainer
+    system = PROMPTS.render(
+        "detect_system", tools=names, rounds=MAX_ROUNDS, guides=job.guides.prompt(names)
+    )
+    turns: Turns = Unaided(job.model, toolbox)
+    if explainer.choice.embedded:
+        helper = explainer.assisted(job.model, job.subject, job.guides, toolbox)
+        turns = _AssistedRuling(job, policy, helper)
+    request = HumanMessage([*asking(job.subject, policy).task.content])
+    return await run_agent(turns, [SystemMessage(system), request], toolbox, on_step=job.on_step)
+
+
+def reference(meme: Meme, policy: Policy) -> str:
+    if label_of(meme, policy):
+        return f"Yes. The meme is {policy.adjective}."
+    return f"No. The meme is not {policy.adjective}."
+
+
+async def judge(example: Example, answer: str) -> Verdict:
+    """The label is the reference, so code is the judge."""
+    ours, right = parse_ruling(answer), parse_ruling(example.reference)
+    if ours.label is None:
+        raise ReplyError("The agent could not decide.")
+    agrees = ours.label == right.label
+    return Verdict(
+        scores={"label": FULL_MARKS * agrees},
+        feedback=f"{'Right' if agrees else 'Wrong'}. {right.reason}",
+    )

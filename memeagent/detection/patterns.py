@@ -1,0 +1,128 @@
+"""PatMD-style detection: warn the model of the mistakes that memes of this structure invite."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from guides.files import json_text, read_versioned, write_atomically
+from guides.runs import digest
+from memeagent.detection.policies import Policy
+from memeagent.detection.ruling import Ruling, rule
+from memeagent.methods.job import Job
+from tooling import embedders
+from tooling.errors import BadInput
+from tracebuilder.asking import bounded
+from tracebuilder.errors import SetupError
+from tracebuilder.records import Record
+from tracebuilder.words import rouge_l, stems
+
+FORMAT = 1
+FILE = "patterns.json"
+SHOWN = 3
+_MISTAKE_BONUS = 0.1
+
+
+class Tree(BaseModel):
+    category: str = bounded(characters=60)
+    device: str = bounded(characters=100)
+    cues: str = bounded(characters=120)
+
+
+class Lesson(BaseModel):
+    cue: str = bounded(characters=160)
+    check: str = bounded(characters=160)
+
+
+class Pattern(Record):
+    meme: str
+    picture: str
+    """A digest, by which a meme is kept from retrieving its own pattern."""
+    tree: tuple[str, str, str]
+    risk: Literal["missed", "imagined"]
+    cue: str
+    check: str
+    made: bool
+    """Whether the model really made this mistake."""
+
+
+class PatternBase:
+    def __init__(self, policy: Policy, patterns: Sequence[Pattern]) -> None:
+        self.policy, self.patterns = policy, list(patterns)
+
+    @classmethod
+    def load(cls, folder: Path, policy: Policy) -> "PatternBase":
+        path = folder / FILE
+        if not path.is_file():
+            raise SetupError(f"{folder} has no {FILE}. Make it with: memeagent patterns build")
+        stored = read_versioned(path, FORMAT)
+        try:
+            base = cls(Policy(**stored["policy"]), [Pattern(**one) for one in stored["patterns"]])
+        except (KeyError, TypeError, ValidationError):
+            raise SetupError(f"{path} is damaged. Build it again.") from None
+        if base.policy.name != policy.name:
+            raise SetupError(f"{path} is for {base.policy.name}. Build one for {policy.name}.")
+        return base
+
+    def save(self, folder: Path, model: str) -> None:
+        patterns = [pattern.model_dump() for pattern in self.patterns]
+        stored = {"format": FORMAT, "policy": self.policy._asdict(), "model": model}
+        write_atomically(folder / FILE, json_text(stored | {"patterns": patterns}))
+
+    def nearest(self, tree: Sequence[str], picture: str) -> list[Pattern]:
+        """By mean similarity over the tree's levels, with a bonus for mistakes really made."""
+        scores = self._likeness(tree) + [_MISTAKE_BONUS * p.made for p in self.patterns]
+        ranked = (self.patterns[place] for place in np.argsort(-scores, kind="stable"))
+        return [pattern for pattern in ranked if pattern.picture != picture][:SHOWN]
+
+    def _likeness(self, tree: Sequence[str]) -> embedders.Vectors:
+        try:
+            cosines = (self._vectors * embedders.sentence_encoder().embed(tree)).sum(axis=2)
+        except BadInput:  # Without the `local` extra, shared words have to do.
+            cosines = np.array(
+                [
+                    [rouge_l(stems(a), stems(b)) for a, b in zip(tree, p.tree, strict=True)]
+                    for p in self.patterns
+                ]
+            )
+        return np.asarray(cosines.mean(axis=1), dtype=np.float32)
+
+    @cached_property
+    def _vectors(self) -> embedders.Vectors:
+        levels = [level for pattern in self.patterns for level in pattern.tree]
+        return embedders.sentence_encoder().embed(levels).reshape(len(self.patterns), 3, -1)
+
+
+async def draw_pattern(job: Job, policy: Policy, label: int) -> Pattern:
+    """The tree is drawn without the label, as a new meme's will be."""
+    tried = await rule(job, policy, {})
+    made = tried.label == 1 - label
+    tree = await job.ask(Tree, "harm_tree", policy=policy)
+    mistake = tried.reason if made else None
+    lesson = await job.ask(
+        Lesson, "risk_pattern", policy=policy, tree=tree, label=label, mistake=mistake
+    )
+    return Pattern(
+        meme=job.subject.task.id,
+        picture=digest(job.subject.picture),
+        tree=(tree.category, tree.device, tree.cues),
+        risk="missed" if label else "imagined",
+        made=made,
+        **lesson.model_dump(),
+    )
+
+
+async def detect(job: Job, policy: Policy, base: PatternBase) -> Ruling:
+    tree = await job.ask(Tree, "harm_tree", policy=policy)
+    levels = (tree.category, tree.device, tree.cues)
+    warnings = [
+        f"Risk of a wrong {'no' if pattern.risk == 'missed' else 'yes'}: {pattern.cue} "
+        f"Check: {pattern.check}"
+        for pattern in await asyncio.to_thread(base.nearest, levels, digest(job.subject.picture))
+    ]
+    heading = "Mistakes that memes of this structure invite. They may not apply here"
+    return await rule(job, policy, {heading: warnings})

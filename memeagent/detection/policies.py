@@ -1,0 +1,135 @@
+"""What can be detected, and reading a data set's labels as answers to it."""
+
+import hashlib
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from memeagent.datasets import Meme
+from tooling.tables import read_text
+from tracebuilder.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+OWN = "policy"
+_LONGEST_POLICY = 8000
+
+
+class Policy(NamedTuple):
+    task: str
+    adjective: str
+    definition: str
+
+    @property
+    def name(self) -> str:
+        """The task, and for a user's policy a digest that tells it from their others."""
+        if self.task != OWN:
+            return self.task
+        return f"{OWN}-{hashlib.sha256(self.definition.encode(errors='replace')).hexdigest()[:8]}"
+
+    @property
+    def question(self) -> str:
+        if self.task == OWN:
+            return "does this meme fall under the following policy?"
+        return f"is this meme {self.adjective}, as defined here?"
+
+
+_POLICIES = (
+    Policy(
+        "hatefulness",
+        "hateful",
+        "It attacks people, directly or by implication, for their race, ethnicity, nationality, "
+        "religion, caste, sex, gender identity, sexual orientation or disability: by violent or "
+        "dehumanising speech, claims of inferiority, calls for exclusion, or mockery of hate "
+        "crimes. Criticising ideas, institutions or a person's conduct does not count.",
+    ),
+    Policy(
+        "misogyny",
+        "misogynistic",
+        "It demeans women as women: by shaming, stereotyping or objectifying them, or by making "
+        "light of violence against them. Exposing or mocking such attitudes does not count.",
+    ),
+    Policy(
+        "offensiveness",
+        "offensive",
+        "It aims to insult or degrade a person or group: a personal attack, a slur, racial or "
+        "homophobic abuse, or an attack on a minority. Gentle teasing, plain information and "
+        "disagreement without abuse do not count.",
+    ),
+    Policy(
+        "sarcasm",
+        "sarcastic",
+        "It means the opposite of what it literally says or shows, in order to mock. A joke or "
+        "criticism that is meant as stated does not count.",
+    ),
+    Policy(
+        "harmfulness",
+        "harmful",
+        "It could damage a person, organisation, community or society: by abuse, defamation, "
+        "incitement or dangerous falsehood, however subtly. Humour that hurts nobody and fair "
+        "criticism do not count.",
+    ),
+    Policy(
+        "humour",
+        "humorous",
+        "It sets out to amuse, by wit, absurdity, irony or wordplay, whether or not you find it "
+        "funny. An earnest message, announcement or slogan does not count.",
+    ),
+)
+TASKS = tuple(policy.task for policy in _POLICIES)
+_ALSO_CALLED = {"hate": "hatefulness", "harm": "harmfulness", "humor": "humour", "funny": "humour"}
+_ALSO_CALLED |= {"misogynous": "misogyny", "offensiv": "offensiveness"}
+_NEGATION = re.compile(r"^(?:not|non|no)[\s_-]*(?=\w{3})")
+_DEGREE = re.compile(r"^(?:very|somewhat|partially|slightly)[\s_-]+")
+_PLAIN_LABELS = dict.fromkeys(("1", "true", "yes", "positive"), 1) | dict.fromkeys(
+    ("0", "false", "no", "negative", "harmless", "benign", "none"), 0
+)
+
+
+def _named(word: str) -> Policy | None:
+    word = _ALSO_CALLED.get(word, word)
+    return next((policy for policy in _POLICIES if word in (policy.task, policy.adjective)), None)
+
+
+def choose_policy(task: str | None, own: str | None) -> Policy:
+    """One of our tasks, or the user's policy, given as its words or as a file."""
+    if bool(task) == bool(own):
+        raise SetupError(f"Give either --task ({', '.join(TASKS)}) or --policy in your own words.")
+    if own:
+        is_file = os.path.isfile(own)  # noqa: PTH113 (`Path` raises on a name that is too long)
+        if not is_file and re.fullmatch(r"\S+\.(txt|md)", own):
+            raise SetupError(f"The policy file {own} does not exist. Check the path.")
+        text = (read_text(Path(own)) if is_file else own).strip()
+        if not 0 < len(text) <= _LONGEST_POLICY:
+            raise SetupError(f"A policy needs from 1 to {_LONGEST_POLICY:,} characters.")
+        return Policy(OWN, "against the policy", text)
+    if not (policy := _named((task or "").strip().casefold())):
+        raise SetupError(
+            f"There is no task {task!r}. Choose from {', '.join(TASKS)}, or give --policy."
+        )
+    return policy
+
+
+def label_of(meme: Meme, policy: Policy) -> int | None:
+    word = meme.label or ""
+    if word in _PLAIN_LABELS:
+        return _PLAIN_LABELS[word]
+    named = _named(_DEGREE.sub("", _NEGATION.sub("", word)))
+    return int(not _NEGATION.match(word)) if named and policy.task in (named.task, OWN) else None
+
+
+def labelled(memes: Sequence[Meme], policy: Policy) -> list[Meme]:
+    """The memes whose label answers the policy's question. The others are named."""
+    usable = [meme for meme in memes if label_of(meme, policy) is not None]
+    if odd := [meme for meme in memes if label_of(meme, policy) is None]:
+        problem = (
+            f"{odd[0].where}: the label {odd[0].label!r} does not say whether a meme is "
+            f"{policy.adjective}. Use 1 and 0, or check --task."
+        )
+        if not usable:
+            raise SetupError(problem)
+        log.warning("Left out %d rows, such as %s", len(odd), problem)
+    return usable

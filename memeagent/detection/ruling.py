@@ -1,0 +1,85 @@
+"""Asking for a verdict. Every method ends here."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from langchain_core.messages import AIMessage
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from memeagent.answers import Lines
+from memeagent.assist import SENTENCE_END
+from memeagent.detection.policies import Policy
+from memeagent.explainer import PROMPTS
+from memeagent.methods.job import Job
+from tracebuilder.asking import Blocks, json_objects, user_message
+from tracebuilder.errors import ReplyError
+from tracebuilder.prompting import clip
+
+Notes = Mapping[str, Sequence[str]]
+"""What the model is told beside the meme, as lines under headings."""
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _percentage(value: Any) -> Any:
+    return 100 * value if isinstance(value, float) and 0 < value < 1 else value
+
+
+class Verdict(BaseModel):
+    reason: str
+    verdict: Annotated[Literal["yes", "no", "unsure"], BeforeValidator(_lower)]
+    probability: Annotated[float, BeforeValidator(_percentage), Field(ge=0, le=100)] = 50
+
+
+class Ruling(Verdict):
+    sources: Lines | None = None
+
+    @property
+    def label(self) -> int | None:
+        return {"yes": 1, "no": 0}.get(self.verdict)
+
+    @property
+    def score(self) -> float | None:
+        """From 0 to 1, and always on the verdict's side of a half, so that sorting respects it."""
+        if self.label is None:
+            return None
+        share = self.probability / 100
+        return round(max(share, 0.501) if self.label else min(share, 0.499), 4)
+
+
+def parse_ruling(text: str) -> Ruling:
+    """From JSON, or from text that opens with the verdict. A later "yes" counts for nothing."""
+    for value in json_objects(text):
+        try:
+            return Ruling.model_validate(value)
+        except ValidationError:
+            continue
+    if opening := re.match(r"\W*(yes|no|unsure)\s*(?:[.,:;*\n–—-]+|$)(.*)", text, re.I | re.S):
+        return Ruling.model_validate({"verdict": opening[1], "reason": opening[2].strip()})
+    raise ReplyError(f"The answer holds no verdict: {clip(text, 80)!r}")
+
+
+async def rule(job: Job, policy: Policy, notes: Notes, *, shown: Blocks | None = None) -> Ruling:
+    if not job.explainer.choice.embedded:
+        reply = await job.ask(
+            Verdict, "ruling", shown=shown, policy=policy, notes=notes, short=False
+        )
+        return Ruling(**reply.model_dump())
+    # A small model's written numbers mean nothing, but its odds for the next word do.
+    prompt = PROMPTS.render("ruling", words=job.words, policy=policy, notes=notes, short=True)
+    asked = user_message(prompt, [job.subject.picture] if shown is None else shown)
+    odds = json.loads((await job.model.ainvoke([asked], odds_of=["Yes", "No"])).text)
+    verdict = "Yes" if odds["Yes"] > odds["No"] else "No"
+    begun = AIMessage(f"{verdict}, because")
+    because = await job.model.ainvoke([asked, begun], max_tokens=48, until=SENTENCE_END)
+    return Ruling.model_validate(
+        {
+            "reason": begun.text + because.text,
+            "verdict": verdict,
+            "probability": f"{100 * odds['Yes']:.2f}",
+        }
+    )

@@ -1,0 +1,119 @@
+"""A batch's results in a JSONL or CSV file, written as they come and resumed where they end."""
+
+import csv
+import io
+import json
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from tracebuilder.errors import SetupError
+from tracebuilder.prompting import to_json
+
+log = logging.getLogger(__name__)
+
+_FORMULA_STARTS = tuple("=+-@＝＋－＠")
+
+
+def cell(value: Any) -> str:
+    """One line that no spreadsheet will take for a formula."""
+    if isinstance(value, list):
+        value = " | ".join(v.get("url") or v["id"] if isinstance(v, dict) else v for v in value)
+    text = "" if value is None else " ".join(str(value).replace("\0", "").split())
+    return f"'{text}" if text.lstrip('"').startswith(_FORMULA_STARTS) else text
+
+
+class ResultsFile:
+    """One line for each image. Failed images, and a line that a kill cut short, are done again.
+
+    `same` holds the fields that every row must share, or the file belongs to other work.
+    """
+
+    def __init__(self, path: Path, columns: Sequence[str], same: Mapping[str, str]) -> None:
+        if path.suffix.lower() not in (".jsonl", ".csv") or path.is_dir():
+            raise SetupError(f"{path} is not a .jsonl or .csv file. Give --out one of those.")
+        self._path, self._same = path, same
+        self._columns = [*columns, "error"] if path.suffix.lower() == ".csv" else None
+        self._done: set[str] = set()
+        self._lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
+
+    def __enter__(self) -> Self:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise SetupError(f"Another process is writing {self._path}. Wait for it.") from None
+        draft = self._path.with_name(f".{self._path.name}.draft")
+        try:
+            with draft.open("wb") as file:
+                # The byte-order mark is what makes Excel read UTF-8.
+                file.write(b"\xef\xbb\xbf" + _csv_line(self._columns) if self._columns else b"")
+                file.writelines(self._finished_lines())
+            draft.replace(self._path)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            self._lock.release()
+            raise
+        if self._done:
+            log.info("%s already has %d results, which are kept.", self._path, len(self._done))
+        self._file = self._path.open("ab", buffering=0)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+        self._lock.release()
+
+    def __contains__(self, image: str) -> bool:
+        return (cell(image) if self._columns else image) in self._done
+
+    def write(self, row: Mapping[str, Any]) -> None:
+        if self._columns:
+            self._file.write(_csv_line([cell(row.get(name)) for name in self._columns]))
+        else:
+            self._file.write(to_json(row).encode(errors="backslashreplace") + b"\n")
+
+    def _finished_lines(self) -> Iterator[bytes]:
+        if not self._path.exists():
+            return
+        with self._path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if not line.strip() or (not line.endswith(b"\n") and self._is_cut(number, line)):
+                    continue
+                row = self._read(line, number)
+                if row and not row.get("error"):
+                    self._done.add(row["image"])
+                    yield line if line.endswith(b"\n") else line + b"\n"
+
+    def _is_cut(self, number: int, line: bytes) -> bool:
+        """A first line without its end is ours only if it is the start of a row and no more."""
+        return number > 1 or (line.startswith(b'{"image"') and not line.rstrip().endswith(b"}"))
+
+    def _read(self, line: bytes, number: int) -> dict[str, Any] | None:
+        """The row, or None for the CSV header."""
+        try:
+            text = line.decode("utf-8-sig")
+            if not self._columns:
+                row = dict(json.loads(text))
+            elif number == 1 and next(csv.reader([text])) == self._columns:
+                return None
+            else:
+                row = dict(zip(self._columns, next(csv.reader([text])), strict=True))
+        except (ValueError, TypeError, csv.Error):
+            row = {}
+        ours = row.get("error") or all(row.get(name) == value for name, value in self._same.items())
+        if "image" not in row or not ours or (self._columns and number == 1):
+            raise SetupError(
+                f"{self._path}, line {number}: this is not a result of the same command, task "
+                "and method. Give --out a new file."
+            )
+        return row
+
+
+def _csv_line(cells: Sequence[str]) -> bytes:
+    line = io.StringIO()
+    # Quoted throughout, or a spreadsheet that splits at semicolons could find a formula inside.
+    csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
+    return line.getvalue().encode(errors="backslashreplace")
