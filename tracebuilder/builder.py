@@ -101,7 +101,7 @@ class TraceBuilder:
                 known = len(work.outcomes)
                 await self._gather(work, self.max_rounds - (repairs == 0 and self.max_rounds > 1))
                 if repairs > 1 and work.verdict and len(work.outcomes) == known:
-                    break  # This evidence has had its rewrite, and another would only be the same.
+                    break  # This evidence has had its rewrite.
                 if all(step.failed for step in work.steps):
                     work.objections.append(("No tool call succeeded, so there is no trace.",))
                     continue
