@@ -7,6 +7,9 @@ import pytest
 import torch
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
+from guides.baselines.grpo import Operations
+from guides.curator import Proposal
+from guides.leaks import Screening
 from memeagent.assist import Assisted, echo
 from memeagent.judge import Scores
 from memeagent.models import embedded
@@ -19,8 +22,11 @@ from tooling.errors import ModelUnavailable
 from tooling.images import data_uri
 from tooling.tools import TextSearch
 from tracebuilder.asking import ask
+from tracebuilder.builder import Draft, Needs
 from tracebuilder.chat import AsyncChatModel
+from tracebuilder.errors import ReplyError
 from tracebuilder.toolbox import Toolbox
+from tracebuilder.verifier import Checks
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 SMALLEST = "local:HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -74,6 +80,15 @@ async def test_even_random_weights_make_valid_calls_and_records(qwen, temperatur
     (call,) = reply.tool_calls
     assert 1 <= len(TextSearch(**call["args"]).query) <= 64
     assert 0 <= (await ask(model, Scores, "Score it.")).story <= 5
+
+
+@pytest.mark.parametrize("form", [Draft, Needs, Checks, Proposal, Screening, Operations])
+async def test_every_form_of_the_learning_loop_has_a_working_grammar(qwen, form):
+    model = EmbeddedModel(folder=qwen, max_tokens=8)
+
+    # Writing a whole record would take long. A faulty grammar fails before the first token.
+    with pytest.raises(ReplyError, match="cut off"):
+        await ask(model, form, "Fill it in.")
 
 
 def test_explain_runs_on_qwen3_vls_classes(qwen, meme):

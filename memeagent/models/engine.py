@@ -96,6 +96,8 @@ class Engine:
         text, finished = "", False
         while len(tokens) < request.max_tokens and not request.cancelled.is_set():
             token = self._choose(context.logits, tokens, matcher, request)
+            if matcher and matcher.is_error():
+                raise ReplyError(f"The grammar failed: {matcher.get_error()[:200]}")
             if finished := token in self._ends:
                 break
             new = [token]
@@ -104,8 +106,6 @@ class Engine:
                 # What the grammar dictates, such as a key's name, is read in one pass.
                 new += matcher.compute_ff_tokens()
                 matcher.consume_tokens(new[1:])
-                if matcher.is_error():
-                    raise ReplyError(f"The grammar failed: {matcher.get_error()[:200]}")
             tokens += new
             text = self.processor.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
             ended = request.until and re.search(request.until, text.lstrip())

@@ -14,7 +14,7 @@ _LIMITS: dict[str, Json] = {
     "integer": {"minimum": 0, "maximum": 9999},
     "number": {"minimum": 0, "maximum": 9999, "multipleOf": 0.01},
 }
-_WORDS = r"^[\p{L}\p{N}][^\x00-\x1f\\{}]+$"
+_CHARACTER = r"[^\x00-\x1f\\{}]"
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
@@ -40,8 +40,11 @@ def _bounded(node: Json, *, required: bool = False) -> Json:
     kind = node.get("type")
     node = (_LIMITS.get(kind, {}) if isinstance(kind, str) else {}) | node
     if kind == "string" and not node.keys() & {"enum", "pattern", "const", "format"}:
-        # Otherwise a small model copies the "..." of a prompt's example.
-        node["pattern"] = _WORDS if required and node.get("minLength", 1) else f"^$|{_WORDS}"
+        # It starts with a letter, or a small model would copy the "..." of a prompt's example.
+        # The lengths go into the pattern, because llguidance cannot always combine the two.
+        least, most = node.pop("minLength", int(required)), node.pop("maxLength")
+        words = rf"[\p{{L}}\p{{N}}]{_CHARACTER}{{{max(least - 1, 0)},{max(most - 1, least - 1)}}}"
+        node["pattern"] = f"^{words}$" if least else f"^({words})?$"
     if kind == "object":
         node["additionalProperties"] = False
         node["properties"] = {
