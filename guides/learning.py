@@ -48,7 +48,7 @@ class Plan:
     concurrency: int = 8
     fresh: bool = False
     agent: Mapping[str, Any] | None = None
-    """The `prompt` and `tools` of an agent that is not ours. Kept in `guides.json` for exports."""
+    """The `prompt` and `tools` of any agent but the explainer. Kept in `guides.json` for exports."""
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,9 @@ def _back_up_edits(out: Path, run: Path, start: Guides, earlier: History | None)
     """Guides in `out` that this run did not write are someone's work, and must not be lost."""
     if not holds_guides(out):
         return
-    ours = [to_files(start), *(epoch.guides for epoch in (earlier.epochs if earlier else ()))]
+    ours = [to_files(start)]
+    if earlier:
+        ours += [earlier.shipped, *(epoch.guides for epoch in earlier.epochs)]
     found = to_files(load_guides(out))
     if found not in ours:
         backup = run / f"replaced-{digest(found)[:8]}"
@@ -193,6 +195,7 @@ def _save(plan: Plan, run: Path, history: History, best: Guides) -> None:
         "validation": history.summary()["validation"],
         **({"agent": plan.agent} if plan.agent else {}),
     }
+    history.shipped = to_files(best)
     write_atomically(run / HISTORY, history.model_dump_json())
     origins = {
         guide: {rule: [origin.model_dump() for origin in found] for rule, found in rules.items()}

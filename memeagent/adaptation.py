@@ -203,6 +203,7 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
             request.out,
             request.options,
             facts=names | scoring.search_facts(explainer),
+            agent=detection.description(policy) if policy else None,
             proxy=proxy,
             caps=request.caps,
             prices=prices,

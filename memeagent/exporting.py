@@ -38,22 +38,11 @@ def _is_for_memes(guides: Guides) -> bool:
 def _agent(guides: Guides) -> tuple[str, list[Definition]]:
     if not _is_for_memes(guides):
         return export.recorded_agent(guides) or ("", [])
-    from langchain_core.utils.function_calling import convert_to_openai_tool
-
     from memeagent.agent import MAX_ROUNDS
-    from tooling.tools import DESCRIPTIONS, ImageSearch, TextSearch, crop_arguments
+    from tooling.tools import definitions
     from tracebuilder.prompting import Prompts
 
-    arguments: dict[str, type] = {
-        "text_search": TextSearch,
-        "image_search": ImageSearch,
-        "crop": crop_arguments("thousandths"),
-    }
-    tools: list[Definition] = []
-    for name, form in arguments.items():
-        tool = convert_to_openai_tool(form)
-        tool["function"] |= {"name": name, "description": DESCRIPTIONS[name]}
-        tools.append(tool)
+    tools = definitions()
     return Prompts("memeagent").render("system", tools=tools, rounds=MAX_ROUNDS, guides=""), tools
 
 

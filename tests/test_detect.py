@@ -220,6 +220,7 @@ def test_adapt_learns_from_labels_and_detect_uses_the_guides(tmp_path, web):
     assert (ran.json["validation"]["before"], ran.json["validation"]["after"]) == (0, 15)
     assert ran.json["traces_built"] == 2
     assert all("The meme is offensive" not in c.text for c in chats if c.kind == "rollout")
+    assert "is this meme offensive" in run("guides", "export", "learned").out
     assert "offensiveness" in load_guides("learned").about["judge"]
     result = detect(world, "held0.png", "--guides", "learned")[0].json
     assert (result["method"], result["label"], len(result["sources"])) == ("agent", 1, 1)

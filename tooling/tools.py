@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from PIL import Image
 from pydantic import BaseModel, Field, create_model
 
@@ -64,6 +65,15 @@ def crop_arguments(scale: Scale | None, panels: int = 0) -> type[BaseModel]:
         box=(list[float], Field([], description=f"[x1, y1, x2, y2], {unit}. Wins over panel.")),
         panel=(int, Field(0, description=panel)),
     )
+
+
+def definitions() -> list[dict[str, Any]]:
+    """All three tools as OpenAI defines tools, for an agent that runs them itself."""
+    forms = zip(DESCRIPTIONS, (TextSearch, ImageSearch, crop_arguments("thousandths")), strict=True)
+    tools = {name: convert_to_openai_tool(form) for name, form in forms}
+    for name, tool in tools.items():
+        tool["function"] |= {"name": name, "description": DESCRIPTIONS[name]}
+    return list(tools.values())
 
 
 @dataclass

@@ -149,9 +149,8 @@ class TraceBuilder:
             verdict = work.verdict = await self.judge(work.example, trace.answer)
             if verdict.total >= self.pass_mark:
                 return []
-            return [
-                f"The judge gave {verdict.total:g}, and {self.pass_mark:g} passes. {verdict.feedback}"
-            ]
+            score = f"The judge gave {verdict.total:g}, and {self.pass_mark:g} passes."
+            return [f"{score} {verdict.feedback}"]
 
         unsupported, weak = await gather([self.verifier(work.example.task, trace), judged()])
         return unsupported + weak

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
@@ -14,6 +15,7 @@ from memeagent.detection.ruling import parse_ruling, rule
 from memeagent.explainer import PROMPTS, Subject
 from memeagent.judge import FULL_MARKS
 from memeagent.methods.job import Job
+from tooling.tools import definitions
 from tracebuilder.errors import ReplyError
 from tracebuilder.prompting import as_data, clip
 from tracebuilder.records import Example, Step, Trace, Verdict
@@ -22,12 +24,13 @@ from tracebuilder.toolbox import Toolbox
 PURPOSE = "It is shown a meme, may search and crop, and decides with a reason whether it is {}."
 
 
+def _question(policy: Policy) -> str:
+    return f"The question: {policy.question}\n{as_data(policy.definition)}"
+
+
 def asking(subject: Subject, policy: Policy) -> Subject:
     """The subject with the policy's question as its task, which TraceBuilder reads too."""
-    request = (
-        f"The question: {policy.question}\n{as_data(policy.definition)}\n"
-        'An answer in plain text must begin with "Yes." or "No."'
-    )
+    request = f'{_question(policy)}\nAn answer in plain text must begin with "Yes." or "No."'
     content = [subject.picture, {"type": "text", "text": request}]
     return replace(subject, task=subject.task.model_copy(update={"content": content}))
 
@@ -62,6 +65,13 @@ async def rollout(job: Job, policy: Policy, toolbox: Toolbox) -> Trace:
         turns = _AssistedRuling(job, policy, helper)
     request = HumanMessage([*asking(job.subject, policy).task.content])
     return await run_agent(turns, [SystemMessage(system), request], toolbox, on_step=job.on_step)
+
+
+def description(policy: Policy) -> dict[str, Any]:
+    """This agent's prompt and tools, for `guides export`."""
+    tools = definitions()
+    system = PROMPTS.render("detect_system", tools=tools, rounds=MAX_ROUNDS, guides="")
+    return {"prompt": f"{system}\n\n{_question(policy)}", "tools": tools}
 
 
 def reference(meme: Meme, policy: Policy) -> str:
