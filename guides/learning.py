@@ -48,7 +48,7 @@ class Plan:
     concurrency: int = 8
     fresh: bool = False
     agent: Mapping[str, Any] | None = None
-    """The `prompt` and `tools` of any agent but the explainer. Kept in `guides.json` for exports."""
+    """The `prompt` and `tools` of any agent but the explainer. Kept in `guides.json`."""
 
 
 @dataclass(frozen=True)

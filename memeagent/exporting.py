@@ -42,7 +42,7 @@ def _agent(guides: Guides) -> tuple[str, list[Definition]]:
     from tooling.tools import definitions
     from tracebuilder.prompting import Prompts
 
-    tools = definitions()
+    tools: list[Definition] = [*definitions()]
     return Prompts("memeagent").render("system", tools=tools, rounds=MAX_ROUNDS, guides=""), tools
 
 

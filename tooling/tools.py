@@ -69,8 +69,8 @@ def crop_arguments(scale: Scale | None, panels: int = 0) -> type[BaseModel]:
 
 def definitions() -> list[dict[str, Any]]:
     """All three tools as OpenAI defines tools, for an agent that runs them itself."""
-    forms = zip(DESCRIPTIONS, (TextSearch, ImageSearch, crop_arguments("thousandths")), strict=True)
-    tools = {name: convert_to_openai_tool(form) for name, form in forms}
+    forms: list[type[BaseModel]] = [TextSearch, ImageSearch, crop_arguments("thousandths")]
+    tools = dict(zip(DESCRIPTIONS, map(convert_to_openai_tool, forms), strict=True))
     for name, tool in tools.items():
         tool["function"] |= {"name": name, "description": DESCRIPTIONS[name]}
     return list(tools.values())
