@@ -85,7 +85,7 @@ class Curator:
         """An edit that code allows (`pending`), or the record of why there is none."""
         name = tool_file(tool) if tool else SHARED
         others = [
-            rule
+            (file, rule)
             for file, other in by_file(self.current).items()
             if file != name
             for _, rule in other.rules
