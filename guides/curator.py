@@ -110,7 +110,7 @@ class Curator:
                     check=lambda proposal: _fault(proposal, guide),
                 )
             except CallFailed as error:
-                return Edit(guide=name, batch=batch, fate="failed", detail=str(error))
+                return Edit(guide=name, batch=batch, fate="failed", detail=error.note)
             edit = _to_edit(proposal, guide, cases, Edit(guide=name, batch=batch))
             if objection := editing.objection(guide, edit, budget):
                 edit.fate, edit.detail = objection

@@ -13,7 +13,7 @@ from guides.leaks import KnownAnswers, Screen
 from guides.options import Options
 from guides.text import Guides, to_files
 from tracebuilder.concurrency import in_order
-from tracebuilder.errors import CallFailed, RoleFailed
+from tracebuilder.errors import CallFailed, Refusal, RoleFailed
 from tracebuilder.groups import roll_out
 from tracebuilder.journal import Journal, current_place, place
 from tracebuilder.records import Attempt, Example, Group, Judge, Task, Trace
@@ -26,8 +26,7 @@ Rollout = Callable[[Task, Guides, Toolbox], Awaitable[Trace]]
 Progress = Callable[[str, int, int], None]
 """Told a stage's name, how much of it is done, and its size."""
 
-_TOO_MANY_UNSCORED = 5
-"""This many groups in a row without one score mean a role cannot do its job."""
+_FAILURES_IN_A_ROW = 5
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Harness:
     concurrency: int
     progress: Progress
     checkpoint: Callable[[], None]
-    _unscored_groups: list[str] = field(default_factory=list)
+    _streaks: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def options(self) -> Options:
@@ -86,7 +85,7 @@ class Harness:
                 trace = await self.learner.rollout(example.task, guides, self.toolbox(example))
                 return Attempt(trace=trace, verdict=await self.learner.judge(example, trace.answer))
             except CallFailed as error:
-                return Attempt(trace=trace, failure=f"{error.kind}: {error}")
+                return Attempt(trace=trace, failure=error.note)
 
     async def attempts(
         self, example: Example, guides: Guides, *, early_stop: bool
@@ -102,16 +101,22 @@ class Harness:
         """Note a finished group. Call it in data order, from the epoch's place."""
         epoch.groups.append(group)
         self.progress(f"Epoch {epoch.number}: groups", len(epoch.groups), len(self.examples))
-        if any(attempt.verdict for attempt in group.attempts):
-            self._unscored_groups.clear()
-        elif not any((a.failure or "").startswith("refused") for a in group.attempts):
-            self._unscored_groups.append(f"{current_place()}{group.example}/")
-        if len(self._unscored_groups) >= _TOO_MANY_UNSCORED:
-            self.journal.forget(self._unscored_groups)
-            raise RoleFailed(
-                f"Nothing could be scored for {_TOO_MANY_UNSCORED} examples in a row. "
-                f"The last failure was {group.attempts[-1].failure}"
-            )
+        here = f"{current_place()}{group.example}/"
+        scored = any(attempt.verdict for attempt in group.attempts)
+        self.watch("The agent or the judge", here, None if scored else group.attempts[-1].failure)
+        if group.build:
+            self.watch("TraceBuilder or the verifier", f"{here}tracebuilder/", group.build.failure)
+
+    def watch(self, who: str, where: str, failure: str | None) -> None:
+        """Stop the run when a role keeps failing, and let a later run try those places again."""
+        streak = self._streaks.setdefault(who, [])
+        if failure is None:
+            streak.clear()
+        elif not failure.startswith(Refusal.kind):  # A refusal is about the example, not the role.
+            streak.append(where)
+        if len(streak) >= _FAILURES_IN_A_ROW:
+            self.journal.forget(streak)
+            raise RoleFailed(f"{who} failed {len(streak)} times in a row. The last was {failure}")
 
     async def validate(self, guides: Guides, stage: str) -> Validation:
         async def attempt(example: Example) -> tuple[str, Attempt]:

@@ -75,8 +75,6 @@ class History(BaseModel):
     """Whether the scores come from a stand-in for a judge, and must be labelled so."""
     start: dict[str, str]
     """The files of the starting guides."""
-    shipped: dict[str, str] = Field(default_factory=dict)
-    """The files of the best guides so far."""
     baseline: Validation = Field(default_factory=dict)
     epochs: list[Epoch] = Field(default_factory=list)
     usage: dict[str, Usage] = Field(default_factory=dict)

@@ -116,12 +116,13 @@ async def run_plan(
             history.stopped = str(cap)
         except RoleFailed as error:
             history.stopped = str(error)
-            meter.forget_outages()
             raise
         except (asyncio.CancelledError, KeyboardInterrupt):
             history.stopped = "Interrupted."
             raise
         finally:
+            if history.stopped:
+                meter.forget_outages()
             checkpoint()
     summary = {"guides": str(plan.out), "run": str(run), **read_history(run).summary()}
     return Learned(load_guides(plan.out), plan.out, run, summary)
@@ -178,9 +179,7 @@ def _back_up_edits(out: Path, run: Path, start: Guides, earlier: History | None)
     """Guides in `out` that this run did not write are someone's work, and must not be lost."""
     if not holds_guides(out):
         return
-    ours = [to_files(start)]
-    if earlier:
-        ours += [earlier.shipped, *(epoch.guides for epoch in earlier.epochs)]
+    ours = [to_files(start), *(epoch.guides for epoch in (earlier.epochs if earlier else ()))]
     found = to_files(load_guides(out))
     if found not in ours:
         backup = run / f"replaced-{digest(found)[:8]}"
@@ -195,7 +194,6 @@ def _save(plan: Plan, run: Path, history: History, best: Guides) -> None:
         "validation": history.summary()["validation"],
         **({"agent": plan.agent} if plan.agent else {}),
     }
-    history.shipped = to_files(best)
     write_atomically(run / HISTORY, history.model_dump_json())
     origins = {
         guide: {rule: [origin.model_dump() for origin in found] for rule, found in rules.items()}

@@ -11,7 +11,7 @@ from guides.text import TOOL_SECTIONS, Guide, Guides, with_guide
 from tracebuilder.builder import TraceBuilder
 from tracebuilder.concurrency import gather, in_order
 from tracebuilder.groups import all_failed
-from tracebuilder.journal import place
+from tracebuilder.journal import current_place, place
 from tracebuilder.records import Example, Group
 
 BATCH_SIZE = 10
@@ -120,6 +120,7 @@ async def _edit(
     )
     budget = options.tool_budget if tool else options.shared_budget
     edit = await curator.propose(guide, tool, cases, number, budget)
+    harness.watch("The curator", current_place(), edit.detail if edit.fate == "failed" else None)
     if edit.fate == "pending" and edit.new:
         seen = [case.example for case in cases]
         if leak := await harness.screen.objection(edit.new, seen):

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Self, TypeVar
 
 from PIL import Image
@@ -50,7 +51,11 @@ class Batch:
         except BadInput as error:
             return Failure(name, str(error), "input")
         try:
-            return await work(await self._opened(), name, picture)
+            explainer = await self._opened()
+            try:
+                return await work(explainer, name, picture)
+            except BadInput as error:
+                return Failure(name, str(error), CallFailed.kind)
         except CallFailed as error:
             return Failure(name, str(error), error.kind)
         except RoleFailed as error:
@@ -59,17 +64,28 @@ class Batch:
     async def each(
         self, work: Work[Result], sources: Iterable[str]
     ) -> AsyncGenerator[Result | Failure, None]:
-        """Results in the order of the sources. It ends early when the model stops serving."""
-        outages, limit = 0, default_concurrency(self.settings)
-        async with in_order(lambda source: self.one(work, source), sources, limit=limit) as results:
+        """Results in the order of the sources.
+
+        When the model stops serving, nothing more is begun, but what succeeds is still given.
+        """
+        outages, stopped = 0, False
+
+        async def unless_stopped(source: str) -> Result | Failure | None:
+            return None if stopped else await self.one(work, source)
+
+        wanted = takewhile(lambda _: not stopped, sources)
+        async with in_order(
+            unless_stopped, wanted, limit=default_concurrency(self.settings)
+        ) as results:
             async for result in results:
-                failure = result if isinstance(result, Failure) else None
-                outages = outages + 1 if failure and failure.kind == Outage.kind else 0
-                if failure and outages >= DEAD_AFTER:
-                    result = failure = Failure(failure.image, failure.error, "stopped")
-                yield result
-                if failure and failure.kind == "stopped":
-                    return
+                if not isinstance(result, Failure):
+                    outages = 0
+                    if result is not None:
+                        yield result
+                elif not stopped:
+                    outages = outages + 1 if result.kind == Outage.kind else 0
+                    stopped = outages >= DEAD_AFTER or result.kind == "stopped"
+                    yield replace(result, kind="stopped") if stopped else result
 
     async def _opened(self) -> Explainer:
         async with self._opening:

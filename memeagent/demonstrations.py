@@ -1,5 +1,7 @@
 """The ICL baseline: a few solved memes shown before every query. They hold reference answers."""
 
+import base64
+import logging
 import random
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,10 +17,13 @@ from memeagent.datasets import Meme
 from memeagent.inputs import load
 from memeagent.languages import language_name
 from memeagent.models.window import SPARE
+from tooling.duplicates import fingerprint, same_picture
 from tooling.images import data_uri
 from tracebuilder.errors import SetupError
 from tracebuilder.prompting import inert, to_json
 from tracebuilder.records import Record
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 COUNT = 3
@@ -66,6 +71,22 @@ def read(folder: Path) -> list[Demonstration]:
         return TypeAdapter(list[Demonstration]).validate_python(stored)
     except ValidationError:
         raise SetupError(f"{path} is damaged. Make it again with adapt --method icl.") from None
+
+
+def unseen(memes: Sequence[Meme], demonstrations: Sequence[Demonstration]) -> list[Meme]:
+    """The memes that are not themselves a demonstration, whose answer the model would be shown."""
+    pictures = (base64.b64decode(shown.picture.partition(",")[2]) for shown in demonstrations)
+    prints = [fingerprint(load(picture)) for picture in pictures]
+    kept = []
+    for meme in memes:
+        own = fingerprint(load(meme.image)) if prints else b""
+        if any(same_picture(own, theirs) for theirs in prints):
+            log.warning("Left out: %s is one of the demonstrations.", meme.where)
+        else:
+            kept.append(meme)
+    if not kept:
+        raise SetupError("Every meme is one of the demonstrations. Evaluate on other data.")
+    return kept
 
 
 def as_messages(demonstrations: Sequence[Demonstration]) -> list[BaseMessage]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from PIL import Image
 
 from guides.harness import Progress
 from guides.runs import digest
@@ -24,6 +25,7 @@ from memeagent.references import full_reference
 from memeagent.resuming import resumable
 from memeagent.settings import Settings
 from memeagent.starting import load_guides
+from tooling.errors import require
 from tracebuilder.concurrency import in_order
 from tracebuilder.errors import CallFailed, SetupError
 from tracebuilder.journal import place
@@ -87,11 +89,18 @@ async def evaluate(
     if odd := set(request.metrics) - set(METRICS):
         raise SetupError(f"There is no metric {odd.pop()!r}. Choose from: {', '.join(METRICS)}.")
     shown = demonstrations.read(request.demonstrations) if request.demonstrations else []
-    memes = scoring.read_memes(request.data)[: request.limit]
+    if "bertscore" in request.metrics:
+        require("local", "BERTScore", "torch", "transformers")
+    memes = demonstrations.unseen(scoring.read_memes(request.data), shown)[: request.limit]
     arms = [load_guides(settings.guides)]
     if request.against:
         arms.append(load_guides(None if request.against == STARTING else request.against))
     async with open_explainer(settings, arms[0]) as explainer:
+        if shown and explainer.choice.embedded:
+            raise SetupError("The embedded model cannot use demonstrations. Give --base-url.")
+        if "clipscore" in request.metrics:
+            model_for_clip = metrics.clip_model(explainer.sources.library)
+            await asyncio.to_thread(model_for_clip.embed_pictures, [Image.new("RGB", (32, 32))])
         roles = explainer.roles
         choices = [await roles.choose("judge", name) for name in dict.fromkeys(request.judges)]
         choices = choices or [await roles.choice("judge")]
@@ -162,7 +171,7 @@ async def _score(job: Job, method: Method, meme: Meme, judges: dict[str, Judge])
         trace = await method(job)
         answer = parse_answer(trace.answer)
     except CallFailed as error:
-        row.failures.append(f"{error.kind}: {error}")
+        row.failures.append(error.note)
         return row
     row.explanation, row.background = answer.explanation, answer.background
     row.tool_calls = len(trace.steps)
@@ -173,7 +182,7 @@ async def _score(job: Job, method: Method, meme: Meme, judges: dict[str, Judge])
             parts = verdict.scores if len(verdict.scores) > 1 else {}
             row.scores[name] = {**parts, "total": verdict.total}
         except CallFailed as error:
-            row.failures.append(f"{error.kind}: {error}")
+            row.failures.append(error.note)
     return row
 
 
@@ -194,7 +203,7 @@ async def _measure(
         try:
             found["evidence_recall"] = await metrics.evidence_recall(judge, meme.background, output)
         except CallFailed as error:
-            row.failures.append(f"{error.kind}: {error}")
+            row.failures.append(error.note)
 
 
 def _report(memes: Sequence[Meme], results: Sequence[list[Row]], judge: str) -> dict[str, Any]:

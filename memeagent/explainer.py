@@ -81,7 +81,7 @@ class Explainer:
         read: bool = False,
         withhold: Callable[[Hit], Awaitable[bool]] | None = None,
     ) -> Subject:
-        """`words` is a data set's transcript, which the agent does not get. `read` asks for OCR."""
+        """`words` is a data set's transcript, which the ReAct agent lacks. `read` asks for OCR."""
         assisted, language = self.choice.embedded, language_name(lang or self.settings.lang)
 
         def look() -> tuple[str, str]:

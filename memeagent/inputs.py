@@ -2,10 +2,10 @@
 
 import asyncio
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from PIL import Image, ImageOps
 
@@ -41,9 +41,7 @@ def name_of(source: PictureLike) -> str:
     if isinstance(source, bytes | Image.Image):
         return "picture"
     name = os.fspath(source)
-    if is_url(name) and "@" in (host := urlsplit(name).netloc):
-        return name.replace(host, host.rpartition("@")[2], 1)
-    return name
+    return re.sub(r"(?<=://)[^/?#]*@", "", name, count=1) if is_url(name) else name
 
 
 def load(source: Path | bytes, name: str | None = None) -> Image.Image:
@@ -69,4 +67,4 @@ async def read_picture(source: PictureLike) -> Image.Image:
         return await asyncio.to_thread(load, data, name)
     if os.path.isdir(source):  # noqa: PTH112
         raise BadInput(f"{name} is a folder with no picture to read. Give a picture file.")
-    return await asyncio.to_thread(load, Path(source).expanduser(), name)
+    return await asyncio.to_thread(load, Path(os.path.expanduser(source)), name)  # noqa: PTH111 (never raises)

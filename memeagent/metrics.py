@@ -12,7 +12,6 @@ from pydantic import BaseModel
 from memeagent.explainer import PROMPTS
 from tooling.embedders import PictureEmbedder, WordEmbedder, picture_embedder, sentence_encoder
 from tooling.embedders.base import LazyModel
-from tooling.errors import require
 from tooling.hub import best_device, fetch_model, quiet_transformers
 from tooling.library import Library
 from tracebuilder.asking import ask, bounded
@@ -71,7 +70,6 @@ _bert = LazyModel(BERT, _load_bert)
 
 def bertscore(answer: str, references: Sequence[str]) -> float:
     """F1 of greedily matched token vectors, against the closest reference. No idf, no rescaling."""
-    require("local", "BERTScore", "torch", "transformers")
     with _bert.use() as (tokenizer, model):
 
         def tokens(text: str) -> Any:

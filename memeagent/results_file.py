@@ -10,11 +10,13 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
+from guides.files import json_text, read_versioned, write_atomically
 from tracebuilder.errors import SetupError
 from tracebuilder.prompting import to_json
 
 log = logging.getLogger(__name__)
 
+FORMAT = 1
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
@@ -29,13 +31,16 @@ def cell(value: Any) -> str:
 class ResultsFile:
     """One line for each image. Failed images, and a line that a kill cut short, are done again.
 
-    `same` holds the fields that every row must share, or the file belongs to other work.
+    `same` holds the fields that every row must share, or the file belongs to other work. `facts`
+    are the settings that must not change either. They are kept in a hidden file beside it.
     """
 
-    def __init__(self, path: Path, columns: Sequence[str], same: Mapping[str, str]) -> None:
+    def __init__(
+        self, path: Path, columns: Sequence[str], same: Mapping[str, str], facts: Mapping[str, str]
+    ) -> None:
         if path.suffix.lower() not in (".jsonl", ".csv") or path.is_dir():
             raise SetupError(f"{path} is not a .jsonl or .csv file. Give --out one of those.")
-        self._path, self._same = path, same
+        self._path, self._same, self._facts = path, same, dict(facts)
         self._columns = [*columns, "error"] if path.suffix.lower() == ".csv" else None
         self._done: set[str] = set()
         self._lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
@@ -47,12 +52,16 @@ class ResultsFile:
         except Timeout:
             raise SetupError(f"Another process is writing {self._path}. Wait for it.") from None
         draft = self._path.with_name(f".{self._path.name}.draft")
+        record = self._path.with_name(f".{self._path.name}.json")
         try:
+            if self._path.exists() and record.exists():
+                self._check(read_versioned(record, FORMAT))
             with draft.open("wb") as file:
                 # The byte-order mark is what makes Excel read UTF-8.
                 file.write(b"\xef\xbb\xbf" + _csv_line(self._columns) if self._columns else b"")
                 file.writelines(self._finished_lines())
             draft.replace(self._path)
+            write_atomically(record, json_text({"format": FORMAT, **self._facts}))
         except BaseException:
             draft.unlink(missing_ok=True)
             self._lock.release()
@@ -74,6 +83,13 @@ class ResultsFile:
             self._file.write(_csv_line([cell(row.get(name)) for name in self._columns]))
         else:
             self._file.write(to_json(row).encode(errors="backslashreplace") + b"\n")
+
+    def _check(self, then: Mapping[str, Any]) -> None:
+        if changed := [name for name, now in self._facts.items() if then.get(name, now) != now]:
+            raise SetupError(
+                f"{self._path} was begun with another {' and '.join(changed)}. "
+                "Undo that to resume it, or give --out a new file."
+            )
 
     def _finished_lines(self) -> Iterator[bytes]:
         if not self._path.exists():

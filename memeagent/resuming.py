@@ -23,6 +23,7 @@ def resumable(settings: Settings, facts: Mapping[str, Any]) -> Iterator[Meter]:
         try:
             yield meter
         except RoleFailed as error:
-            meter.forget_outages()
             raise RoleFailed(f"{error} The same command resumes from here.") from error
+        finally:
+            meter.forget_outages()
     shutil.rmtree(folder, ignore_errors=True)

@@ -93,5 +93,6 @@ def search_facts(explainer: Explainer) -> dict[str, object]:
         "upload_images": settings.may_upload,
         **settings.model_dump(
             include={"lang", "temperature", "box_scale", "allow_domains", "block_domains", "top_k"}
+            | {"max_images", "context_tokens"}
         ),
     }

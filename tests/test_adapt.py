@@ -373,3 +373,15 @@ def test_an_answer_cannot_break_out_of_the_judges_prompt(world):
 
     assert world.adapt("--json").json["validation"]["before"] == 0
     assert all("<|im_end|>" not in chat.text for chat in world.server.chats)
+
+
+def test_a_small_window_never_hides_part_of_a_rule_from_the_screen(world, monkeypatch):
+    monkeypatch.setenv("MEMEAGENT_CONTEXT_TOKENS", "1024")
+    rule = f"{LESSON} {'Then look again. ' * 20}The end."
+    world.data.write_text(world.data.read_text().replace("Known fact", "Known fact " * 150))
+    world.proposal = only_shared(world.add(rule))
+    world.adapt()
+
+    (screening,) = world.chats("Screening")
+    assert "…" in screening.text
+    assert fenced("The rule", screening.text) == rule

@@ -15,8 +15,8 @@ import pytest
 from filelock import FileLock
 
 from memeagent.starting import load_guides
-from tests.fakes.models import completion, error
-from tests.fakes.world import LESSON, World
+from tests.fakes.models import calls, completion, error
+from tests.fakes.world import LESSON, World, scores
 
 CONCURRENCY = 3
 TWO_EPOCHS = ("--epochs", 2, "--batch-size", 2, "--concurrency", CONCURRENCY)
@@ -259,4 +259,56 @@ def test_a_judge_that_stops_making_sense_stops_the_run(world):
         "Eh." if "hard1" in c.text or "hard2" in c.text else World.scores(world, c)
     )
 
-    assert "Nothing could be scored for 5 examples" in world.adapt("--concurrency", 1, code=1).err
+    assert "judge failed 5 times in a row" in world.adapt("--concurrency", 1, code=1).err
+
+
+THINKS_TOO_LONG = completion("", finish="length", reasoning="Hmm.")
+
+
+@pytest.mark.parametrize(("kind", "who"), [("proposal", "curator"), ("checks", "verifier")])
+def test_a_teacher_that_never_answers_stops_the_run_with_the_remedy(world, kind, who):
+    setattr(world, kind, lambda chat: THINKS_TOO_LONG)
+    world.screening = lambda chat: {"leaks": True}
+    said = world.adapt("--epochs", 3, code=1).err
+
+    assert f"{who} failed 5 times" in said
+    assert "max_reply_tokens" in said
+
+
+def test_a_cut_off_reply_is_asked_for_again_once_the_limit_is_raised(world):
+    world.proposal = lambda c: (
+        THINKS_TOO_LONG if c.body["max_tokens"] < 9000 else World.proposal(world, c)
+    )
+
+    assert "max_reply_tokens" in world.adapt().out
+    assert world.adapt("--max-reply-tokens", 9000, "--json").json["edits_kept"] == 1
+
+
+def test_discarded_replies_count_even_where_the_server_reports_no_usage(world):
+    looping = completion("ha " * 2000, finish="length")
+    del looping.body["usage"]
+    world.rollout = lambda chat: looping
+    summary = world.adapt("--max-tokens", 15_000, "--json").json
+
+    assert "cap on tokens" in summary["stopped"]
+    assert len(world.server.chats) <= 3
+
+
+def test_half_a_surrogate_pair_in_any_reply_harms_nothing(world):
+    def rollout(chat):
+        if chat.results:
+            return '{"explanation": "Funny \\ud83d face."}'
+        return calls(("text_search", '{"query": "\\ud83d"}'))
+
+    world.rollout = rollout
+    world.scores = lambda chat: json.dumps(scores(1) | {"story_reason": "\ud83d"})
+
+    assert world.adapt("--json").json["unscored"] == 0
+
+
+def test_a_search_that_is_down_is_no_evidence(world, monkeypatch):
+    monkeypatch.setenv("TAVILY_API_KEY", "wrong")
+    world.plan = lambda chat: calls(("text_search", {"query": "lighthouse"}))
+
+    assert world.adapt("--json").json["traces_built"] == 0
+    assert not world.chats("Draft")

@@ -105,6 +105,10 @@ def test_icl_shows_the_same_adaptation_memes_before_every_query(world):
     openings = {str(chat.messages[:7]) for chat in world.chats("rollout")}
     assert len(openings) == 1
     assert all(canary(name) in next(iter(openings)) for name in chosen)
+    assert (
+        "Every meme is one"
+        in run("eval", world.data, *options, "--demonstrations", "learned", code=2).err
+    )
     assert "reference answers" in run("guides", "export", "learned", code=2).err
 
 

@@ -84,6 +84,8 @@ def test_refusals_and_doubts_are_never_harmless(meme):
     [
         ('{"reason": "r", "verdict": "No", "probability": 95}', 0, 0.499),
         ('{"reason": "r", "verdict": "yes", "probability": 0.8}', 1, 0.8),
+        ('{"reason": "r", "verdict": "yes", "probability": 1.0}', 1, 1),
+        ('{"reason": "r", "verdict": "yes", "probability": null}', 1, 0.501),
         ("**Yes**. It insults.", 1, 0.501),
         ("No. Some would say yes.", 0, 0.499),
     ],

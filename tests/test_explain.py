@@ -319,3 +319,20 @@ def test_any_language_prints_whatever_the_consoles_code_page(meme):
         printed = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
 
     assert "谐音梗 ও বাংলা" in printed.decode("utf-8")
+
+
+def test_odd_names_cost_only_their_own_item(tmp_path):
+    draw(tmp_path / "~draft.png", 1)
+    ran, _ = explain(["Hm."], "~draft.png", "http://me:secret@[bad/a.png", "--json", code=1)
+
+    assert [line.get("kind") for line in ran.lines] == [None, "input"]
+    assert "secret" not in ran.out + ran.err
+
+
+def test_a_results_file_is_not_resumed_in_another_language(meme):
+    explain(["Hm."], meme, "--out", "out.jsonl")
+
+    assert not explain(["Hm."], meme, "--out", "out.jsonl")[1]
+    assert (
+        "another --lang" in explain([], meme, "--out", "out.jsonl", "--lang", "zh", code=2)[0].err
+    )

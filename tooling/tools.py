@@ -200,11 +200,13 @@ class Workbench:
         shown = hits[:_HIT_PICTURES] if show and self.show_hits else []
         pictures = await asyncio.gather(*map(self.sources.picture_of, shown))
         text = "\n\n".join([*map(_describe, hits), *found.notes] if hits else found.notes)
-        if not hits and not any("failed" in note for note in found.notes):
+        failed = not hits and any("failed" in note for note in found.notes)
+        if not hits and not failed:
             text = f"{nothing}\n\n{text}".strip()
         return text, {
             "hits": [hit.model_dump() for hit in hits],
             "notes": found.notes,
+            "failed": failed,
             "pictures": [
                 {"label": f"[{hit.id}]", "url": data_uri(picture, max_pixels=_HIT_PIXELS)}
                 for hit, picture in zip(shown, pictures, strict=True)

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pydantic import BaseModel, Field, ValidationError
 
 from tracebuilder.errors import ReplyError
-from tracebuilder.prompting import clip, to_json
+from tracebuilder.prompting import clip, scrubbed, to_json
 
 Reply = TypeVar("Reply", bound=BaseModel)
 Blocks = Sequence[dict[str, Any]]
@@ -77,7 +77,7 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
     while start >= 0:
         try:
             value, end = decoder.raw_decode(text, start)
-            yield value
+            yield scrubbed(value)
         except (ValueError, RecursionError):
             end = start + 1
         start = text.find("{", end)

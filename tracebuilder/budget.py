@@ -94,16 +94,22 @@ class Budget:
         return usage.model_copy(update={"cost": cost / 1e6})
 
     def spend(self, role: str, usage: Usage) -> None:
-        usage = self.priced(role, usage)
-        self.by_role[role] += usage
+        # Priced as a whole, so that corrections leave no rounding error behind.
+        self.by_role[role] = self.priced(role, self.by_role[role] + usage)
         self._on_spend(role, self.by_role[role])
 
     @asynccontextmanager
-    async def call(self, role: str, worst_case: Usage) -> AsyncIterator[None]:
-        """Count one request and hold its worst-case tokens. The caller spends the real ones."""
-        worst_case = self.priced(role, worst_case)
+    async def call(
+        self, role: str, prompt_tokens: int, reply_limit: int
+    ) -> AsyncIterator[Callable[[Usage], None]]:
+        """Make room for one request. The caller settles it with the real tokens.
+
+        The estimated prompt is charged at once, so it stays charged if the call is killed.
+        """
+        request = Usage(calls=1, prompt_tokens=prompt_tokens)
+        held = self.priced(role, Usage(completion_tokens=reply_limit))
         # Calls in flight are paid for, so they finish first. They may also leave room.
-        while cap := self._passed_with(worst_case + Usage(calls=1)):
+        while cap := self._passed_with(self.priced(role, request) + held):
             if not self._held:
                 raise BudgetReached(f"Stopped at {cap}.")
             self._settled.clear()
@@ -115,11 +121,11 @@ class Budget:
                 raise BudgetReached(f"Stopped at {cap}.")
             self.spend(role, Usage(calls=1))
 
-        self.spend(role, Usage(calls=1))
-        self._held[retry] = worst_case
+        self.spend(role, request)
+        self._held[retry] = held
         token = _retry.set(retry)
         try:
-            yield
+            yield lambda real: self.spend(role, real + Usage(prompt_tokens=-prompt_tokens))
         finally:
             _retry.reset(token)
             del self._held[retry]

@@ -109,7 +109,7 @@ class TraceBuilder:
                     return work.result(accepted=True)
                 work.objections.append(tuple(objections))
         except CallFailed as error:
-            return work.result(failure=f"{error.kind}: {error}")
+            return work.result(failure=error.note)
         return work.result()
 
     async def _gather(self, work: _Work, last_round: int) -> None:

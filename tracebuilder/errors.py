@@ -21,6 +21,11 @@ class CallFailed(Error):
     wasted: "Usage | None" = None
     """The tokens of the unusable reply, which are paid for all the same."""
 
+    @property
+    def note(self) -> str:
+        """As records keep it, with its kind first."""
+        return f"{self.kind}: {self}"
+
 
 class ReplyError(CallFailed):
     """A model answered, but not in a usable form."""

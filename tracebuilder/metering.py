@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -13,7 +14,7 @@ from tracebuilder.budget import Budget, Usage
 from tracebuilder.chat import AsyncChatModel, estimate_tokens
 from tracebuilder.errors import CallFailed, Outage, Refusal, ReplyError, RoleFailed, Stop
 from tracebuilder.journal import Journal, current_example, next_key
-from tracebuilder.prompting import clip, to_json
+from tracebuilder.prompting import clip, scrubbed, to_json
 
 DEAD_AFTER = 3
 """A role is dead once it has had outages on this many examples with no reply in between."""
@@ -23,9 +24,14 @@ _REPLY_FIELDS = {"content", "tool_calls", "invalid_tool_calls", "additional_kwar
 _ASSUMED_REPLY_TOKENS = 4096
 
 
-def usage_of(reply: AIMessage) -> Usage:
-    if not (counts := reply.usage_metadata):
-        return Usage()
+def usage_of(reply: AIMessage, prompt: Sequence[BaseMessage], options: dict[str, Any]) -> Usage:
+    """As reported, or else as estimated: caps must hold against a server that says nothing."""
+    counts = reply.usage_metadata
+    if not counts or not counts["total_tokens"]:
+        return Usage(
+            prompt_tokens=estimate_tokens(prompt, to_json(options)),
+            completion_tokens=estimate_tokens([reply]),
+        )
     return Usage(
         prompt_tokens=counts["input_tokens"],
         completion_tokens=counts["output_tokens"],
@@ -55,15 +61,17 @@ class Meter:
             return await self._send(role, model, messages, options, key=None)
         said = [(m.type, m.content, getattr(m, "tool_calls", None)) for m in messages]
         key = next_key(role, [said, options])
-        outcome = self.journal.get(key)
-        if outcome is None:
+        outcome, limit = self.journal.get(key), _reply_limit(model)
+        # A larger limit is the remedy for a reply that was cut off, so that call is made again.
+        if outcome is None or outcome.get("limit", limit) < limit:
             try:
                 reply = await self._send(role, model, messages, options, key)
-                outcome = {"reply": reply.model_dump(include=_REPLY_FIELDS)}
+                outcome = {"reply": scrubbed(reply.model_dump(include=_REPLY_FIELDS))}
             except CallFailed as error:
                 # A failure is replayed as a failure. Otherwise a resumed run would take
                 # another path from here on, and pay for all of it again.
                 outcome = {"failure": error.kind, "message": str(error)}
+                outcome |= {"limit": limit} if isinstance(error, ReplyError) else {}
             self.journal.put(key, outcome)
         if "failure" in outcome:
             raise _FAILURES[outcome["failure"]](outcome["message"])
@@ -82,26 +90,19 @@ class Meter:
         options: dict[str, Any],
         key: str | None,
     ) -> AIMessage:
-        worst_case = Usage(
-            prompt_tokens=estimate_tokens(messages, to_json(options)),
-            completion_tokens=getattr(model, "max_tokens", None) or _ASSUMED_REPLY_TOKENS,
-        )
-        async with self._slots, self.budget.call(role, worst_case):
+        prompt_tokens = estimate_tokens(messages, to_json(options))
+        async with (
+            self._slots,
+            self.budget.call(role, prompt_tokens, _reply_limit(model)) as settle,
+        ):
             try:
                 reply = await _invoke(model, messages, options)
-            except Outage as error:
-                self._note_outage(role, key, error)
+            except (CallFailed, Stop) as error:
+                settle(getattr(error, "wasted", None) or Usage())
+                if isinstance(error, Outage):
+                    self._note_outage(role, key, error)
                 raise
-            except CallFailed as error:
-                self.budget.spend(role, error.wasted or Usage())
-                raise
-            usage = usage_of(reply)
-            if not usage.tokens:  # Caps must hold against a server that reports no usage, too.
-                usage = Usage(
-                    prompt_tokens=worst_case.prompt_tokens,
-                    completion_tokens=estimate_tokens([reply]),
-                )
-            self.budget.spend(role, usage)
+            settle(usage_of(reply, messages, options))
         self._outages.pop(role, None)
         return reply
 
@@ -110,6 +111,10 @@ class Meter:
         outages[key or str(len(outages))] = current_example() or key
         if len(set(outages.values())) >= DEAD_AFTER:
             raise RoleFailed(f"The {role} has stopped answering. {error}") from error
+
+
+def _reply_limit(model: BaseChatModel) -> int:
+    return getattr(model, "max_tokens", None) or _ASSUMED_REPLY_TOKENS
 
 
 async def _invoke(

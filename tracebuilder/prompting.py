@@ -21,6 +21,11 @@ def as_data(text: str) -> str:
     return f"<data>\n{inert(text.strip())}\n</data>"
 
 
+def as_whole_data(text: str) -> str:
+    """Fence text that must be read in full, so that `shorten_data` passes over it."""
+    return as_data(text).replace("<data>", "<data whole>", 1)
+
+
 def shorten_data(prompt: str, limit: int) -> str:
     """The prompt with each fenced text cut to `limit` characters, and its instructions whole."""
     return _FENCED.sub(lambda fenced: as_data(clip(fenced[1], limit)), prompt)
@@ -34,6 +39,11 @@ def to_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
 
 
+def scrubbed(value: Any) -> Any:
+    """JSON data without the halves of surrogate pairs that it can carry, and no file can."""
+    return json.loads(to_json(value).encode(errors="replace"))
+
+
 class Prompts:
     """The templates in a package's `prompts` folder. A missing variable is an error."""
 
@@ -45,7 +55,9 @@ class Prompts:
             lstrip_blocks=True,
             auto_reload=False,
         )
-        self._templates.filters.update(data=as_data, inert=inert, clip=clip, json=to_json)
+        self._templates.filters.update(
+            data=as_data, whole=as_whole_data, inert=inert, clip=clip, json=to_json
+        )
 
     def render(self, template: str, /, **values: Any) -> str:
         return self._templates.get_template(f"{template}.md.j2").render(values).strip()

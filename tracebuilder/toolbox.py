@@ -1,6 +1,5 @@
 """Executing a model's tool calls, for rollouts and for TraceBuilder alike."""
 
-import json
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from pydantic import ValidationError
 from tracebuilder.concurrency import gather
 from tracebuilder.errors import Stop
 from tracebuilder.journal import Journal, next_key, place
-from tracebuilder.prompting import clip, inert
+from tracebuilder.prompting import clip, inert, scrubbed
 from tracebuilder.records import Step
 
 MAX_CALLS_PER_ROUND = 6
@@ -30,8 +29,9 @@ class Outcome(NamedTuple):
 class Toolbox:
     """The tools of one rollout.
 
-    A tool may return a dict as its artifact. Its `pictures` are shown to the model, and the rest
-    becomes `Step.data`. Whatever a tool raises becomes a result that the model can read.
+    A tool may return a dict as its artifact. Its `pictures` are shown to the model, `failed`
+    marks the step, and the rest becomes `Step.data`.
+    Whatever a tool raises becomes a result that the model can read.
     """
 
     def __init__(self, tools: Sequence[BaseTool], journal: Journal | None = None) -> None:
@@ -97,15 +97,14 @@ class Toolbox:
         except Exception as error:  # A broken tool costs its result, never the rollout.
             return _error(f"The tool failed ({type(error).__name__}: {clip(str(error), 200)}).")
         if not isinstance(reply, ToolMessage):
-            return {"result": str(reply)}
+            return {"result": scrubbed(str(reply))}
         data = dict(reply.artifact) if isinstance(reply.artifact, dict) else {}
-        pictures = data.pop("pictures", [])
         return {
-            "result": reply.text,
-            "failed": reply.status == "error",
-            "pictures": pictures,
+            "result": scrubbed(reply.text),
+            "failed": data.pop("failed", False) or reply.status == "error",
+            "pictures": data.pop("pictures", []),
             # Through JSON, so that a live result and a replayed one cannot differ.
-            "data": json.loads(json.dumps(data, default=str)),
+            "data": scrubbed(data),
         }
 
 

@@ -13,7 +13,7 @@ from guides.history import Edit, Epoch, totals
 from guides.text import SHARED, Guides, with_guide
 from tracebuilder.asking import ask, bounded
 from tracebuilder.errors import CallFailed
-from tracebuilder.journal import place
+from tracebuilder.journal import current_place, place
 from tracebuilder.records import Attempt, Example, Group
 
 SECTIONS = ("strategies", "formulas", "code", "mistakes", "heuristics", "context clues", "other")
@@ -123,8 +123,10 @@ async def _reflect(
     )
     try:
         reflection = await ask(harness.learner.curator_model, Reflection, prompt)
-    except CallFailed:
+    except CallFailed as error:
+        harness.watch("The curator", current_place(), error.note)
         return None
+    harness.watch("The curator", current_place(), None)
     texts = {number: bullet[1] for number, bullet in enumerate(playbook.bullets, 1)}
     playbook.tags.update((texts[t.bullet], t.tag) for t in reflection.tags if t.bullet in texts)
     return reflection

@@ -10,11 +10,11 @@ from guides import editing, gate
 from guides.baselines.lessons import PROMPTS, take
 from guides.harness import Harness
 from guides.history import Edit, Epoch, totals
-from guides.text import SHARED
+from guides.text import SHARED, Guides
 from tracebuilder.asking import ask, bounded, user_message
 from tracebuilder.concurrency import gather, in_order
 from tracebuilder.errors import CallFailed
-from tracebuilder.journal import place
+from tracebuilder.journal import current_place, place
 from tracebuilder.records import Attempt, Example, Group
 
 BATCH_SIZE = 50
@@ -37,32 +37,41 @@ class Operations(BaseModel):
 
 
 async def learn(harness: Harness) -> None:
-    """Validation is recorded but gates nothing: the latest list is the one that ships."""
+    """Validation is recorded but gates nothing: the last epoch's list is the one that ships."""
     size = min(harness.options.batch_size or BATCH_SIZE, len(harness.examples))
     for number in range(1, harness.options.epochs + 1):
         epoch = harness.begin_epoch(number)
         shuffled = random.Random(number).sample(harness.examples, len(harness.examples))
         with place(f"epoch {number}"):
+            guides = harness.best
             for step in range(len(shuffled) // size):
-                await _step(harness, epoch, shuffled[step * size : (step + 1) * size], step + 1)
-            epoch.validation = await harness.validate(harness.best, f"Epoch {number}: validation")
+                batch = shuffled[step * size : (step + 1) * size]
+                guides = await _step(harness, epoch, guides, batch, step + 1)
+            epoch.validation = await harness.validate(guides, f"Epoch {number}: validation")
+        harness.best = guides
+        epoch.settle("kept")
         found = gate.decide(totals(harness.history.best), totals(epoch.validation))
         reason = f"this method keeps every update ({found.reason})"
         epoch.decision = found.model_copy(update={"keep": True, "reason": reason, "tested": False})
         harness.end_epoch(epoch)
 
 
-async def _step(harness: Harness, epoch: Epoch, batch: Sequence[Example], step: int) -> None:
-    experiences = harness.best.shared.sections.get(SECTION, ())
+async def _step(
+    harness: Harness, epoch: Epoch, guides: Guides, batch: Sequence[Example], step: int
+) -> Guides:
+    experiences = guides.shared.sections.get(SECTION, ())
 
     async def study(example: Example) -> tuple[Example, Group, list[Operation]]:
         with place(example.id, example=example.id):
-            attempts = await harness.attempts(example, harness.best, early_stop=False)
+            attempts = await harness.attempts(example, guides, early_stop=False)
             group = Group(example=example.id, attempts=attempts)
             try:
-                return example, group, await _group_update(harness, example, attempts, experiences)
-            except CallFailed:
+                operations = await _group_update(harness, example, attempts, experiences)
+            except CallFailed as error:
+                harness.watch("The curator", current_place(), error.note)
                 return example, group, []
+            harness.watch("The curator", current_place(), None)
+            return example, group, operations
 
     proposed: list[Operation] = []
     teachers: list[Example] = []
@@ -72,7 +81,7 @@ async def _step(harness: Harness, epoch: Epoch, batch: Sequence[Example], step: 
             proposed += operations
             teachers += [example] * bool(operations)
     if not proposed:
-        return
+        return guides
     with place(f"batch {step}"):
         prompt = PROMPTS.render(
             "grpo_merge",
@@ -84,12 +93,12 @@ async def _step(harness: Harness, epoch: Epoch, batch: Sequence[Example], step: 
             merged = await ask(harness.learner.curator_model, Operations, prompt)
         except CallFailed as error:
             epoch.edits.append(Edit(guide=SHARED, batch=step, fate="failed", detail=str(error)))
-            return
+            return guides
         for old, new in _changes(merged.operations, experiences):
             edit = Edit(guide=SHARED, batch=step, section=SECTION, old=old, new=new)
             edit.examples = tuple(example.id for example in teachers)
-            harness.best = await take(harness, epoch, harness.best, edit, teachers)
-            epoch.settle("kept")
+            guides = await take(harness, epoch, guides, edit, teachers)
+    return guides
 
 
 def _changes(

@@ -7,17 +7,26 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from guides.runs import digest
+from guides.text import to_files
 from memeagent.batches import Batch, Failure, Work
 from memeagent.cli.options import BAD_INPUT, FAILED
 from memeagent.cli.terminal import note, print_json
 from memeagent.inputs import expand, name_of
 from memeagent.results_file import ResultsFile
+from memeagent.settings import Settings
+from memeagent.starting import load_guides
 
 Result = TypeVar("Result", bound=BaseModel)
 
 
 def are_several(images: Sequence[str]) -> bool:
     return len(images) > 1 or any(name != images[0] for name in expand(images))
+
+
+def facts_of(settings: Settings) -> dict[str, str]:
+    guides = digest(to_files(load_guides(settings.guides))) if settings.guides else ""
+    return {"--model": settings.model or "", "--lang": settings.lang or "", "--guides": guides}
 
 
 async def stream(

@@ -45,7 +45,7 @@ def detect(
 
     from memeagent.batches import Batch
     from memeagent.cli import views
-    from memeagent.cli.batch import exit_code, stream
+    from memeagent.cli.batch import exit_code, facts_of, stream
     from memeagent.cli.terminal import note
     from memeagent.detection.detector import Choices, Detector
     from memeagent.detection.policies import choose_policy
@@ -57,6 +57,7 @@ def detect(
     async def run() -> int:
         detector = await Detector.open(settings, choices)
         same = {"task": choices.policy.name, "method": detector.method}
+        facts = facts_of(settings) | {"--patterns": str(patterns), "--pool": str(pool)}
         async with Batch(settings) as batch:
             counts = await stream(
                 batch,
@@ -64,7 +65,7 @@ def detect(
                 images,
                 show=lambda detection: views.print_detection(detection, choices.policy.adjective),
                 as_json=as_json,
-                out=ResultsFile(out, columns, same) if out else None,
+                out=ResultsFile(out, columns, same, facts) if out else None,
             )
             if batch.explainer and batch.explainer.is_tiny:
                 note("This small model's verdicts are close to chance. Use a larger one.", "yellow")

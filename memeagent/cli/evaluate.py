@@ -60,6 +60,7 @@ def evaluate(
     """Score explanations against references, or with --task verdicts against labels."""
     import asyncio
     from dataclasses import asdict
+    from tempfile import TemporaryFile
 
     from guides.files import write_atomically
     from memeagent import evaluation
@@ -73,6 +74,9 @@ def evaluate(
 
     if out and (out.is_dir() or out.resolve() == data.resolve()):
         raise SetupError(f"{out} is a folder or the data itself. Give --out a file of its own.")
+    if out:  # Find out now whether it can be written, before anything is spent.
+        out.parent.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=out.parent).close()
     with progress_bars() as progress:
         if task or policy:
             if judge_model or against or demonstrations or metric:

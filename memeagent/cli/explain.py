@@ -35,7 +35,7 @@ def explain(
 
     from memeagent.batches import Batch
     from memeagent.cli import views
-    from memeagent.cli.batch import are_several, exit_code, stream
+    from memeagent.cli.batch import are_several, exit_code, facts_of, stream
     from memeagent.cli.terminal import note
     from memeagent.explaining import advice, explain_picture
     from memeagent.methods.explaining import method_named
@@ -53,7 +53,9 @@ def explain(
                 images,
                 show=partial(views.print_explanation, with_name=several),
                 as_json=as_json,
-                out=ResultsFile(out, columns, {"method": method}) if out else None,
+                out=ResultsFile(out, columns, {"method": method}, facts_of(settings))
+                if out
+                else None,
             )
             if counts["done"] and batch.explainer and (line := advice(batch.explainer)):
                 note(line)

@@ -99,6 +99,8 @@ def print_learned(learned: "Learned") -> None:
     if scores["before"] is not None:
         change = f"{scores['before']:.2f} → {scores['after']:.2f} of {history.options.full_marks:g}"
         rows.append(("Validation", change + (f" ({PROXY})" if history.proxy else "")))
+    if failed := [edit.detail for edit in history.edits if edit.fate == "failed"]:
+        rows.append(("Curator", failed[0]))
     if summary["unscored"]:
         rows.append(("Unscored", f"{summary['unscored']} rollouts"))
     tokens = usage["prompt_tokens"] + usage["completion_tokens"]

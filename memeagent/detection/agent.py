@@ -17,7 +17,7 @@ from memeagent.judge import FULL_MARKS
 from memeagent.methods.job import Job
 from tooling.tools import definitions
 from tracebuilder.errors import ReplyError
-from tracebuilder.prompting import as_data, clip
+from tracebuilder.prompting import as_whole_data, clip
 from tracebuilder.records import Example, Step, Trace, Verdict
 from tracebuilder.toolbox import Toolbox
 
@@ -25,7 +25,7 @@ PURPOSE = "It is shown a meme, may search and crop, and decides with a reason wh
 
 
 def _question(policy: Policy) -> str:
-    return f"The question: {policy.question}\n{as_data(policy.definition)}"
+    return f"The question: {policy.question}\n{as_whole_data(policy.definition)}"
 
 
 def asking(subject: Subject, policy: Policy) -> Subject:

@@ -26,7 +26,7 @@ def _lower(value: Any) -> Any:
 
 
 def _percentage(value: Any) -> Any:
-    return 100 * value if isinstance(value, float) and 0 < value < 1 else value
+    return 100 * value if isinstance(value, float) and 0 < value <= 1 else value
 
 
 class Verdict(BaseModel):
@@ -55,7 +55,7 @@ def parse_ruling(text: str) -> Ruling:
     """From JSON, or from text that opens with the verdict. A later "yes" counts for nothing."""
     for value in json_objects(text):
         try:
-            return Ruling.model_validate(value)
+            return Ruling.model_validate({k: v for k, v in value.items() if v is not None})
         except ValidationError:
             continue
     if opening := re.match(r"\W*(yes|no|unsure)\s*(?:[.,:;*\n–—-]+|$)(.*)", text, re.I | re.S):

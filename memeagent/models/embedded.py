@@ -21,8 +21,8 @@ from tooling.errors import ModelUnavailable, require
 from tooling.hub import LOADING, fetch_model
 from tooling.images import fit, load_picture
 from tracebuilder.chat import AsyncChatModel, blocks_of
-from tracebuilder.errors import ReplyError, RoleFailed
-from tracebuilder.prompting import inert, to_json
+from tracebuilder.errors import CallFailed, ReplyError, RoleFailed
+from tracebuilder.prompting import clip, inert, to_json
 
 if TYPE_CHECKING:
     from memeagent.models.engine import Engine
@@ -118,6 +118,11 @@ class EmbeddedModel(AsyncChatModel):
             return await asyncio.wrap_future(
                 _worker.submit(self._reply, messages, options, cancelled)
             )
+        except (RuntimeError, MemoryError) as error:  # How torch reports a lack of memory.
+            raise CallFailed(
+                f"The embedded model failed ({clip(str(error), 200)}). If memory ran out, free "
+                "some or name a smaller model."
+            ) from error
         finally:
             cancelled.set()
 

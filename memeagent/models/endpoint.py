@@ -77,10 +77,13 @@ class EndpointModel(AsyncChatModel):
                 await self._recover(fault, call, sent, request)
                 charge_retry()
                 continue
-            wasted = usage_of(AIMessage("", usage_metadata=usage_from_wire(body)))
             try:
                 reply = _read(body, len(messages))
             except CallFailed as error:
+                spent = AIMessage(
+                    to_json(body.get("choices")), usage_metadata=usage_from_wire(body)
+                )
+                wasted = usage_of(spent, sent, options)
                 if call.resampled or not isinstance(error, Unfinished):
                     error.wasted = wasted
                     raise

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
+from tracebuilder.prompting import scrubbed
+
 Kind = Literal[
     "busy",
     "billing",
@@ -79,7 +81,9 @@ def fault_in(status: int, text: str, headers: Mapping[str, str]) -> Fault:
     if status == 200:  # OpenRouter reports a failure after generation began this way.
         code = error.get("code") if isinstance(error, dict) else None
         status = code if isinstance(code, int) else 502
-    return Fault(status, " ".join(str(message or error).split()), text[:4000], _wait(headers))
+    return Fault(
+        status, " ".join(scrubbed(str(message or error)).split()), text[:4000], _wait(headers)
+    )
 
 
 def _wait(headers: Mapping[str, str]) -> float | None:

@@ -96,13 +96,14 @@ class Roles:
             return embedded.EmbeddedModel(
                 folder=folder, temperature=temperature, max_tokens=max_tokens(settings, choice)
             )
+        at_agents_url = role == "agent" or choice.url == settings.base_url
         return EndpointModel(
             model_name=choice.name,
             connection=self._connect(choice),
             temperature=temperature,
             max_tokens=max_tokens(settings, choice),
             retries=settings.retries,
-            context_tokens=settings.context_tokens if role == "agent" else None,
+            context_tokens=settings.context_tokens if at_agents_url else None,
             max_images=settings.max_images,
             key_variable=choice.key_variable,
         )

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
 
 from tracebuilder.errors import Refusal, ReplyError
-from tracebuilder.prompting import clip, to_json
+from tracebuilder.prompting import clip, scrubbed, to_json
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def from_wire(body: Json, turn: int) -> AIMessage:
 
 def _add_call(reply: AIMessage, id: str, call: Json) -> None:
     function = call.get("function") or {}
-    name, arguments = str(function.get("name") or "unknown"), function.get("arguments") or {}
+    name, arguments = _text(function.get("name")) or "unknown", function.get("arguments") or {}
     if extra := call.get("extra_content"):  # Gemini refuses a history without its signatures.
         reply.additional_kwargs.setdefault(_EXTRAS, {})[id] = extra
     try:
@@ -114,7 +114,9 @@ def _add_call(reply: AIMessage, id: str, call: Json) -> None:
     except ValueError:
         parsed = None
     if isinstance(parsed, dict):
-        reply.tool_calls.append({"id": id, "name": name, "args": parsed, "type": "tool_call"})
+        reply.tool_calls.append(
+            {"id": id, "name": name, "args": scrubbed(parsed), "type": "tool_call"}
+        )
     else:
         reply.invalid_tool_calls.append(
             {
@@ -139,8 +141,7 @@ def _call_from_text(text: str) -> Json:
 def _text(content: Any) -> str:
     if isinstance(content, list):
         content = "".join(p.get("text", "") for p in content if p.get("type") == "text")
-    # JSON can carry half of a surrogate pair, which no file or terminal takes.
-    return str(content or "").encode(errors="replace").decode()
+    return str(scrubbed(content or ""))
 
 
 def _loops(text: str) -> bool:

@@ -41,7 +41,7 @@ def scores(points):
 
 
 def fenced(label, text):
-    return re.search(rf"{label}:\s*<data>\n(.*?)\n</data>", text, re.S)[1]
+    return re.search(rf"{label}:\s*<data[^>]*>\n(.*?)\n</data>", text, re.S)[1]
 
 
 class World:
