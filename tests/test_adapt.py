@@ -378,7 +378,8 @@ def test_an_answer_cannot_break_out_of_the_judges_prompt(world):
 def test_a_small_window_never_hides_part_of_a_rule_from_the_screen(world, monkeypatch):
     monkeypatch.setenv("MEMEAGENT_CONTEXT_TOKENS", "1024")
     rule = f"{LESSON} {'Then look again. ' * 20}The end."
-    world.data.write_text(world.data.read_text().replace("Known fact", "Known fact " * 150))
+    facts = " ".join(f"fact {number}" for number in range(200))
+    world.data.write_text(world.data.read_text().replace("Known fact", facts))
     world.proposal = only_shared(world.add(rule))
     world.adapt()
 
