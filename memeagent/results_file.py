@@ -6,6 +6,7 @@ import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any, Self
 
 from filelock import FileLock, Timeout
@@ -28,6 +29,17 @@ def cell(value: Any) -> str:
     return f"'{text}" if text.lstrip('"').startswith(_FORMULA_STARTS) else text
 
 
+def check_writable(path: Path) -> None:
+    """Find out before anything is spent."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise SetupError(
+            f"{path} cannot be written: {error.strerror}. Choose another --out."
+        ) from None
+
+
 class ResultsFile:
     """One line for each image. Failed images, and a line that a kill cut short, are done again.
 
@@ -41,12 +53,12 @@ class ResultsFile:
         if path.suffix.lower() not in (".jsonl", ".csv") or path.is_dir():
             raise SetupError(f"{path} is not a .jsonl or .csv file. Give --out one of those.")
         self._path, self._same, self._facts = path, same, dict(facts)
-        self._columns = [*columns, "error"] if path.suffix.lower() == ".csv" else None
+        self._columns = [*columns, "kind", "error"] if path.suffix.lower() == ".csv" else None
         self._done: set[str] = set()
         self._lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
 
     def __enter__(self) -> Self:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        check_writable(self._path)
         try:
             self._lock.acquire()
         except Timeout:
@@ -67,7 +79,7 @@ class ResultsFile:
             self._lock.release()
             raise
         if self._done:
-            log.info("%s already has %d results, which are kept.", self._path, len(self._done))
+            log.info("Resuming %s. Pictures already done: %d.", self._path, len(self._done))
         self._file = self._path.open("ab", buffering=0)
         return self
 
@@ -95,37 +107,44 @@ class ResultsFile:
         if not self._path.exists():
             return
         with self._path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                if not line.strip() or (not line.endswith(b"\n") and self._is_cut(number, line)):
+            if self._columns and (header := file.readline()) and _cells(header) != self._columns:
+                raise SetupError(
+                    f"{self._path} does not begin with the columns {','.join(self._columns)}. If a "
+                    "spreadsheet changed it, save it with just those, as comma-separated UTF-8. "
+                    "Otherwise give --out a new file."
+                )
+            for number, line in enumerate(file, 1 + bool(self._columns)):
+                row, ended = self._read(line), line.endswith(b"\n")
+                ours = number > 1 or line.startswith(b'{"image"')
+                if not line.strip(b" ,\r\n") or _is_failure(row) or (ours and not (row or ended)):
                     continue
-                row = self._read(line, number)
-                if row and not row.get("error"):
-                    self._done.add(row["image"])
-                    yield line if line.endswith(b"\n") else line + b"\n"
+                if "image" not in row or any(row.get(k) != v for k, v in self._same.items()):
+                    raise SetupError(
+                        f"{self._path}, line {number}: not a UTF-8 row of the same command, "
+                        "task and method. Mend the line, or give --out a new file."
+                    )
+                self._done.add(row["image"])
+                yield line if ended else line + b"\n"
 
-    def _is_cut(self, number: int, line: bytes) -> bool:
-        """A first line without its end is ours only if it is the start of a row and no more."""
-        return number > 1 or (line.startswith(b'{"image"') and not line.rstrip().endswith(b"}"))
-
-    def _read(self, line: bytes, number: int) -> dict[str, Any] | None:
-        """The row, or None for the CSV header."""
+    def _read(self, line: bytes) -> dict[str, Any]:
+        """Empty if the line is not a whole row."""
         try:
-            text = line.decode("utf-8-sig")
-            if not self._columns:
-                row = dict(json.loads(text))
-            elif number == 1 and next(csv.reader([text])) == self._columns:
-                return None
-            else:
-                row = dict(zip(self._columns, next(csv.reader([text])), strict=True))
-        except (ValueError, TypeError, csv.Error):
-            row = {}
-        ours = row.get("error") or all(row.get(name) == value for name, value in self._same.items())
-        if "image" not in row or not ours or (self._columns and number == 1):
-            raise SetupError(
-                f"{self._path}, line {number}: this is not a result of the same command, task "
-                "and method. Give --out a new file."
-            )
-        return row
+            if self._columns:
+                return dict(zip(self._columns, _cells(line), strict=True))
+            return dict(json.loads(line.decode("utf-8-sig")))
+        except (ValueError, TypeError):
+            return {}
+
+
+def _is_failure(row: Mapping[str, Any]) -> bool:
+    return bool("image" in row and row.get("kind"))
+
+
+def _cells(line: bytes) -> list[str]:
+    try:
+        return next(csv.reader([line.decode("utf-8-sig")]))
+    except (ValueError, csv.Error):
+        return []
 
 
 def _csv_line(cells: Sequence[str]) -> bytes:

@@ -153,8 +153,10 @@ def load_settings(**given: Any) -> Settings:
         name = str(fault["loc"][0])
         problem = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
-            near = difflib.get_close_matches(name, Settings.model_fields, n=1)
-            problem = "there is no such setting" + (f"; did you mean {near[0]}" if near else "")
+            near = difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0.8)
+            problem = "there is no such setting" + (
+                f"; did you mean {near[0]}" if near else "; a command's own options are flags only"
+            )
         raise SetupError(f"{name} in {where.get(name, 'the settings')}: {problem}.") from None
 
 

@@ -203,6 +203,26 @@ def test_eval_scores_only_what_was_decided(tmp_path):
     assert "row 7: the label 'funny'" in ran.err
 
 
+def test_eval_replaces_no_file_but_its_own(tmp_path):
+    options = ("eval", labelled(tmp_path, [1]), "--task", "humour", "--out")
+    for _ in range(2):
+        call([YES], *options, "scores.jsonl")
+
+    assert "something else" in call([], *options, "data.jsonl", code=2)[0].err
+    assert "not a .jsonl" in call([], *options, "verdicts.csv", code=2)[0].err
+
+
+def test_a_csv_that_a_spreadsheet_saved_keeps_its_edits_or_is_refused_with_the_cause(meme):
+    detect([YES], meme, "--out", "out.csv")
+    saved = Path("out.csv").read_text("utf-8-sig").replace('"', "").replace("It insults", "Mine")
+    Path("out.csv").write_text(saved.strip(), "utf-8")
+
+    assert not detect([], meme, "--out", "out.csv")[1]
+    assert "Mine" in Path("out.csv").read_text("utf-8")
+    Path("out.csv").write_text(saved.replace(",", ";"), "utf-8")
+    assert "comma-separated" in detect([], meme, "--out", "out.csv", code=2)[0].err
+
+
 def test_labelled_data_without_a_task_says_to_give_one(tmp_path):
     assert "--task" in run("eval", labelled(tmp_path, [0, 1]), code=2).err
 
@@ -250,7 +270,7 @@ def test_a_results_file_resumes_after_failures_and_a_cut_line(tmp_path, out):
     for name in "abcd":
         draw(tmp_path / "memes" / f"{name}.png", name)
     detect([YES, error(400, "Bad"), YES], "memes", "--out", out, code=1)
-    Path(out).write_bytes(Path(out).read_bytes()[:-9])
+    Path(out).write_bytes(Path(out).read_bytes()[:-19])
     ran, _ = detect([NO], "memes", "--out", out)
 
     assert [Path(line["image"]).stem for line in ran.lines] == ["b", "d"]
@@ -276,7 +296,8 @@ def test_another_file_is_never_overwritten(meme, out, content):
     [
         ((), "Give either --task"),
         (("--task", "rudeness"), "Choose from"),
-        (("--policy", "missing.txt"), "does not exist"),
+        (("--policy", "my rules/No Gambling.txt"), "does not exist"),
+        (("--policy", "rules/gambling"), "does not exist"),
         (("--task", "humour", "--method", "patmd"), "--patterns"),
         (("--task", "humour", "--method", "mind", "--pool", "nowhere"), "nowhere"),
     ],

@@ -278,6 +278,7 @@ def test_a_batch_stops_when_its_server_has_died(tmp_path):
     ran, _ = explain([error(502, "Bad gateway")], *names, "--json", "--concurrency", 1, code=1)
 
     assert [line["kind"] for line in ran.lines] == ["outage", "outage", "stopped"]
+    assert "Stopped early" in ran.err
 
 
 def test_pictures_come_from_urls_and_standard_input(meme):

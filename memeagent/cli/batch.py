@@ -48,7 +48,7 @@ async def stream(
                     where = "" if result.kind == "input" else f"{result.image}: "
                     note(f"Error: {where}{result.error}", "red")
                     row = {"image": result.image, "error": result.error, "kind": result.kind}
-                    counts[f"failed: {result.kind}"] += 1
+                    counts[f"failed ({result.kind})"] += 1
                 else:
                     row = result.model_dump(mode="json")
                     counts[row.get("status", "done")] += 1
@@ -58,10 +58,15 @@ async def stream(
                     out.write(row)
                 if as_json:
                     print_json(row)
+    if counts["failed (stopped)"] and are_several(images):
+        resume = " The same command resumes." if out else ""
+        note(
+            f"Stopped early, so the pictures after that one may not have been tried.{resume}", "red"
+        )
     return counts
 
 
 def exit_code(counts: Counter[str]) -> int:
     if not any(status.startswith("failed") for status in counts):
         return 0
-    return BAD_INPUT if set(counts) == {"failed: input"} else FAILED
+    return BAD_INPUT if set(counts) == {"failed (input)"} else FAILED

@@ -60,7 +60,6 @@ def evaluate(
     """Score explanations against references, or with --task verdicts against labels."""
     import asyncio
     from dataclasses import asdict
-    from tempfile import TemporaryFile
 
     from guides.files import write_atomically
     from memeagent import evaluation
@@ -72,11 +71,8 @@ def evaluate(
     from tracebuilder.errors import SetupError
     from tracebuilder.prompting import to_json
 
-    if out and (out.is_dir() or out.resolve() == data.resolve()):
-        raise SetupError(f"{out} is a folder or the data itself. Give --out a file of its own.")
-    if out:  # Find out now whether it can be written, before anything is spent.
-        out.parent.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=out.parent).close()
+    if out:
+        _check_out(out)
     with progress_bars() as progress:
         if task or policy:
             if judge_model or against or demonstrations or metric:
@@ -85,7 +81,7 @@ def evaluate(
                 )
             choices = Choices(choose_policy(task, policy), method, patterns, pool)
             summary, rows = asyncio.run(labelled.evaluate(settings, data, choices, limit, progress))
-            failures = [row["reason"] for row in rows if row["label"] is None]
+            failures = [f"{row['status']}: {row['reason']}" for row in rows if row["label"] is None]
         else:
             request = evaluation.Request(
                 data,
@@ -107,6 +103,24 @@ def evaluate(
     if out:
         write_atomically(out, "".join(to_json(row) + "\n" for row in rows))
     if failures:
-        note(f"What is unscored counts for nothing. The first cause: {failures[0]}", "yellow")
+        note(
+            f"Some memes are unscored, and left out of the figures. For example: {failures[0]}",
+            "yellow",
+        )
     if summary["unscored"] == summary["n"]:
         raise typer.Exit(FAILED)
+
+
+def _check_out(out: Path) -> None:
+    """Only an earlier evaluation's rows may be replaced."""
+    from memeagent.results_file import check_writable
+    from tracebuilder.errors import SetupError
+
+    if out.suffix.lower() != ".jsonl" or out.is_dir():
+        raise SetupError(f"{out} is not a .jsonl file. Give --out one of those.")
+    if out.exists():
+        with out.open("rb") as file:
+            first = file.readline()
+        if first and not (b'"tool_calls": ' in first or b'"expected": ' in first):
+            raise SetupError(f"{out} holds something else than scores. Give --out a new file.")
+    check_writable(out)

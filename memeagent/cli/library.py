@@ -44,8 +44,9 @@ def add(
     """Add pictures, notes, tables or a public template collection."""
     from memeagent.cli.terminal import note, print_json, say
     from memeagent.sources import open_library
-    from tooling.library import add_sources
+    from tooling.library import add_sources, check_sources
 
+    check_sources(sources, offline=settings.offline)
     with open_library(settings, create=True) as library, _counting("Entries") as count:
         report = add_sources(library, sources, offline=settings.offline, progress=count)
         size = len(library)

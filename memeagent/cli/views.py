@@ -112,12 +112,16 @@ def print_learned(learned: "Learned") -> None:
     say()
     if changes := diff(from_files(history.start), learned.guides):
         print_diff(changes)
+    elif history.stopped and not any(epoch.guides for epoch in history.epochs):
+        say("The cap came before the first epoch's end, so nothing has been learned yet.", "bold")
     else:
         say("No edit beat the starting guides, so they are kept.", "bold")
     say()
     if history.stopped:
         say(
-            f"{history.stopped} These are the best guides so far. Raise the cap to go on.", "yellow"
+            f"{history.stopped} A call starts only if its longest reply would still fit. "
+            "Raise the cap and run the same command to go on.",
+            "yellow",
         )
     say(f"Guides: {learned.folder}")
     say(f"Report: memeagent report {learned.run}")

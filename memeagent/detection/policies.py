@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 OWN = "policy"
 _LONGEST_POLICY = 8000
+_FILE_NAME = re.compile(r"(?i).*\.(txt|md|docx?|odt|pdf|rtf|html?|json|ya?ml)|\S*[/\\]\S*")
 
 
 class Policy(NamedTuple):
@@ -100,11 +101,15 @@ def choose_policy(task: str | None, own: str | None) -> Policy:
         raise SetupError(f"Give either --task ({', '.join(TASKS)}) or --policy in your own words.")
     if own:
         is_file = os.path.isfile(own)  # noqa: PTH113 (`Path` raises on a name that is too long)
-        if not is_file and re.fullmatch(r"\S+\.(txt|md)", own):
+        if not is_file and _FILE_NAME.fullmatch(own.strip()):
             raise SetupError(f"The policy file {own} does not exist. Check the path.")
-        text = (read_text(Path(own)) if is_file else own).strip()
+        given = read_text(Path(own)) if is_file else own
+        text = "\n".join(line.rstrip() for line in given.strip().splitlines())
         if not 0 < len(text) <= _LONGEST_POLICY:
-            raise SetupError(f"A policy needs from 1 to {_LONGEST_POLICY:,} characters.")
+            name = own if is_file else "The policy"
+            raise SetupError(
+                f"{name} is empty or over {_LONGEST_POLICY:,} characters. Give a short plain text."
+            )
         return Policy(OWN, "against the policy", text)
     if not (policy := _named((task or "").strip().casefold())):
         raise SetupError(
@@ -131,5 +136,5 @@ def labelled(memes: Sequence[Meme], policy: Policy) -> list[Meme]:
         )
         if not usable:
             raise SetupError(problem)
-        log.warning("Left out %d rows, such as %s", len(odd), problem)
+        log.warning("Left out %d of %d rows, such as %s", len(odd), len(memes), problem)
     return usable

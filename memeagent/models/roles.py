@@ -147,7 +147,9 @@ class Roles:
             names = [str(model["id"]) for model in await self._connect(choice).models()]
         except Fault as fault:
             remedy = f"Set {choice.key_variable}." if fault.kind == "key" else ""
-            remedy = remedy or (f"Check the URL, or give {flag}." if fault.status else "")
+            remedy = remedy or (
+                f"Check that the URL ends in /v1, or give {flag}." if fault.status else ""
+            )
             raise RoleFailed(
                 f"{choice.url} did not list its models: {fault.message[:200]}. {remedy}".strip()
             ) from None

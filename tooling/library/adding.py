@@ -94,6 +94,12 @@ def add_sources(
     )
 
 
+def check_sources(sources: Sequence[str], *, offline: bool = False) -> None:
+    """Raise `BadInput` for a source that does not exist, before a library is made for it."""
+    for source in sources:
+        _open(source, _refuse_download, offline)
+
+
 def _open(source: str, download: Download, offline: bool) -> Iterator[Record | Problem]:
     """Check a source now, and read it later. A collection's name wins over a folder's."""
     if source in CATALOGUES:
