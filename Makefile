@@ -8,7 +8,7 @@ demo: out/library/.filled
 
 demo-adapt: out/library/.filled
 	$(BIN)/python -m memeagent adapt examples/memes/memes.jsonl --library out/library \
-		--out out/guides --epochs 1 --group-size 2
+		--out out/guides --limit 4 --epochs 1 --group-size 2
 
 test: .venv/.dev
 	$(BIN)/python -m pytest -q

@@ -66,6 +66,7 @@ class Request:
     fresh: bool = False
     policy: Policy | None = None
     """To learn detection from labels, rather than explanation from references."""
+    limit: int | None = None
 
     def read(self, path: Path) -> list[Meme]:
         if self.policy:
@@ -78,7 +79,7 @@ class Request:
 
 def split_data(request: Request) -> tuple[list[Meme], list[Meme]]:
     """The memes to learn from and those to validate on, with no picture in both."""
-    memes = request.read(request.data)
+    memes = request.read(request.data)[: request.limit]
     if request.validation:
         held = request.read(request.validation)
     else:

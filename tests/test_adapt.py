@@ -288,6 +288,12 @@ def test_the_split_does_not_depend_on_the_order_of_rows(world):
     assert not held[0] & {group.example for group in world.history("a").groups}
 
 
+def test_a_limit_takes_the_first_memes(world):
+    world.adapt("--limit", 2)
+
+    assert [group.example for group in world.history().groups] == ["easy1", "hard1"]
+
+
 def test_a_picture_in_both_sets_is_reported_and_left_out(world):
     from PIL import Image
 

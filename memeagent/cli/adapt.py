@@ -5,7 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from memeagent.cli.options import AGENT, PRICES, TEACHERS, AsJson, Data, Policy, Task, command
+from memeagent.cli.options import (
+    AGENT,
+    PRICES,
+    TEACHERS,
+    AsJson,
+    Data,
+    Limit,
+    Policy,
+    Task,
+    command,
+)
 
 if TYPE_CHECKING:
     from memeagent.settings import Settings
@@ -31,6 +41,7 @@ def adapt(
     preset: Annotated[
         Literal["paper"] | None, typer.Option(help="The published settings, our additions off.")
     ] = None,
+    limit: Limit = None,
     epochs: Annotated[int, _count("Passes over the data.")] = 3,
     group_size: Annotated[int, _count("Rollouts of each meme.")] = 8,
     batch_size: Annotated[int | None, _count("Groups for each edit. 10 by default.")] = None,
@@ -83,7 +94,7 @@ def adapt(
     caps = Caps(calls=max_calls, tokens=max_tokens, cost=max_cost)
     detecting = choose_policy(task, policy) if task or policy else None
     request = adaptation.Request(
-        data, out.expanduser(), validation, options, caps, fresh, detecting
+        data, out.expanduser(), validation, options, caps, fresh, detecting, limit
     )
     if method == "icl":
         if detecting:
