@@ -18,6 +18,11 @@ from memeagent.starting import load_guides
 from tests.fakes.models import calls, completion, error
 from tests.fakes.world import LESSON, World, scores
 
+# A test run in the background would hand down its habit of ignoring Ctrl-C.
+MAIN = (
+    "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
+    "from memeagent.cli import main; main()"
+)
 CONCURRENCY = 3
 TWO_EPOCHS = ("--epochs", 2, "--batch-size", 2, "--concurrency", CONCURRENCY)
 
@@ -38,7 +43,7 @@ def interrupt(world, at_call, how, *options):
 
     for kind in kinds:
         setattr(world, kind, tripwire(kind))
-    command = [sys.executable, "-m", "memeagent", *map(str, world.command(*options))]
+    command = [sys.executable, "-c", MAIN, *map(str, world.command(*options))]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent.parent)}
     started.append(subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True))
     said = started[0].communicate(timeout=120)[1]
