@@ -6,12 +6,14 @@ import math
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageFilter, ImageOps, UnidentifiedImageError
 
+from tooling.diskset import DiskSet
 from tooling.errors import BadInput
 from tooling.sheets import contact_sheet, fold
 
@@ -44,7 +46,7 @@ def load_picture(source: Path | bytes, name: str | None = None) -> Image.Image:
         BadInput: The source is missing, too large, damaged or not a picture.
     """
     name = name or ("The picture" if isinstance(source, bytes) else str(source))
-    data = source if isinstance(source, bytes) else _read(source, name)
+    data = source if isinstance(source, bytes) else read_file_bytes(source, name)
     if not data:
         raise BadInput(f"{name} is empty. Download or export it again.")
     if len(data) > MAX_BYTES:
@@ -122,14 +124,27 @@ def shrink(picture: Image.Image, long_side: int) -> Image.Image:
 
 def find_pictures(folder: Path) -> Iterator[Path]:
     """The files with a picture's suffix in and below `folder`, sorted, without hidden ones."""
-    found: list[Path] = []
-    for parent, folders, files in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in files if not name.startswith(".")]
-    return iter(sorted(path for path in found if path.suffix.lower() in PICTURE_SUFFIXES))
+    with closing(DiskSet(_picture_names(folder))) as names:
+        for name in names:
+            yield Path(folder, *name.split("\0"))
 
 
-def _read(path: Path, name: str) -> bytes:
+def _picture_names(folder: Path) -> Iterator[str]:
+    """Paths with NUL between their parts, which sorts them part by part."""
+    waiting = [""]
+    while waiting:
+        above = waiting.pop()
+        with suppress(OSError), os.scandir(Path(folder, *above.split("\0"))) as entries:
+            for entry in entries:
+                if entry.name.startswith("."):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.append(f"{above}{entry.name}\0")
+                elif Path(entry.name).suffix.lower() in PICTURE_SUFFIXES:
+                    yield above + entry.name
+
+
+def read_file_bytes(path: Path, name: str) -> bytes:
     if os.path.isdir(path):  # noqa: PTH112 (`Path.is_dir` raises on a name that is too long)
         raise BadInput(f"{name} is a folder. Give a picture file.")
     try:

@@ -13,13 +13,15 @@ from typing import NamedTuple
 from pydantic import BaseModel, ConfigDict
 
 from tooling.errors import BadInput, ModelUnavailable, SearchError
-from tooling.images import MAX_BYTES, encode, load_picture, shrink
+from tooling.images import MAX_BYTES, encode, load_picture, read_file_bytes, shrink
 from tooling.library import store
 from tooling.library.catalogues import CATALOGUES, read_catalogue
 from tooling.library.entries import Problem, Record, StoredPicture, digest, digest_bytes, storable
 from tooling.library.files import is_readable_kind, read_file, read_folder
+from tooling.library.filling import Filler
 from tooling.library.library import Library
-from tooling.library.spaces import Filler, Items, lacks_vectors
+from tooling.library.spaces import Items, lacks_vectors
+from tooling.library.workers import HERE, Workers
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,7 @@ def add_sources(
     *,
     offline: bool = False,
     progress: Callable[[int], None] | None = None,
+    workers: Workers = HERE,
 ) -> AddReport:
     """Add folders, files and named collections, and embed whatever lacks a vector.
 
@@ -74,17 +77,18 @@ def add_sources(
     working = [filler for filler in fillers.values() if isinstance(filler, Filler)]
     outcomes: Counter[str] = Counter()
     problems: list[str] = []
-    with ThreadPoolExecutor(_PICTURES_AT_ONCE) as pool:
-        while batch := list(islice(records, _BATCH)):
-            prepared = list(pool.map(partial(_prepare, library, download), batch))
+    with ThreadPoolExecutor(_PICTURES_AT_ONCE * workers.count) as pool:
+        while batch := list(islice(records, _BATCH * workers.count)):
+            prepared = list(pool.map(partial(_prepare, library, download, workers), batch))
             problems += [one.problem for one in prepared if one.problem]
             with library.database.writing() as db:
                 for record, picture, _ in prepared:
                     outcomes[store.put(db, record, picture) if record else "skipped"] += 1
-            _fill(working, problems)
+            _fill(working, workers, problems)
             if progress:
                 progress(len(batch))
-    _fill(working, problems)
+    _fill(working, workers, problems)
+    library.update_index()
     _say_what_lacks_vectors(library, fillers)
     return AddReport(
         added=outcomes["added"],
@@ -126,15 +130,17 @@ def _open(source: str, download: Download, offline: bool) -> Iterator[Record | P
     return read_file(path)
 
 
-def _prepare(library: Library, download: Download, record: Record | Problem) -> _Prepared:
+def _prepare(
+    library: Library, download: Download, workers: Workers, record: Record | Problem
+) -> _Prepared:
     if isinstance(record, Problem):
         return _Prepared(None, problem=record.message)
     if record.picture is None:
         return _Prepared(record)
     try:
-        return _Prepared(record, _stored_picture(library, download, record.picture))
+        return _Prepared(record, _stored_picture(library, download, workers, record.picture))
     except (BadInput, SearchError) as error:
-        problem = str(error) if str(record.picture) == record.where else f"{record.where}: {error}"
+        problem = str(error) if record.where in str(error) else f"{record.where}: {error}"
     with library.database.reading() as db:
         old = store.earlier_version(db, record)
     # The words are worth having, unless storing them would cost an entry the picture it has.
@@ -143,22 +149,20 @@ def _prepare(library: Library, download: Download, record: Record | Problem) -> 
     return _Prepared(None, problem=problem)
 
 
-def _stored_picture(library: Library, download: Download, source: Path | str) -> StoredPicture:
-    data = _read(source) if isinstance(source, Path) else None
+def _stored_picture(
+    library: Library, download: Download, workers: Workers, source: Path | str
+) -> StoredPicture:
+    data = read_file_bytes(source, str(source)) if isinstance(source, Path) else None
     name = digest(source) if data is None else digest_bytes(data)
     with library.database.reading() as db:
         if known := store.known_picture(db, name):
             return known
-    picture = load_picture(download(str(source)) if data is None else data, str(source))
-    return StoredPicture(name, encode(shrink(picture, PICTURE_SIDE)))
+    data = download(str(source)) if data is None else data
+    return StoredPicture(name, *workers.map(partial(_reduced, str(source)), [data]))
 
 
-def _read(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"{path} cannot be read ({error.strerror}). Check the path.") from error
+def _reduced(name: str, data: bytes) -> bytes:
+    return encode(shrink(load_picture(data, name), PICTURE_SIDE))
 
 
 def _download(url: str) -> bytes:
@@ -171,11 +175,11 @@ def _refuse_download(url: str) -> bytes:
     raise BadInput(f"{url} must be downloaded. Leave out --offline.")
 
 
-def _fill(fillers: list[Filler], problems: list[str]) -> None:
+def _fill(fillers: list[Filler], workers: Workers, problems: list[str]) -> None:
     """Embed what is new. An embedder that fails is taken off the list, and adding goes on."""
     for filler in list(fillers):
         try:
-            for _ in filler.fill():
+            for _ in filler.fill(workers):
                 pass
         except (ModelUnavailable, SearchError) as error:
             fillers.remove(filler)

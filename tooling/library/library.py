@@ -15,8 +15,9 @@ from tooling.hits import Hit
 from tooling.library import spaces, store
 from tooling.library.database import Database
 from tooling.library.entries import Entry, storable
+from tooling.library.filling import Filler
 from tooling.library.index import Index
-from tooling.library.spaces import Filler, Space
+from tooling.library.spaces import Space
 from tooling.library.text_search import CANDIDATES, Meaning, search_passages
 
 if TYPE_CHECKING:
@@ -52,8 +53,8 @@ class Library:
         self._upload = upload_images
         self.folder = Path(folder).expanduser()
         self.database = Database(self.folder, create=create)
-        self._picture_index = Index(self.database)
-        self._passage_index = Index(self.database)
+        self._picture_index = Index(self.database, "pictures")
+        self._passage_index = Index(self.database, "passages")
         self._notices: set[str] = set()
         self._keywords_only = False
 
@@ -118,7 +119,7 @@ class Library:
         query = "SELECT jpeg FROM pictures JOIN entries ON entries.row = entry WHERE id = ?"
         with self.database.reading() as db:
             found = db.execute(query, [storable(id)]).fetchone()
-        return spaces.decode(found[0]) if found else None
+        return store.decode(found[0]) if found else None
 
     def search_text(self, words: str, limit: int = 5) -> list[Hit]:
         """The relevant entries, each with its best passage. There may be none."""
@@ -130,7 +131,7 @@ class Library:
         search = self._picture_search() if words.strip() and self.has_pictures else None
         if search is None or not isinstance(search[1], WordEmbedder):
             return by_text
-        (near,) = self._nearest_entries(search[0], search[1].embed_words([storable(words)]), limit)
+        (near,) = self.nearest_entries(search[0], search[1].embed_words([storable(words)]), limit)
         by_looks = [hit for id, cosine in near if (hit := self._hit(id, cosine))]
         return _merged(by_looks, by_text)[:limit]
 
@@ -143,7 +144,7 @@ class Library:
         space, embedder = search
 
         def nearest(pictures: Sequence[Image.Image], k: int) -> list[list[tuple[str, float]]]:
-            return self._nearest_entries(space, embedder.embed_pictures(pictures), k)
+            return self.nearest_entries(space, embedder.embed_pictures(pictures), k)
 
         def picture_of(id: str) -> Image.Image:
             # A blank stands in for an entry that was removed during the search.
@@ -162,7 +163,14 @@ class Library:
         """Remove entries, and return the ids of those that were there."""
         query = "DELETE FROM entries WHERE id = ?"
         with self.database.writing() as db:
-            return [id for id in ids if db.execute(query, [storable(id)]).rowcount]
+            removed = [id for id in ids if db.execute(query, [storable(id)]).rowcount]
+        self.update_index()
+        return removed
+
+    def update_index(self) -> None:
+        """Cluster a large library's vectors, if enough has changed since they last were."""
+        self._picture_index.update()
+        self._passage_index.update()
 
     def reembed(
         self, embedder: str | None = None, progress: Callable[[int], None] | None = None
@@ -176,7 +184,7 @@ class Library:
         model = self._embedder_named(name)
         with self.database.writing() as db:
             space = spaces.ensure_space(db, "pictures", model.name, live=False)
-        self._replace(Filler.of_pictures(self.database, space, model), progress)
+        self._replace(Filler.of_pictures(self.database, space, lambda: model), progress)
         self._wanted = model.name
         try:
             encoder = embedders.sentence_encoder()
@@ -186,7 +194,7 @@ class Library:
             old = spaces.find_space(db, "passages")
             same = old is None or old.embedder == encoder.name
             space = spaces.ensure_space(db, "passages", encoder.name, live=same)
-        self._replace(Filler.of_passages(self.database, space, encoder), progress)
+        self._replace(Filler.of_passages(self.database, space), progress)
 
     def picture_filler(self, *, offline: bool = False) -> Filler | BadInput:
         """What embeds new pictures, or the reason why nothing here can.
@@ -200,8 +208,11 @@ class Library:
                 self._check_wanted(space)
             name = self._wanted or (space.embedder if space else full_name(DEFAULT_EMBEDDER))
             space = spaces.ensure_space(db, "pictures", name)
+            embedder = partial(
+                self._embedder_named, name, upload_images=self._upload and not offline
+            )
             try:
-                embedder = self._embedder_named(name, upload_images=self._upload and not offline)
+                embedder()
             except BadInput as error:
                 if self._wanted and name.startswith("jina:"):
                     raise
@@ -218,7 +229,7 @@ class Library:
             _check_encoder(space, encoder.name)
         except BadInput as error:
             return error
-        return Filler.of_passages(self.database, space, encoder)
+        return Filler.of_passages(self.database, space)
 
     def _replace(self, filler: Filler, progress: Callable[[int], None] | None) -> None:
         for done in filler.fill():
@@ -226,6 +237,7 @@ class Library:
                 progress(done)
         with self.database.writing() as db:
             spaces.make_live(db, filler.space)
+        self.update_index()
 
     def _picture_search(self) -> tuple[Space, PictureEmbedder] | None:
         """None if there are no pictures. Raises `BadInput` if they cannot be searched."""
@@ -251,9 +263,10 @@ class Library:
                 f"memeagent library reembed --library {self.folder} --embedder {self._wanted}"
             )
 
-    def _nearest_entries(
+    def nearest_entries(
         self, space: Space, vectors: embedders.Vectors, k: int
     ) -> list[list[tuple[str, float]]]:
+        """For each vector, the ids of the entries with the nearest pictures, and the cosines."""
         found = self._picture_index.nearest(space, vectors, k)
         query = """SELECT pictures.row, id FROM pictures JOIN entries ON entries.row = entry
             WHERE pictures.row IN (SELECT value FROM json_each(?))"""

@@ -1,14 +1,13 @@
-"""The stored vectors: which embedder made them, filling in missing ones, and replacing all."""
+"""The stored vectors: which embedder made them, and reading them."""
 
-import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from sqlite3 import Connection
 from typing import Literal, NamedTuple
 
 import numpy as np
-from PIL import Image
+from numpy.typing import NDArray
 
-from tooling.embedders import PictureEmbedder, SentenceEncoder, Vectors
+from tooling.embedders import Vectors
 from tooling.errors import BadInput
 from tooling.library import store
 from tooling.library.database import Database
@@ -17,8 +16,7 @@ Items = Literal["pictures", "passages"]
 
 STORED_TYPE = np.dtype("<f2")
 
-# A kill loses at most one batch. Passages come in many, so that those of like length can meet.
-_BATCH = {"pictures": 16, "passages": 256}
+_PAGE = 10_000
 
 
 class Space(NamedTuple):
@@ -73,6 +71,36 @@ def vectors_at(db: Connection, space: Space, items: list[int]) -> dict[int, Vect
     return {item: np.frombuffer(data, STORED_TYPE).astype(np.float32) for item, data in found}
 
 
+def vector_rows(db: Connection, space: Space) -> NDArray[np.int64]:
+    query = f"SELECT row FROM {space.items}_vectors WHERE space = ? ORDER BY row"
+    return np.fromiter((row for (row,) in db.execute(query, [space.row])), np.int64)
+
+
+def vectors_in_rows(db: Connection, space: Space, rows: list[int]) -> tuple[list[int], Vectors]:
+    """The items and vectors of those rows of the vectors' table that still exist."""
+    found = db.execute(
+        f"""SELECT item, vector FROM json_each(?) CROSS JOIN {space.items}_vectors
+        ON row = value AND +space = ?""",
+        [store.as_json(sorted(rows)), space.row],
+    ).fetchall()
+    return [item for item, _ in found], _matrix([vector for _, vector in found])
+
+
+def vectors_after(
+    database: Database, space: Space, row: int
+) -> Iterator[tuple[NDArray[np.int64], Vectors]]:
+    """Pages of rows with their vectors. No lock is held between two of them."""
+    query = f"""SELECT row, vector FROM {space.items}_vectors
+        WHERE space = ? AND row > ? ORDER BY row LIMIT {_PAGE}"""
+    while True:
+        with database.reading() as db:
+            found = db.execute(query, [space.row, row]).fetchall()
+        if not found:
+            return
+        yield np.array([one[0] for one in found], np.int64), _matrix([one[1] for one in found])
+        row = found[-1][0]
+
+
 def check_dimensions(space: Space, stored: int, vectors: Vectors) -> None:
     if stored and stored != vectors.shape[1]:
         raise BadInput(
@@ -81,77 +109,6 @@ def check_dimensions(space: Space, stored: int, vectors: Vectors) -> None:
         )
 
 
-def decode(jpeg: bytes) -> Image.Image:
-    return Image.open(io.BytesIO(jpeg), formats=["JPEG"]).convert("RGB")
-
-
-class Filler:
-    """Gives a vector to each item that lacks one in a space. It looks at no item twice."""
-
-    def __init__(
-        self, database: Database, space: Space, embed: Callable[[list[int]], dict[int, Vectors]]
-    ) -> None:
-        self.space = space
-        self._database = database
-        self._embed = embed
-        self._last = 0
-
-    @classmethod
-    def of_pictures(cls, database: Database, space: Space, embedder: PictureEmbedder) -> "Filler":
-        def embed(rows: list[int]) -> dict[int, Vectors]:
-            query = "SELECT row, jpeg FROM pictures WHERE row IN (SELECT value FROM json_each(?))"
-            with database.reading() as db:
-                jpegs = dict(db.execute(query, [store.as_json(rows)]))
-            vectors = embedder.embed_pictures([decode(jpeg) for jpeg in jpegs.values()])
-            return dict(zip(jpegs, vectors, strict=True))
-
-        return cls(database, space, embed)
-
-    @classmethod
-    def of_passages(cls, database: Database, space: Space, encoder: SentenceEncoder) -> "Filler":
-        def embed(rows: list[int]) -> dict[int, Vectors]:
-            with database.reading() as db:
-                passages = store.passages_at(db, rows)
-            # A passage often says only "he" or "it", so the title goes with it.
-            texts = [f"{one.title}: {one.text or ', '.join(one.aliases)}" for one in passages]
-            vectors = encoder.embed([text.removesuffix(": ") for text in texts])
-            return dict(zip((one.row for one in passages), vectors, strict=True))
-
-        return cls(database, space, embed)
-
-    def fill(self) -> Iterator[int]:
-        """Yields the size of each batch once it is stored. The model runs outside any lock."""
-        while rows := self._missing():
-            if vectors := self._embed(rows):
-                self._keep(vectors)
-            self._last = rows[-1]
-            yield len(vectors)
-
-    def _missing(self) -> list[int]:
-        items = self.space.items
-        with self._database.reading() as db:
-            found = db.execute(
-                f"""SELECT row FROM {items} WHERE row > ? AND NOT EXISTS
-                (SELECT 1 FROM {items}_vectors WHERE item = {items}.row AND space = ?)
-                ORDER BY row LIMIT ?""",
-                [self._last, self.space.row, _BATCH[items]],
-            ).fetchall()
-            if not found:
-                self._last = db.execute(f"SELECT ifnull(max(row), 0) FROM {items}").fetchone()[0]
-        return [row for (row,) in found]
-
-    def _keep(self, vectors: dict[int, Vectors]) -> None:
-        items = self.space.items
-        rows = np.stack(list(vectors.values()))
-        with self._database.writing() as db:
-            check_dimensions(self.space, dimensions(db, self.space), rows)
-            # Selecting skips an item or a space that another writer has removed meanwhile.
-            db.executemany(
-                f"""INSERT OR IGNORE INTO {items}_vectors (space, item, vector)
-                SELECT spaces.row, {items}.row, ? FROM spaces, {items}
-                WHERE spaces.row = ? AND {items}.row = ?""",
-                [
-                    (vector.tobytes(), self.space.row, item)
-                    for item, vector in zip(vectors, rows.astype(STORED_TYPE), strict=True)
-                ],
-            )
+def _matrix(blobs: list[bytes]) -> Vectors:
+    numbers = np.frombuffer(b"".join(blobs), STORED_TYPE).astype(np.float32)
+    return numbers.reshape(len(blobs), -1 if blobs else 0)

@@ -1,5 +1,6 @@
 """Reading and writing entries, within a transaction that the caller holds."""
 
+import io
 import json
 import os
 from collections.abc import Iterable
@@ -7,6 +8,8 @@ from itertools import count
 from pathlib import Path
 from sqlite3 import Connection, Row
 from typing import Literal, NamedTuple
+
+from PIL import Image
 
 from tooling.library.entries import Entry, Record, StoredPicture
 from tooling.library.passages import split_passages
@@ -69,6 +72,10 @@ def opening(db: Connection, id: str) -> str:
         [id],
     ).fetchone()
     return str(found[0]) if found else ""
+
+
+def decode(jpeg: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(jpeg), formats=["JPEG"]).convert("RGB")
 
 
 def known_picture(db: Connection, digest: str) -> StoredPicture | None:

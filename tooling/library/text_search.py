@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -30,6 +31,7 @@ _OPENING_BONUS = 0.08
 _UNKNOWN_SCRIPT_TRUST = 0.2
 _USUAL_LENGTH = 60
 _MAX_QUERY = 2000
+_MOST_SCORED = 20_000
 _QUALIFIER = re.compile(r"(?<=.)[(（].*[)）]$")  # As in "Drake (musician)".
 
 
@@ -90,8 +92,10 @@ def weigh_passages(
     db: Connection, words: str, meaning: Meaning | None, limit: int, *, pictured: bool = False
 ) -> list[tuple[Passage, _Evidence]]:
     words = words[:_MAX_QUERY]
-    weights = _rarities(db, query_terms(words))
-    rows = _keyword_candidates(db, list(weights), max(CANDIDATES, limit), pictured)
+    query = "SELECT count(*) FROM keywords WHERE keywords MATCH ?"
+    counts = {term: db.execute(query, [_quoted(term)]).fetchone()[0] for term in query_terms(words)}
+    weights = _rarities(db, counts)
+    rows = _keyword_candidates(db, counts, max(CANDIDATES, limit), pictured)
     passages = store.passages_at(db, {*rows, *(meaning.nearest if meaning else [])})
     passages = [passage for passage in passages if passage.has_picture or not pictured]
     cosines = _cosines(db, words, meaning, passages) if meaning else {}
@@ -121,31 +125,40 @@ def _quoted(term: str) -> str:
     return f'"{term}"'
 
 
-def _rarities(db: Connection, keywords: list[str]) -> dict[str, float]:
+def _rarities(db: Connection, counts: Mapping[str, int]) -> dict[str, float]:
     """Each keyword's inverse document frequency, as a share of them all."""
     # In a library of a few notes, a word that one of them holds is not therefore common.
     total = db.execute("SELECT count(*) FROM passages").fetchone()[0] + 100
-    query = "SELECT count(*) FROM keywords WHERE keywords MATCH ?"
-    counts = {term: db.execute(query, [_quoted(term)]).fetchone()[0] for term in keywords}
     rarities = {term: math.log(total / (count + 1)) for term, count in counts.items()}
     whole = sum(rarities.values())
     return {term: rarity / whole for term, rarity in rarities.items()}
 
 
-def _keyword_candidates(db: Connection, keywords: list[str], k: int, pictured: bool) -> list[int]:
+def _expression(counts: Mapping[str, int]) -> str:
+    """Any of the keywords. But scoring every passage that has a common word would take seconds
+    in a large library, so there only the rarest words propose passages, or else all together.
+    """
+    rarest = sorted((term for term in counts if counts[term]), key=counts.__getitem__)
+    few = sum(total <= _MOST_SCORED for total in accumulate(counts[term] for term in rarest))
+    return " OR ".join(map(_quoted, rarest[:few])) or " AND ".join(map(_quoted, rarest))
+
+
+def _keyword_candidates(
+    db: Connection, counts: Mapping[str, int], k: int, pictured: bool
+) -> list[int]:
     """The entries' best passages by BM25. One long document cannot take every place."""
-    if not keywords:
+    if not (expression := _expression(counts)):
         return []
-    only_pictured = "WHERE entry IN (SELECT entry FROM pictures)" if pictured else ""
+    has_picture = "WHERE EXISTS (SELECT 1 FROM pictures WHERE pictures.entry = passages.entry)"
     found = db.execute(
         f"""WITH matches AS MATERIALIZED (
             SELECT rowid AS row, bm25(keywords, 2, 1) AS cost FROM keywords WHERE keywords MATCH ?
         ), placed AS (
             SELECT row, cost, row_number() OVER (PARTITION BY entry ORDER BY cost) AS place
-            FROM matches JOIN passages USING (row) {only_pictured}
+            FROM matches JOIN passages USING (row) {has_picture if pictured else ""}
         )
         SELECT row FROM placed WHERE place <= 3 ORDER BY cost LIMIT ?""",
-        [" OR ".join(map(_quoted, keywords)), 3 * k],
+        [expression, 3 * k],
     )
     return [row for (row,) in found]
 
