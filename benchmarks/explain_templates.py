@@ -7,7 +7,7 @@ from pathlib import Path
 from benchmarks.data import library, rows
 from memeagent.assist import echo
 from memeagent.batches import Batch, Failure
-from memeagent.explaining import explain_picture
+from memeagent.explaining import recipe
 from memeagent.inputs import load
 from memeagent.settings import load_settings
 from tooling.ocr import read_words
@@ -16,8 +16,8 @@ from tooling.ocr import read_words
 async def measure(folder: Path, split: str, count: int, model: str | None) -> None:
     memes = {str(row["image"]): row for row in rows(f"templates/{split}")[:count]}
     answered = right = echoes = 0
-    async with Batch(load_settings(library=folder, offline=True, model=model)) as batch:
-        async for result in batch.each(explain_picture, memes):
+    async with Batch(load_settings(library=folder, offline=True, model=model), recipe()) as batch:
+        async for result in batch.each(memes):
             template = memes[result.image]["template"]
             if isinstance(result, Failure):
                 print(f"{template}: ERROR {result.error}")

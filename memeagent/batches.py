@@ -1,16 +1,19 @@
-"""Working through any number of pictures. One bad item never stops the rest."""
+"""Working through any number of pictures, here or on a cluster. One bad item stops no other."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Self, TypeVar
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
 
 from PIL import Image
 
+from memeagent.cluster import WorkerLost, open_cluster
 from memeagent.explainer import Explainer, default_concurrency, open_explainer
-from memeagent.inputs import name_of, read_picture
+from memeagent.inputs import load, name_of, read_bytes
+from memeagent.models.roles import agent_is_embedded
 from memeagent.settings import Settings
 from tooling.errors import BadInput
 from tracebuilder.concurrency import in_order
@@ -29,12 +32,23 @@ class Failure:
     """`input` for an unreadable picture, `stopped` if the batch ends here, else the call's."""
 
 
-class Batch:
+@dataclass(frozen=True)
+class Recipe(Generic[Result]):
+    """What to do with each picture. It holds no model, so it can be sent to a worker."""
+
+    prepare: Callable[[Settings], Awaitable[Work[Result]]]
+    advise: Callable[[Explainer], str | None] = lambda explainer: None
+
+
+class Batch(Generic[Result]):
     """Opens the model only once a picture has been read, so that a mistyped path costs nothing."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, recipe: Recipe[Result]) -> None:
         self.settings = settings
-        self.explainer: Explainer | None = None
+        self.advice: str | None = None
+        self._recipe = recipe
+        self._width = default_concurrency(settings)
+        self._ready: tuple[Explainer, Work[Result]] | None = None
         self._stack = AsyncExitStack()
         self._opening = asyncio.Lock()
 
@@ -44,26 +58,7 @@ class Batch:
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def one(self, work: Work[Result], source: str) -> Result | Failure:
-        name = name_of(source)
-        try:
-            picture = await read_picture(source)
-        except BadInput as error:
-            return Failure(name, str(error), "input")
-        try:
-            explainer = await self._opened()
-            try:
-                return await work(explainer, name, picture)
-            except BadInput as error:
-                return Failure(name, str(error), CallFailed.kind)
-        except CallFailed as error:
-            return Failure(name, str(error), error.kind)
-        except RoleFailed as error:
-            return Failure(name, str(error), "stopped")
-
-    async def each(
-        self, work: Work[Result], sources: Iterable[str]
-    ) -> AsyncGenerator[Result | Failure, None]:
+    async def each(self, sources: Iterable[str]) -> AsyncGenerator[Result | Failure, None]:
         """Results in the order of the sources.
 
         When the model stops serving, nothing more is begun, but what succeeds is still given.
@@ -71,12 +66,16 @@ class Batch:
         outages, stopped = 0, False
 
         async def unless_stopped(source: str) -> Result | Failure | None:
-            return None if stopped else await self.one(work, source)
+            if stopped:
+                return None
+            try:
+                data = await read_bytes(source)
+            except BadInput as error:
+                return Failure(name_of(source), str(error), "input")
+            return await self.one(name_of(source), data)
 
         wanted = takewhile(lambda _: not stopped, sources)
-        async with in_order(
-            unless_stopped, wanted, limit=default_concurrency(self.settings)
-        ) as results:
+        async with in_order(unless_stopped, wanted, limit=self._width) as results:
             async for result in results:
                 if not isinstance(result, Failure):
                     outages = 0
@@ -87,10 +86,65 @@ class Batch:
                     stopped = outages >= DEAD_AFTER or result.kind == "stopped"
                     yield replace(result, kind="stopped") if stopped else result
 
-    async def _opened(self) -> Explainer:
+    async def one(self, name: str, data: bytes) -> Result | Failure:
+        try:
+            picture = await asyncio.to_thread(load, data, name)
+        except BadInput as error:
+            return Failure(name, str(error), "input")
+        try:
+            explainer, work = await self._opened()
+            try:
+                return await work(explainer, name, picture)
+            except BadInput as error:
+                return Failure(name, str(error), CallFailed.kind)
+        except CallFailed as error:
+            return Failure(name, str(error), error.kind)
+        except RoleFailed as error:
+            return Failure(name, str(error), "stopped")
+
+    async def _opened(self) -> tuple[Explainer, Work[Result]]:
         async with self._opening:
-            if self.explainer is None:
-                self.explainer = await self._stack.enter_async_context(
-                    open_explainer(self.settings)
-                )
-        return self.explainer
+            if self._ready is None:
+                work = await self._recipe.prepare(self.settings)
+                explainer = await self._stack.enter_async_context(open_explainer(self.settings))
+                self._ready, self.advice = (explainer, work), self._recipe.advise(explainer)
+        return self._ready
+
+
+class ClusterBatch(Batch[Result]):
+    """Pictures are read here and results come back here, so a retried item is given only once."""
+
+    async def __aenter__(self) -> Self:
+        here = self.settings
+        # Workers start in a folder of their own.
+        self.settings = here.model_copy(
+            update={name: value.absolute() for name, value in here if isinstance(value, Path)}
+        )
+        self._cluster = self._stack.enter_context(
+            open_cluster(here, slots=self._width, gpus=agent_is_embedded(here))
+        )
+        self._width = self._cluster.width
+        return self
+
+    async def one(self, name: str, data: bytes) -> Result | Failure:
+        result: Result | Failure
+        try:
+            result, advice = await asyncio.wrap_future(
+                self._cluster.submit(_on_worker, self.settings, self._recipe, name, data)
+            )
+        except WorkerLost as error:
+            return Failure(name, str(error), CallFailed.kind)
+        self.advice = self.advice or advice
+        return result
+
+
+_workers_batch: list[Batch[Any]] = []
+"""A worker lives for one command, and keeps its models from picture to picture."""
+
+
+async def _on_worker(
+    settings: Settings, recipe: Recipe[Result], name: str, data: bytes
+) -> tuple[Result | Failure, str | None]:
+    if not _workers_batch:
+        _workers_batch.append(Batch(settings, recipe))
+    return await _workers_batch[0].one(name, data), _workers_batch[0].advice

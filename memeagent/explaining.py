@@ -6,9 +6,11 @@ from functools import partial
 from PIL import Image
 
 from memeagent.answers import Explanation, to_explanation
+from memeagent.batches import Recipe, Work
 from memeagent.explainer import Explainer
 from memeagent.methods.explaining import method_named
 from memeagent.methods.job import Job
+from memeagent.settings import Settings
 from tracebuilder.metering import Meter
 from tracebuilder.records import Step
 
@@ -38,6 +40,17 @@ async def explain_picture(
     return to_explanation(
         trace, image=name, method=method, model=explainer.choice.name, usage=meter.budget.total
     )
+
+
+def recipe(
+    method: str = "agent", on_step: Callable[[str, Step], None] | None = None
+) -> Recipe[Explanation]:
+    method_named(method)
+
+    async def prepare(settings: Settings) -> Work[Explanation]:
+        return partial(explain_picture, method=method, on_step=on_step)
+
+    return Recipe(prepare, advice)
 
 
 def advice(explainer: Explainer) -> str | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import Image, ImageOps
 
 from tooling.errors import BadInput, SearchError
-from tooling.images import MAX_BYTES, find_pictures, fit, load_picture, shrink
+from tooling.images import MAX_BYTES, find_pictures, fit, load_picture, read_file_bytes, shrink
 
 PictureLike = str | os.PathLike[str] | bytes | Image.Image
 
@@ -45,26 +45,31 @@ def name_of(source: PictureLike) -> str:
 
 
 def load(source: Path | bytes, name: str | None = None) -> Image.Image:
-    return shrink(load_picture(source, name), _LONG_SIDE)
+    return shrink(load_picture(source, "Standard input" if name == STDIN else name), _LONG_SIDE)
+
+
+async def read_bytes(source: str | os.PathLike[str]) -> bytes:
+    """Raises `BadInput`, naming the source and the cause."""
+    name = name_of(source)
+    if source == STDIN:
+        return sys.stdin.buffer.read(MAX_BYTES + 1)
+    if is_url(source):
+        from tooling.web.fetch import fetch_own
+
+        try:
+            return await fetch_own(str(source), max_bytes=MAX_BYTES)
+        except SearchError as error:
+            raise BadInput(f"{error} Check the address, or save the picture first.") from None
+    if os.path.isdir(source):  # noqa: PTH112
+        raise BadInput(f"{name} is a folder with no picture to read. Give a picture file.")
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (never raises)
+    return await asyncio.to_thread(read_file_bytes, path, name)
 
 
 async def read_picture(source: PictureLike) -> Image.Image:
     """Raises `BadInput`, naming the source and the cause."""
     if isinstance(source, Image.Image):
         return fit(ImageOps.exif_transpose(source), _LONG_SIDE**2)
-    name = name_of(source)
     if isinstance(source, bytes):
         return await asyncio.to_thread(load, source)
-    if source == STDIN:
-        return load(sys.stdin.buffer.read(MAX_BYTES + 1), "Standard input")
-    if is_url(source):
-        from tooling.web.fetch import fetch_own
-
-        try:
-            data = await fetch_own(str(source), max_bytes=MAX_BYTES)
-        except SearchError as error:
-            raise BadInput(f"{error} Check the address, or save the picture first.") from None
-        return await asyncio.to_thread(load, data, name)
-    if os.path.isdir(source):  # noqa: PTH112
-        raise BadInput(f"{name} is a folder with no picture to read. Give a picture file.")
-    return await asyncio.to_thread(load, Path(os.path.expanduser(source)), name)  # noqa: PTH111 (never raises)
+    return await asyncio.to_thread(load, await read_bytes(source), name_of(source))

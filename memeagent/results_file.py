@@ -12,6 +12,7 @@ from typing import Any, Self
 from filelock import FileLock, Timeout
 
 from guides.files import json_text, read_versioned, write_atomically
+from tooling.diskset import DiskSet
 from tracebuilder.errors import SetupError
 from tracebuilder.prompting import to_json
 
@@ -54,7 +55,7 @@ class ResultsFile:
             raise SetupError(f"{path} is not a .jsonl or .csv file. Give --out one of those.")
         self._path, self._same, self._facts = path, same, dict(facts)
         self._columns = [*columns, "kind", "error"] if path.suffix.lower() == ".csv" else None
-        self._done: set[str] = set()
+        self._done = DiskSet()
         self._lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
 
     def __enter__(self) -> Self:
@@ -76,6 +77,7 @@ class ResultsFile:
             write_atomically(record, json_text({"format": FORMAT, **self._facts}))
         except BaseException:
             draft.unlink(missing_ok=True)
+            self._done.close()
             self._lock.release()
             raise
         if self._done:
@@ -85,6 +87,7 @@ class ResultsFile:
 
     def __exit__(self, *_: object) -> None:
         self._file.close()
+        self._done.close()
         self._lock.release()
 
     def __contains__(self, image: str) -> bool:

@@ -96,6 +96,8 @@ class Settings(BaseSettings):
     timeout: float = Field(300, gt=0)
     retries: int = Field(4, ge=0)
     concurrency: int | None = Field(None, ge=1, le=1024)
+    ray: str | None = None
+    workers: int | None = Field(None, ge=1, le=1024)
 
     guides: Folder | None = None
     lang: str | None = Field(None, max_length=40)

@@ -1,5 +1,6 @@
 """What `explain` and `detect` share: a stream of pictures in, a stream of results out."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, nullcontext
@@ -9,7 +10,7 @@ from pydantic import BaseModel
 
 from guides.runs import digest
 from guides.text import to_files
-from memeagent.batches import Batch, Failure, Work
+from memeagent.batches import Batch, ClusterBatch, Failure, Recipe
 from memeagent.cli.options import BAD_INPUT, FAILED
 from memeagent.cli.terminal import note, print_json
 from memeagent.inputs import expand, name_of
@@ -21,7 +22,7 @@ Result = TypeVar("Result", bound=BaseModel)
 
 
 def are_several(images: Sequence[str]) -> bool:
-    return len(images) > 1 or any(name != images[0] for name in expand(images))
+    return len(images) > 1 or os.path.isdir(images[0])  # noqa: PTH112 (never raises)
 
 
 def facts_of(settings: Settings) -> dict[str, str]:
@@ -30,8 +31,8 @@ def facts_of(settings: Settings) -> dict[str, str]:
 
 
 async def stream(
-    batch: Batch,
-    work: Work[Result],
+    settings: Settings,
+    recipe: Recipe[Result],
     images: Sequence[str],
     *,
     show: Callable[[Result], None],
@@ -40,9 +41,10 @@ async def stream(
 ) -> Counter[str]:
     """Print or save each result as it comes. Gives the count of each status and kind of failure."""
     counts: Counter[str] = Counter()
+    batch = (ClusterBatch if settings.ray else Batch)(settings, recipe)
     with out or nullcontext():
         sources = (source for source in expand(images) if not out or name_of(source) not in out)
-        async with aclosing(batch.each(work, sources)) as results:
+        async with batch, aclosing(batch.each(sources)) as results:
             async for result in results:
                 if isinstance(result, Failure):
                     where = "" if result.kind == "input" else f"{result.image}: "
@@ -63,6 +65,8 @@ async def stream(
         note(
             f"Stopped early, so the pictures after that one may not have been tried.{resume}", "red"
         )
+    if batch.advice and not all(status.startswith("failed") for status in counts):
+        note(batch.advice, "yellow")
     return counts
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from memeagent.cli.explain import Images, Out
-from memeagent.cli.options import AGENT, AsJson, Data, Limit, Policy, Task, command
+from memeagent.cli.options import AGENT, CLUSTER, AsJson, Data, Limit, Policy, Task, command
 
 if TYPE_CHECKING:
     from memeagent.settings import Settings
@@ -21,7 +21,7 @@ Pool = Annotated[
 ]
 
 
-@command(*AGENT, "ranker", "embedder")
+@command(*AGENT, "ranker", "embedder", *CLUSTER)
 def detect(
     settings: "Settings",
     images: Images,
@@ -42,38 +42,33 @@ def detect(
 ) -> None:
     """Say whether memes are hateful, offensive or the like, or break a policy of yours."""
     import asyncio
+    from functools import partial
 
-    from memeagent.batches import Batch
+    from memeagent.batches import Recipe
     from memeagent.cli import views
     from memeagent.cli.batch import exit_code, facts_of, stream
     from memeagent.cli.terminal import note
-    from memeagent.detection.detector import Choices, Detector
+    from memeagent.detection.detector import Choices, Detector, advice
     from memeagent.detection.policies import choose_policy
     from memeagent.results_file import ResultsFile
 
-    choices = Choices(choose_policy(task, policy), method, patterns, pool)
+    folders = (path.absolute() if path and settings.ray else path for path in (patterns, pool))
+    choices = Choices(choose_policy(task, policy), method, *folders)
     columns = ("image", "task", "method", "status", "label", "score", "reason", "sources")
-
-    async def run() -> int:
-        detector = await Detector.open(settings, choices)
-        same = {"task": choices.policy.name, "method": detector.method}
-        facts = facts_of(settings) | {"--patterns": str(patterns), "--pool": str(pool)}
-        async with Batch(settings) as batch:
-            counts = await stream(
-                batch,
-                detector,
-                images,
-                show=lambda detection: views.print_detection(detection, choices.policy.adjective),
-                as_json=as_json,
-                out=ResultsFile(out, columns, same, facts) if out else None,
-            )
-            if batch.explainer and batch.explainer.is_tiny:
-                note("This small model's verdicts are close to chance. Use a larger one.", "yellow")
-        if counts.total() > 1:
-            note(", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
-        return exit_code(counts)
-
-    raise typer.Exit(asyncio.run(run()))
+    same = {"task": choices.policy.name, "method": choices.method_under(settings)}
+    facts = facts_of(settings) | {"--patterns": str(patterns), "--pool": str(pool)}
+    work = stream(
+        settings,
+        Recipe(partial(Detector.open, choices=choices), advice),
+        images,
+        show=lambda detection: views.print_detection(detection, choices.policy.adjective),
+        as_json=as_json,
+        out=ResultsFile(out, columns, same, facts) if out else None,
+    )
+    counts = asyncio.run(work)
+    if counts.total() > 1:
+        note(", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
+    raise typer.Exit(exit_code(counts))
 
 
 @patterns.command()

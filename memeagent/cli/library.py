@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from memeagent.cli.options import BAD_INPUT, FAILED, AsJson, command
+from memeagent.cli.options import BAD_INPUT, CLUSTER, FAILED, AsJson, command
 
 if TYPE_CHECKING:
     from memeagent.settings import Settings
     from tooling.hits import Hit
+    from tooling.library.workers import Workers
 
 app = typer.Typer(help="Keep the pictures and notes that the agent searches.", no_args_is_help=True)
 _OPTIONS = ("library", "embedder", "upload_images", "offline")
@@ -31,8 +32,20 @@ def _counting(stage: str) -> Iterator[Callable[[int], None]]:
         yield count
 
 
+@contextmanager
+def _workers(settings: "Settings") -> Iterator["Workers"]:
+    from memeagent.cluster import open_cluster
+    from tooling.library.workers import HERE, Workers
+
+    if not settings.ray:
+        yield HERE
+        return
+    with open_cluster(settings, slots=1, gpus=True) as cluster:
+        yield Workers(cluster, cluster.workers)
+
+
 @app.command()
-@command(*_OPTIONS)
+@command(*_OPTIONS, *CLUSTER)
 def add(
     settings: "Settings",
     sources: Annotated[
@@ -47,8 +60,14 @@ def add(
     from tooling.library import add_sources, check_sources
 
     check_sources(sources, offline=settings.offline)
-    with open_library(settings, create=True) as library, _counting("Entries") as count:
-        report = add_sources(library, sources, offline=settings.offline, progress=count)
+    with (
+        _workers(settings) as workers,
+        open_library(settings, create=True) as library,
+        _counting("Entries") as count,
+    ):
+        report = add_sources(
+            library, sources, offline=settings.offline, progress=count, workers=workers
+        )
         size = len(library)
     for problem in report.problems:
         note(f"Warning: {problem}", "yellow")
@@ -179,3 +198,15 @@ def reembed(settings: "Settings") -> None:
         library.reembed(settings.embedder, count)
         embedder = library.embedder
     say(f"{settings.library_folder} now uses {embedder}.")
+
+
+@app.command()
+@command("library")
+def index(settings: "Settings") -> None:
+    """Restore a large library's index files. Adding and removing keep them up to date."""
+    from memeagent.cli.terminal import say
+    from memeagent.sources import open_library
+
+    with open_library(settings) as library:
+        library.update_index()
+    say(f"The index of {settings.library_folder} is up to date.")

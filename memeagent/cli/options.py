@@ -56,6 +56,8 @@ _SHARED: dict[str, tuple[Any, str | None, str]] = {
     "upload_images": (bool, None, "Let pictures go to Google Lens or Jina."),
     "offline": (bool, None, "No web search and no uploads."),
     "concurrency": (int, "N", "Model calls at once: 8 by default, 1 for the embedded model."),
+    "ray": (str, "ADDRESS", "Run on a Ray cluster: auto, or its head's HOST:PORT."),
+    "workers": (int, "N", "With --ray. By default one for each GPU, or for every four cores."),
     "timeout": (float, "SECONDS", "How long to wait for one reply. 300 by default."),
     "max_reply_tokens": (int, "N", "The longest reply that a model may give."),
 }
@@ -71,6 +73,7 @@ AGENT = (
     "timeout",
     "max_reply_tokens",
 )
+CLUSTER = ("ray", "workers")
 RETRIEVAL = ("top_k", "ranker")
 TEACHERS = tuple(
     f"{r}_{s}" for r in ("judge", "verifier", "curator") for s in ("model", "base_url")

@@ -47,6 +47,18 @@ class Choices:
     patterns: Path | None = None
     pool: Path | None = None
 
+    def method_under(self, settings: Settings) -> str:
+        method = self.method or ("agent" if settings.guides else "direct")
+        if method not in METHODS:
+            raise SetupError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
+        for name, flag, given in (
+            ("patmd", "--patterns", self.patterns),
+            ("mind", "--pool", self.pool),
+        ):
+            if (method == name) != bool(given):
+                raise SetupError(f"--method {name} and {flag} go together. Give both or neither.")
+        return method
+
 
 async def _with_background(name: str, job: Job, policy: Policy) -> Ruling:
     statements = await qrc.BACKGROUNDS[name](job)
@@ -70,15 +82,7 @@ class Detector:
 
     @classmethod
     async def open(cls, settings: Settings, choices: Choices) -> "Detector":
-        method = choices.method or ("agent" if settings.guides else "direct")
-        if method not in METHODS:
-            raise SetupError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
-        for name, flag, given in (
-            ("patmd", "--patterns", choices.patterns),
-            ("mind", "--pool", choices.pool),
-        ):
-            if (method == name) != bool(given):
-                raise SetupError(f"--method {name} and {flag} go together. Give both or neither.")
+        method = choices.method_under(settings)
         run: Callable[[Job, Policy], Awaitable[Ruling]]
         if choices.patterns:
             run = partial(
@@ -119,3 +123,8 @@ class Detector:
         subject = await explainer.subject(name, lambda: picture, read=self.method != "agent")
         job = Job(explainer, meter.model("agent", explainer.model), subject, explainer.guides)
         return (await self.rule_on(job)).model_copy(update={"usage": meter.budget.total})
+
+
+def advice(explainer: Explainer) -> str | None:
+    warning = "This small model's verdicts are close to chance. Use a larger one."
+    return warning if explainer.is_tiny else None
