@@ -127,11 +127,11 @@ class ClusterBatch(Batch[Result]):
         return self
 
     async def one(self, name: str, data: bytes) -> Result | Failure:
-        result: Result | Failure
+        sent: asyncio.Future[tuple[Result | Failure, str | None]] = asyncio.wrap_future(
+            self._cluster.submit(_on_worker, self.settings, self._recipe, name, data)
+        )
         try:
-            result, advice = await asyncio.wrap_future(
-                self._cluster.submit(_on_worker, self.settings, self._recipe, name, data)
-            )
+            result, advice = await sent
         except WorkerLost as error:
             return Failure(name, str(error), CallFailed.kind)
         self.advice = self.advice or advice

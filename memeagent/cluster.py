@@ -4,16 +4,18 @@ import asyncio
 import inspect
 import logging
 import os
+import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 from queue import Empty, SimpleQueue
 from typing import Any, TextIO, cast
+from urllib.parse import urlsplit
 
 from memeagent.settings import Settings
 from tooling.errors import BadInput, require
@@ -70,6 +72,7 @@ class Cluster(ThreadPoolExecutor):
         self._started: list[_Worker] = []
         self._stopped: BaseException | None = None
         self._said: set[str] = set()
+        self._one_suspect = threading.Lock()
         for _ in range(workers):
             self._start()
 
@@ -124,17 +127,19 @@ class Cluster(ThreadPoolExecutor):
         import ray
         from ray.exceptions import RayError, RayTaskError
 
-        for _ in range(TRIES):
-            worker = self._take()
-            try:
-                result, warnings = ray.get(worker.actor.run.remote(call))
-            except RayTaskError as error:
-                raise error.cause from None
-            except RayError:
-                self._replace(worker)
-                continue
-            finally:
-                self._free.put(worker)
+        for deaths in range(TRIES):
+            # An item that kills its worker must not take its neighbours with it every time.
+            with self._one_suspect if deaths >= TRIES // 2 else nullcontext():
+                worker = self._take()
+                try:
+                    result, warnings = ray.get(worker.actor.run.remote(call))
+                except RayTaskError as error:
+                    raise error.cause from None
+                except RayError:
+                    self._replace(worker)
+                    continue
+                finally:
+                    self._free.put(worker)
             for warning in warnings:
                 self._warn(warning)
             return result
@@ -184,6 +189,15 @@ def share_out(
     return count, resources | ({"num_gpus": int(100 / crowding) / 100} if with_gpus else {})
 
 
+def _knock(address: str) -> None:
+    """Ray itself would keep trying a wrong address for many minutes."""
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    if parts.port:
+        socket.create_connection((parts.hostname or "", parts.port), timeout=10).close()
+    elif address not in ("auto", "local") and not parts.scheme:
+        raise ValueError("give auto, or a host with its port")
+
+
 @contextmanager
 def open_cluster(settings: Settings, *, slots: int, gpus: bool) -> Iterator[Cluster]:
     """`slots` items run at once on each worker. With `gpus`, each gets a GPU if there are any."""
@@ -193,6 +207,7 @@ def open_cluster(settings: Settings, *, slots: int, gpus: bool) -> Iterator[Clus
 
     with redirect_stdout(cast(TextIO, _OwnOutput())):
         try:
+            _knock(settings.ray or "")
             ray.init(settings.ray, log_to_driver=False, logging_level=logging.ERROR)
         except (OSError, ValueError, RuntimeError) as error:
             raise SetupError(
@@ -200,7 +215,7 @@ def open_cluster(settings: Settings, *, slots: int, gpus: bool) -> Iterator[Clus
                 f"({str(error).strip().splitlines()[0][:200]}). Start one with: ray start --head"
             ) from error
         try:
-            nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+            nodes = [node["Resources"] for node in cast(Any, ray).nodes() if node["Alive"]]
             count, resources = share_out(nodes, settings.workers, gpus)
             log.info("Ray workers: %d.", count)
             cluster = Cluster(count, slots, resources)

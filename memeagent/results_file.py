@@ -67,12 +67,13 @@ class ResultsFile:
         draft = self._path.with_name(f".{self._path.name}.draft")
         record = self._path.with_name(f".{self._path.name}.json")
         try:
-            if self._path.exists() and record.exists():
-                self._check(read_versioned(record, FORMAT))
             with draft.open("wb") as file:
                 # The byte-order mark is what makes Excel read UTF-8.
                 file.write(b"\xef\xbb\xbf" + _csv_line(self._columns) if self._columns else b"")
                 file.writelines(self._finished_lines())
+            # Without a result there is nothing to mix, so a slip in the first run can be mended.
+            if self._done and record.exists():
+                self._check(read_versioned(record, FORMAT))
             draft.replace(self._path)
             write_atomically(record, json_text({"format": FORMAT, **self._facts}))
         except BaseException:

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 from memeagent.cluster import TRIES, share_out
+from tests.fakes.commands import run
 from tests.fakes.http import serve
 from tests.fakes.models import fake_models
 from tests.fakes.world import draw
@@ -120,6 +121,13 @@ def test_a_slip_in_a_path_is_reported_as_it_is_without_ray(head):
     ran = head.run("explain", name, "--library", "lost", "--base-url", "http://127.0.0.1:9", code=2)
 
     assert f"There is no library in {Path('lost').absolute()}" in ran.stderr
+
+
+@pytest.mark.parametrize(
+    "address", ["127.0.0.1:9", "ray://127.0.0.1:9", "localhost", "localhost:x"]
+)
+def test_an_address_without_a_cluster_is_refused_at_once(meme, address):
+    assert "ray start --head" in run("explain", meme, "--ray", address, code=2).err
 
 
 def test_library_add_survives_a_killed_worker(head, tmp_path):

@@ -337,3 +337,11 @@ def test_a_results_file_is_not_resumed_in_another_language(meme):
     assert (
         "another --lang" in explain([], meme, "--out", "out.jsonl", "--lang", "zh", code=2)[0].err
     )
+
+
+def test_a_slip_before_any_result_does_not_spoil_the_results_file(meme):
+    with fake_models([error(404, "No such model"), {"explanation": "A joke."}]) as server:
+        command = ("explain", meme, "--base-url", server.base_url, "--out", "out.jsonl")
+        run(*command, "--model", "mistyped", code=1)
+
+        assert run(*command, "--model", "fake-vl", "--json").json["explanation"] == "A joke."

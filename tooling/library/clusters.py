@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,7 +88,7 @@ def build(database: Database, space: Space) -> None:
     held_out = min(_TRIAL_QUERIES, len(chosen) // 5)
     queries = _vectors(database, space, chosen[:held_out])
     size = queries.shape[1]
-    index = faiss.index_factory(size, f"IVF{count},SQ8", faiss.METRIC_INNER_PRODUCT)
+    index: Any = faiss.index_factory(size, f"IVF{count},SQ8", faiss.METRIC_INNER_PRODUCT)
     index.train(_vectors(database, space, chosen[held_out:][: count * _SAMPLES_A_CLUSTER]))
     # One more, because each query finds itself.
     truth = faiss.ResultHeap(len(queries), _NEIGHBOURS + 1, keep_max=True)
@@ -165,7 +165,7 @@ def _save(
     path = database.folder / f"index-{space.items}-{secrets.token_hex(4)}.faiss"
     try:
         with path.open("wb") as file:
-            faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
+            faiss.write_index(index, cast(Any, faiss).PyCallbackIOWriter(file.write))
             file.flush()
             os.fsync(file.fileno())
     except BaseException:
