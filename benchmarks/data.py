@@ -25,6 +25,11 @@ def rows(split: str) -> list[dict[str, Any]]:
     return [row | {"image": path.parent / row["image"]} if "image" in row else row for row in found]
 
 
+def write_rows(path: Path, chosen: list[dict[str, Any]]) -> Path:
+    path.write_text("".join(json.dumps(row, default=str) + "\n" for row in chosen), "utf-8")
+    return path
+
+
 @contextmanager
 def library(built: Path | None) -> Iterator[Path]:
     """The library given, or else one built from `library/entries.jsonl` for this run."""

@@ -6,22 +6,16 @@ memeagent.toml. A count of 0 takes the whole split.
 
 import argparse
 import asyncio
-import json
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.data import library, rows
+from benchmarks.data import library, rows, write_rows
 from memeagent import evaluation
 from memeagent.detection import labelled
 from memeagent.detection.detector import METHODS, Choices
 from memeagent.detection.policies import choose_policy
 from memeagent.settings import Settings, load_settings
-
-
-def write(path: Path, chosen: list[dict[str, Any]]) -> Path:
-    path.write_text("".join(json.dumps(row, default=str) + "\n" for row in chosen), "utf-8")
-    return path
 
 
 def balanced(split: str, count: int) -> list[dict[str, Any]]:
@@ -39,7 +33,7 @@ def figure(report: dict[str, Any], name: str) -> str:
 
 async def recall(settings: Settings, given: argparse.Namespace, scratch: Path) -> None:
     memes = [row for row in rows("memeintent/test") if row["background"]]
-    data = write(
+    data = write_rows(
         scratch / "recall.jsonl", memes[: 10 if given.count is None else given.count or None]
     )
     print("| Method | Scored | Evidence recall | ROUGE-L | Statements a meme | Calls a meme |")
@@ -62,10 +56,10 @@ async def recall(settings: Settings, given: argparse.Namespace, scratch: Path) -
 
 async def detection(settings: Settings, given: argparse.Namespace, scratch: Path) -> None:
     policy = choose_policy("offensiveness", None)
-    data = write(
+    data = write_rows(
         scratch / "test.jsonl", balanced("test", 16 if given.count is None else given.count)
     )
-    base = write(scratch / "base.jsonl", balanced("adapt", given.base))
+    base = write_rows(scratch / "base.jsonl", balanced("adapt", given.base))
     print("| Method | Decided | Called offensive | Accuracy | Macro-F1 | Calls a meme |")
     print("|---|--:|--:|--:|--:|--:|")
     for method in given.methods or METHODS:

@@ -84,8 +84,8 @@ def fit(picture: Image.Image, max_pixels: int = _BUDGET) -> Image.Image:
     max_pixels = max(max_pixels, _MIN_SIDE**2)
     short, long = sorted(picture.size)
     longest = min(max_pixels // _MIN_SIDE, math.isqrt(max_pixels // _MAX_ASPECT) * _MAX_ASPECT)
-    enlarge = max(1.0, min(_MIN_SIDE / short, _MIN_SIDE * _MAX_ASPECT / long))
-    scale = min(enlarge, math.sqrt(max_pixels / (short * long)), longest / long)
+    growth = max(1.0, min(_MIN_SIDE / short, _MIN_SIDE * _MAX_ASPECT / long))
+    scale = min(growth, math.sqrt(max_pixels / (short * long)), longest / long)
     # The small addend keeps 31.999... from becoming 31.
     width, height = (max(1, int(side * scale + 1e-6)) for side in picture.size)
     if (width, height) != picture.size:
@@ -111,6 +111,15 @@ def encode(picture: Image.Image, *, max_pixels: int = _BUDGET) -> bytes:
 def data_uri(picture: Image.Image, *, max_pixels: int = _BUDGET) -> str:
     encoded = base64.b64encode(encode(picture, max_pixels=max_pixels))
     return f"data:image/jpeg;base64,{encoded.decode('ascii')}"
+
+
+def enlarge(picture: Image.Image, factor: float) -> Image.Image:
+    """Bicubic, by OpenCV, which is several times as quick at it as Pillow."""
+    import cv2
+
+    size = round(picture.width * factor), round(picture.height * factor)
+    pixels = np.asarray(_opaque(picture))
+    return Image.fromarray(cv2.resize(pixels, size, interpolation=cv2.INTER_CUBIC))
 
 
 def shrink(picture: Image.Image, long_side: int) -> Image.Image:

@@ -4,9 +4,11 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from typing import Any
+from functools import cache, cached_property, partial
+from typing import Any, cast
 
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from PIL import Image
@@ -14,7 +16,7 @@ from pydantic import BaseModel, Field, create_model
 
 from tooling.boxes import Box, BoxError, Scale, to_pixels
 from tooling.hits import Hit
-from tooling.images import data_uri, fit
+from tooling.images import data_uri, enlarge, fit
 from tooling.panels import find_panels
 from tooling.search import LIMIT, Sources
 from tooling.web import Found
@@ -32,6 +34,7 @@ DESCRIPTIONS = {
 _CROP_ID = re.compile(r"crop-(\d{1,6})-(\d{1,6})-(\d{1,6})-(\d{1,6})")
 _HIT_CHARACTERS = 600
 _HIT_PICTURES = 2
+_CROPS_KEPT = 4
 _HIT_PIXELS = 320 * 320
 _CROP_PIXELS = (512 * 512, 768 * 768)
 """A crop is enlarged to the first, as Qwen's own zoom tool does, and reduced to the second."""
@@ -76,6 +79,18 @@ def definitions() -> list[dict[str, Any]]:
     return list(tools.values())
 
 
+class _Tool(StructuredTool):
+    """Answers a tool call without LangChain's callbacks, which cost more than most searches."""
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **more: Any) -> Any:
+        if config or not isinstance(input, dict) or input.get("type") != "tool_call":
+            return await super().ainvoke(input, config, **more)
+        assert self.coroutine
+        arguments = cast(type[BaseModel], self.args_schema).model_validate(input["args"])
+        text, artifact = await self.coroutine(**dict(arguments))
+        return ToolMessage(text, artifact=artifact, tool_call_id=input["id"])
+
+
 @dataclass
 class Workbench:
     """One meme with its searches. The rollouts of a meme share it, and so share their results.
@@ -90,6 +105,7 @@ class Workbench:
     """Whether the model is shown the pictures that a search finds."""
     withhold: Callable[[Hit], Awaitable[bool]] | None = None
     _searches: dict[Hashable, "asyncio.Future[Result]"] = field(default_factory=dict)
+    _crops: dict[Hashable, None] = field(default_factory=dict)
 
     @cached_property
     def panels(self) -> list[Box]:
@@ -110,7 +126,7 @@ class Workbench:
             (crop, crop_arguments(self.scale, panels), self.scale or panels > 1),
         ]
         return [
-            StructuredTool(
+            _Tool(
                 name=function.__name__,
                 description=DESCRIPTIONS[function.__name__],
                 args_schema=arguments,
@@ -137,7 +153,8 @@ class Workbench:
         return await self._once(image, search)
 
     async def crop(self, box: list[float] | None = None, panel: int = 0) -> Result:
-        return await asyncio.to_thread(self._crop, box or [], panel)
+        cut = partial(asyncio.to_thread, self._crop, box or [], panel)
+        return await self._once(("crop", str(box), panel), cut)
 
     def _crop(self, numbers: list[float], panel: int) -> Result:
         picture = self.load()
@@ -145,8 +162,7 @@ class Workbench:
         name = "crop-" + "-".join(map(str, box))
         cut = picture.crop(box)
         if (factor := min((_CROP_PIXELS[0] / box.area) ** 0.5, 8)) > 1:
-            size = round(box.width * factor), round(box.height * factor)
-            cut = cut.resize(size, Image.Resampling.LANCZOS)
+            cut = enlarge(cut, factor)
         shown = {"label": name, "url": data_uri(cut, max_pixels=_CROP_PIXELS[1])}
         sides = zip(box, picture.size * 2, strict=True)
         shares = [round(edge / side, 4) for edge, side in sides]
@@ -187,8 +203,13 @@ class Workbench:
             self._searches[key] = asyncio.ensure_future(search())
         # Shielded, because other rollouts may be waiting for the same search.
         text, artifact = await asyncio.shield(self._searches[key])
-        if artifact["notes"]:  # A provider that failed deserves another try later.
+        if artifact.get("notes"):  # A provider that failed deserves another try later.
             self._searches.pop(key, None)
+        elif "crop" in artifact:
+            self._crops[key] = None
+            if len(self._crops) > _CROPS_KEPT:
+                self._searches.pop(oldest := next(iter(self._crops)), None)
+                del self._crops[oldest]
         return text, artifact
 
     async def report(

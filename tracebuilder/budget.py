@@ -26,7 +26,7 @@ class Usage(Record):
         return self.prompt_tokens + self.completion_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: value + getattr(other, name) for name, value in self})
+        return Usage(**{name: value + vars(other)[name] for name, value in vars(self).items()})
 
 
 class Price(Record):
@@ -50,6 +50,7 @@ class Caps(Record):
         return None
 
 
+_NO_CAPS = Caps()
 _retry: ContextVar[Callable[[Usage], None] | None] = ContextVar("retry", default=None)
 
 
@@ -132,6 +133,8 @@ class Budget:
             self._settled.set()
 
     def _passed_with(self, extra: Usage) -> str | None:
+        if self._caps == _NO_CAPS:
+            return None
         if self._caps.tokens is not None or self._caps.cost is not None:
             extra = sum(self._held.values(), extra)
         return self._caps.passed_by(self.total + extra)

@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from tracebuilder.budget import Usage
 from tracebuilder.errors import SetupError
+from tracebuilder.prompting import json_bytes
 
 FORMAT = 1
 _TABLES = f"""
@@ -26,10 +28,12 @@ PRAGMA user_version = {FORMAT};
 class _Place:
     path: str = ""
     example: str | None = None
+    rank: int = 0
     turns: Counter[str] = field(default_factory=Counter)
 
 
 _place: ContextVar[_Place | None] = ContextVar("place", default=None)
+_ranks = count(1)
 
 
 @contextmanager
@@ -40,7 +44,8 @@ def place(name: str, *, example: str | None = None) -> Iterator[None]:
     G samples, and the keys independent of the order in which calls finish.
     """
     outer = _place.get() or _Place()
-    token = _place.set(_Place(f"{outer.path}{name}/", example or outer.example))
+    rank = next(_ranks) if example else outer.rank
+    token = _place.set(_Place(f"{outer.path}{name}/", example or outer.example, rank))
     try:
         yield
     finally:
@@ -55,13 +60,18 @@ def current_example() -> str | None:
     return (_place.get() or _Place()).example
 
 
+def current_rank() -> int:
+    """Rises with each example that is begun. It is 0 outside any, as for the curator."""
+    return (_place.get() or _Place()).rank
+
+
 def next_key(caller: str, request: Any) -> str:
     """The key of a call: its place, who makes it, a digest of the request, and its turn.
 
     The digest keeps a stored reply from answering a prompt that has since been reworded.
     """
     here = _place.get() or _Place()
-    digest = hashlib.sha256(json.dumps(request, sort_keys=True, default=str).encode()).hexdigest()
+    digest = hashlib.sha256(json_bytes(request)).hexdigest()
     name = f"{caller}:{digest[:16]}"
     here.turns[name] += 1
     return f"{here.path}{name}:{here.turns[name]}"

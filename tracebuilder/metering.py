@@ -1,20 +1,20 @@
 """The one gate that every model call passes: journal, budget, concurrency and health."""
 
-import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import Runnable
-from pydantic import SecretStr
+from langchain_core.runnables import Runnable, RunnableConfig
+from pydantic import Field, SecretStr
 
 from tracebuilder.budget import Budget, Usage
 from tracebuilder.chat import AsyncChatModel, estimate_tokens
 from tracebuilder.errors import CallFailed, Outage, Refusal, ReplyError, RoleFailed, Stop
-from tracebuilder.journal import Journal, current_example, next_key
+from tracebuilder.journal import Journal, current_example, current_rank, next_key
 from tracebuilder.prompting import clip, scrubbed, to_json
+from tracebuilder.slots import Slots
 
 DEAD_AFTER = 3
 """A role is dead once it has had outages on this many examples with no reply in between."""
@@ -47,7 +47,7 @@ class Meter:
     ) -> None:
         self.budget = budget or Budget()
         self.journal = journal
-        self._slots = asyncio.Semaphore(concurrency)
+        self._slots = Slots(concurrency)
         self._outages: dict[str, dict[str, str | None]] = defaultdict(dict)
 
     def model(self, role: str, model: BaseChatModel) -> BaseChatModel:
@@ -92,7 +92,7 @@ class Meter:
     ) -> AIMessage:
         prompt_tokens = estimate_tokens(messages, to_json(options))
         async with (
-            self._slots,
+            self._slots.taken(current_rank()),
             self.budget.call(role, prompt_tokens, _reply_limit(model)) as settle,
         ):
             try:
@@ -150,9 +150,21 @@ def _without_keys(text: str, model: BaseChatModel) -> str:
 
 
 class _Metered(AsyncChatModel):
+    """It skips LangChain's callbacks, which cost more than a request. An inner model keeps its."""
+
     meter: Meter
     role: str
     inner: BaseChatModel
+    bound: dict[str, Any] = Field(default_factory=dict)
+
+    def bind(self, **options: Any) -> Any:
+        return self.model_copy(update={"bound": self.bound | options})
+
+    async def ainvoke(
+        self, input: LanguageModelInput, config: RunnableConfig | None = None, **options: Any
+    ) -> AIMessage:
+        messages = self._convert_input(input).to_messages()
+        return await self.reply(messages, **options)
 
     async def reply(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
-        return await self.meter.call(self.role, self.inner, messages, options)
+        return await self.meter.call(self.role, self.inner, messages, self.bound | options)

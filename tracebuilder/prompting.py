@@ -5,6 +5,8 @@ import re
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic_core import PydanticSerializationError
+from pydantic_core import to_json as _quick_json
 
 # Chat templates, tool-call parsers and our own fences all begin their markup this way.
 _MARKUP = re.compile(r"<(?=[|/｜A-Za-z])")
@@ -37,6 +39,14 @@ def clip(text: str, limit: int) -> str:
 
 def to_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def json_bytes(value: Any) -> bytes:
+    """For requests with pictures, on which the standard library is many times slower."""
+    try:
+        return _quick_json(value, fallback=str)
+    except PydanticSerializationError:  # Half a surrogate pair.
+        return json.dumps(value, default=str).encode()
 
 
 def scrubbed(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, ToolException
@@ -26,6 +27,19 @@ class Outcome(NamedTuple):
     """What the tool wants the model to see: a `label` and a data `url` each."""
 
 
+_definitions: WeakKeyDictionary[type, dict[tuple[str, str], dict[str, Any]]] = WeakKeyDictionary()
+
+
+def _definition(tool: BaseTool) -> dict[str, Any]:
+    """Remembered, because each rollout has tools of its own, and working one out is slow."""
+    if not isinstance(tool.args_schema, type):
+        return convert_to_openai_tool(tool)
+    known, key = _definitions.setdefault(tool.args_schema, {}), (tool.name, tool.description)
+    if key not in known:
+        known[key] = convert_to_openai_tool(tool)
+    return known[key]
+
+
 class Toolbox:
     """The tools of one rollout.
 
@@ -40,7 +54,7 @@ class Toolbox:
 
     @cached_property
     def definitions(self) -> list[dict[str, Any]]:
-        return [convert_to_openai_tool(tool) for tool in self.tools.values()]
+        return [_definition(tool) for tool in self.tools.values()]
 
     async def answer(self, message: AIMessage, round_number: int) -> list[Outcome]:
         """One outcome for every call in the message, the unusable calls included."""

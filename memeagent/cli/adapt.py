@@ -72,6 +72,7 @@ def adapt(
 ) -> None:
     """Learn guides from memes with reference explanations, or with --task from labels."""
     import asyncio
+    import gc
 
     from guides.options import PAPER, Options
     from memeagent import adaptation, demonstrations
@@ -107,6 +108,8 @@ def adapt(
     if dry_run:
         estimate = adaptation.estimate_run(settings, request)
         return print_json(estimate) if as_json else views.print_estimate(estimate)
+    # What the imports made lives for ever, and the collector need not walk it again and again.
+    gc.freeze()
     try:
         with progress_bars() as progress:
             learned = asyncio.run(adaptation.adapt(settings, request, progress))

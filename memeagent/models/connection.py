@@ -2,64 +2,81 @@
 
 import asyncio
 import json
-from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 from weakref import WeakKeyDictionary
 
-import openai
+import aiohttp
 from pydantic import SecretStr
 
 from memeagent.models.faults import Fault, fault_in
 from memeagent.models.wire import Json
+from tooling.web.fetch import tls_context
+from tracebuilder.prompting import json_bytes
+
+AFFINITY_HEADER = "X-Session-ID"
 
 _OLLAMA_DEFAULT_CONTEXT = 4096
-
-
-class _Client(openai.AsyncOpenAI):
-    @property
-    def default_headers(self) -> dict[str, Any]:
-        # The SDK would add the OPENAI_* variables' headers, which were set for another URL.
-        return {"Accept": "application/json", "Content-Type": "application/json"}
+_KEEP_ALIVE_SECONDS = 4  # vLLM hangs up after five.
 
 
 class Connection:
+    """On aiohttp, which takes a fraction of the processor time of the `openai` package."""
+
     def __init__(self, url: str, key: SecretStr | None, timeout: float) -> None:
         self.url = url
         self._key = key.get_secret_value() if key else ""
         self._timeout = timeout
-        self._clients: WeakKeyDictionary[asyncio.AbstractEventLoop, _Client] = WeakKeyDictionary()
+        self._sessions: WeakKeyDictionary[asyncio.AbstractEventLoop, aiohttp.ClientSession]
+        self._sessions = WeakKeyDictionary()
 
     @property
-    def _client(self) -> _Client:
+    def _session(self) -> aiohttp.ClientSession:
         """One for each event loop, since pooled connections belong to the loop that made them."""
         loop = asyncio.get_running_loop()
-        if loop not in self._clients:
-            self._clients[loop] = _Client(
-                base_url=self.url,
-                api_key=self._key or "none",
-                max_retries=0,
-                timeout=openai.Timeout(self._timeout, connect=min(10, self._timeout)),
-                http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
+        if loop not in self._sessions:
+            address, proxies = urlsplit(self.url), getproxies()
+            proxy = proxies.get(address.scheme) or proxies.get("all")
+            self._sessions[loop] = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(
+                    limit=0,
+                    keepalive_timeout=_KEEP_ALIVE_SECONDS,
+                    ssl=tls_context() if address.scheme == "https" else True,
+                ),
+                timeout=aiohttp.ClientTimeout(self._timeout, sock_connect=10),
+                headers={"Accept": "application/json", "Content-Type": "application/json"},
+                cookie_jar=aiohttp.DummyCookieJar(),
+                proxy=None
+                if not proxy or proxy_bypass(address.netloc)
+                else (proxy if "://" in proxy else f"http://{proxy}"),
             )
-        return self._clients[loop]
+        return self._sessions[loop]
 
-    async def request(self, path: str, body: Json | None = None) -> Json:
-        """POST a body, or GET without one. Raises `Fault`, which never holds the key."""
+    async def request(self, path: str, body: Json | None = None, affinity: str = "") -> Json:
+        """POST a body, or GET without one. Raises `Fault`, which never holds the key.
+
+        A balancer can send requests of one `affinity` to one replica, which has their prefix.
+        """
+        headers = {"Authorization": f"Bearer {self._key or 'none'}"}
         try:
-            if body is None:
-                text = await self._client.get(path, cast_to=str)
-            else:
-                content = json.dumps(body).encode()
-                text = await self._client.post(path, cast_to=str, content=content)
-        except openai.APIStatusError as error:
-            text = self._without_key(error.response.text)
-            fault = fault_in(error.status_code, text, error.response.headers)
-        except openai.APITimeoutError:
-            fault = Fault(0, f"no answer within {self._timeout:g} s; raise the timeout setting")
-        except openai.APIConnectionError:
-            fault = Fault(0, "no connection; check that the server runs and the URL is right")
+            async with self._session.request(
+                "GET" if body is None else "POST",
+                self.url + path if path.startswith("/") else path,
+                data=None if body is None else json_bytes(body),
+                headers=headers | ({AFFINITY_HEADER: affinity} if affinity else {}),
+                allow_redirects=False,
+            ) as response:
+                text = self._without_key((await response.read()).decode("utf-8-sig", "replace"))
+        except (aiohttp.ClientError, OSError) as error:
+            late = isinstance(error, TimeoutError) and not isinstance(error, aiohttp.ClientError)
         else:
-            return self._checked(self._without_key(text))
-        raise fault  # Out here, so that the SDK's error, which holds the request, is not chained.
+            if response.status >= 300:
+                raise fault_in(response.status, text, response.headers)
+            return self._checked(text)
+        # Out here, so that the client's error, which holds the request, is not chained.
+        if late:
+            raise Fault(0, f"no answer within {self._timeout:g} s; raise the timeout setting")
+        raise Fault(0, "no connection; check that the server runs and the URL is right")
 
     async def models(self) -> list[Json]:
         listed = (await self.request("/models")).get("data")
@@ -83,8 +100,8 @@ class Connection:
         return sizes.get(model.get("id")) or _OLLAMA_DEFAULT_CONTEXT
 
     async def aclose(self) -> None:
-        if client := self._clients.pop(asyncio.get_running_loop(), None):
-            await client.close()
+        if session := self._sessions.pop(asyncio.get_running_loop(), None):
+            await session.close()
 
     def _without_key(self, text: str) -> str:
         # A placeholder such as "EMPTY" is no secret, and may be a word of the reply.

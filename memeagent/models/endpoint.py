@@ -1,6 +1,7 @@
 """A chat model behind any OpenAI-compatible endpoint."""
 
 import random
+import zlib
 from asyncio import Lock, sleep
 from dataclasses import dataclass
 from typing import Any
@@ -69,10 +70,12 @@ class EndpointModel(AsyncChatModel):
     async def reply(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
         await self._find_context_size()
         call = _Call(_without_blocked(messages), options)
+        picture = window.task_picture(messages)
+        affinity = f"{zlib.crc32(picture.encode()):08x}" if picture else ""
         while True:
             sent, request = self._request(call)
             try:
-                body = await self.connection.request("/chat/completions", request)
+                body = await self.connection.request("/chat/completions", request, affinity)
             except Fault as fault:
                 await self._recover(fault, call, sent, request)
                 charge_retry()

@@ -18,6 +18,12 @@ def count_pictures(messages: Sequence[BaseMessage]) -> int:
     return len(list(_pictures(messages)))
 
 
+def task_picture(messages: Sequence[BaseMessage]) -> str | None:
+    if not (at := _task_picture(messages)):
+        return None
+    return str(blocks_of(messages[at[0]])[at[1]].get("image_url", {}).get("url", ""))
+
+
 def fit(messages: Sequence[BaseMessage], *, pictures: int, tokens: int | None) -> list[BaseMessage]:
     """Drop the oldest tool pictures, then shorten fenced text, oldest tool results first."""
     fitted = list(messages)
@@ -58,11 +64,15 @@ def _pictures(messages: Sequence[BaseMessage]) -> Iterator[tuple[int, int]]:
             yield from ((index, at) for at, block in enumerate(blocks) if block["type"] != "text")
 
 
+def _task_picture(messages: Sequence[BaseMessage]) -> tuple[int, int] | None:
+    """The first, unless demonstrations come before it."""
+    found = _pictures(messages)
+    return next((at for at in found if not messages[at[0]].additional_kwargs.get(SPARE)), None)
+
+
 def _spare_pictures(messages: Sequence[BaseMessage]) -> list[tuple[int, int]]:
-    """Every picture but the task's, which is the first unless demonstrations come before it."""
-    found = list(_pictures(messages))
-    task = next((at for at in found if not messages[at[0]].additional_kwargs.get(SPARE)), None)
-    return [at for at in found if at != task]
+    task = _task_picture(messages)
+    return [at for at in _pictures(messages) if at != task]
 
 
 def _replace_picture(messages: list[BaseMessage], index: int, position: int) -> None:

@@ -145,8 +145,12 @@ def _text(content: Any) -> str:
 
 
 def _loops(text: str) -> bool:
-    found = _LOOP.search(text[-4000:])
-    return found is not None and 2 * len(found[0]) > len(text[-4000:])
+    tail = text[-4000:]
+    # A loop that fills over half of the text covers its middle, and counting is much the quicker.
+    middle = len(tail) // 2
+    sides = (tail[middle - 3 : middle + 1], tail[middle : middle + 4])
+    found = any(tail.count(side) >= 9 for side in sides) and _LOOP.search(tail)
+    return bool(found and 2 * len(found[0]) > len(tail))
 
 
 @cache

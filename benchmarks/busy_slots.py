@@ -1,0 +1,124 @@
+"""How busy one epoch keeps a model server: a fixed group, early stopping, and gepa."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks import slow_server
+from benchmarks.data import rows, write_rows
+from guides.runs import read_history
+
+SLOTS = 32
+MEMES, HELD_OUT, GROUP = 100, 40, 8
+RUNS = {
+    "fixed": ["--no-early-stop"],
+    "early": [],
+    "plain": ["--no-early-stop", "--model", slow_server.NO_TOOLS],
+}
+
+
+class Measured(NamedTuple):
+    calls: int
+    seconds: float
+    """From the first request to the last reply."""
+    busy: float
+    cpu: float
+    """Milliseconds a call, between those two moments."""
+    whole_cpu: float
+    """The same with start-up and the reading of the pictures."""
+
+
+def write_data(folder: Path, memes: int = MEMES, held_out: int = HELD_OUT) -> tuple[Path, Path]:
+    return (
+        write_rows(folder / "adapt.jsonl", rows("memeintent/adapt")[:memes]),
+        write_rows(folder / "validation.jsonl", rows("memeintent/validation")[:held_out]),
+    )
+
+
+def adapt_command(url: str, data: tuple[Path, Path], out: Path, *more: str) -> list[str]:
+    return [
+        *(sys.executable, "-m", "memeagent", "adapt", str(data[0]), "--validation", str(data[1])),
+        *("--out", str(out), "--base-url", f"{url}/v1", "--epochs", "1"),
+        *("--group-size", str(GROUP), "--concurrency", str(SLOTS), *more),
+    ]
+
+
+def environment(url: str, home: Path) -> dict[str, str]:
+    """No setting of the user's, and a web search that is the loopback server."""
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(("MEMEAGENT_", "SERPAPI_"))}
+    return kept | {
+        "MEMEAGENT_HOME": str(home),
+        "MEMEAGENT_TAVILY_URL": url,
+        "TAVILY_API_KEY": "tvly-scripted",
+    }
+
+
+def measure(url: str, command: list[str], home: Path) -> Measured:
+    samples = []
+    with tempfile.TemporaryFile() as said:
+        process = psutil.Popen(command, env=environment(url, home), stdout=said, stderr=said)
+        while process.status() != psutil.STATUS_ZOMBIE:
+            samples.append((time.time(), sum(process.cpu_times()[:2])))
+            time.sleep(0.05)
+        if code := process.wait():
+            said.seek(0)
+            sys.stderr.buffer.write(said.read())
+            raise subprocess.CalledProcessError(code, command)
+    spans = slow_server.statistics(url)["spans"]
+    first, last = min(start for start, _ in spans), max(end for _, end in spans)
+    before = max(used for at, used in samples if at <= first)
+    after = next((used for at, used in samples if at >= last), samples[-1][1])
+    return Measured(
+        len(spans),
+        last - first,
+        sum(end - start for start, end in spans) / (last - first),
+        1000 * (after - before) / len(spans),
+        1000 * samples[-1][1] / len(spans),
+    )
+
+
+def show(name: str, found: Measured) -> None:
+    print(
+        f"| {name} | {found.calls:,} | {found.seconds:.0f} "
+        f"| {found.busy:.1f} ({found.busy / SLOTS:.0%}) "
+        f"| {found.cpu:.1f} ({found.whole_cpu:.1f}) |",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=(*RUNS, "gepa"))
+    wanted = parser.parse_args().only or (*RUNS, "gepa")
+    print(f"| Run | Calls | Seconds | Busy of {SLOTS} slots | CPU ms a call (with start-up) |")
+    print("|---|--:|--:|--:|--:|")
+    with tempfile.TemporaryDirectory() as name, slow_server.running() as url:
+        scratch, epochs = Path(name), {}
+        data = write_data(scratch)
+        for run, flags in RUNS.items():
+            if run in wanted:
+                command = adapt_command(url, data, scratch / run, *flags)
+                show(" ".join(["adapt", *flags]), measure(url, command, scratch / f"{run}-home"))
+                epochs[run] = read_history(scratch / f"{run}.run").epochs[0].groups
+        for proposals in (1, SLOTS) if "gepa" in wanted else ():
+            rollouts = MEMES * GROUP + 2 * HELD_OUT
+            arguments = map(str, (url, *data, proposals, rollouts))
+            command = [sys.executable, "-m", "benchmarks.gepa_peer", *arguments]
+            show(f"gepa, {proposals} at a time", measure(url, command, scratch))
+    if "fixed" in epochs and "early" in epochs:
+        both = epochs["fixed"], epochs["early"]
+        fixed, early = (sum(len(group.attempts) for group in groups) for groups in both)
+        built = [[group.example for group in groups if group.build] for groups in both]
+        print(f"\nEarly stopping: {early} of {fixed} rollouts ({early / fixed:.2f}).")
+        print(f"To TraceBuilder: {len(built[0])} groups. The same ones: {built[0] == built[1]}.")
+
+
+if __name__ == "__main__":
+    main()
