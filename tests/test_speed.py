@@ -81,8 +81,10 @@ async def test_rollouts_that_ask_for_the_same_crop_share_one(monkeypatch):
     assert len(made) == 1
     assert all(outcome.pictures for (outcome,) in outcomes)
 
-    await asyncio.gather(*map(crop, range(600, 900, 20)))
-    assert len(bench._searches) == tools._CROPS_KEPT
+    monkeypatch.setattr(tools, "_CROP_SECONDS", 0)
+    await crop(600)
+    await crop(600)
+    assert len(made) == 3
 
 
 def test_a_groups_turns_only_append_and_can_be_routed_to_one_replica(world):

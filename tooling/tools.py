@@ -34,7 +34,8 @@ DESCRIPTIONS = {
 _CROP_ID = re.compile(r"crop-(\d{1,6})-(\d{1,6})-(\d{1,6})-(\d{1,6})")
 _HIT_CHARACTERS = 600
 _HIT_PICTURES = 2
-_CROPS_KEPT = 4
+_CROP_SECONDS = 30
+"""Long enough for a group to share a crop. All of a data set's would fill the memory."""
 _HIT_PIXELS = 320 * 320
 _CROP_PIXELS = (512 * 512, 768 * 768)
 """A crop is enlarged to the first, as Qwen's own zoom tool does, and reduced to the second."""
@@ -105,7 +106,6 @@ class Workbench:
     """Whether the model is shown the pictures that a search finds."""
     withhold: Callable[[Hit], Awaitable[bool]] | None = None
     _searches: dict[Hashable, "asyncio.Future[Result]"] = field(default_factory=dict)
-    _crops: dict[Hashable, None] = field(default_factory=dict)
 
     @cached_property
     def panels(self) -> list[Box]:
@@ -153,8 +153,9 @@ class Workbench:
         return await self._once(image, search)
 
     async def crop(self, box: list[float] | None = None, panel: int = 0) -> Result:
-        cut = partial(asyncio.to_thread, self._crop, box or [], panel)
-        return await self._once(("crop", str(box), panel), cut)
+        key = ("crop", str(box), panel)
+        asyncio.get_running_loop().call_later(_CROP_SECONDS, self._searches.pop, key, None)
+        return await self._once(key, partial(asyncio.to_thread, self._crop, box or [], panel))
 
     def _crop(self, numbers: list[float], panel: int) -> Result:
         picture = self.load()
@@ -205,11 +206,6 @@ class Workbench:
         text, artifact = await asyncio.shield(self._searches[key])
         if artifact.get("notes"):  # A provider that failed deserves another try later.
             self._searches.pop(key, None)
-        elif "crop" in artifact:
-            self._crops[key] = None
-            if len(self._crops) > _CROPS_KEPT:
-                self._searches.pop(oldest := next(iter(self._crops)), None)
-                del self._crops[oldest]
         return text, artifact
 
     async def report(
