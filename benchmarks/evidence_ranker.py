@@ -18,7 +18,7 @@ from memeagent.evidence.overlap import rarest_shared
 from memeagent.evidence.reader import read_evidence
 from memeagent.evidence.scoring import score
 from memeagent.evidence.training import fit
-from memeagent.intervals import interval
+from memeagent.scoring.intervals import interval
 from tooling.embedders import DEFAULT_EMBEDDER
 
 DRAWS = 10

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.data import library, rows
 from memeagent.assist import echo
-from memeagent.batches import Batch, Failure
+from memeagent.batch.running import Batch, Failure
 from memeagent.explaining import recipe
 from memeagent.inputs import load
 from memeagent.settings import load_settings

@@ -17,7 +17,7 @@ from guides.leaks import KnownAnswers
 from guides.text import to_files
 from memeagent.adaptation import PURPOSE, VOCABULARY
 from memeagent.datasets import Meme, read_dataset
-from memeagent.references import full_reference
+from memeagent.scoring.references import full_reference
 from memeagent.starting import load_guides
 from tracebuilder.records import Example, Task
 

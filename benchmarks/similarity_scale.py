@@ -3,9 +3,9 @@
 from statistics import fmean
 
 from benchmarks.data import folder
-from memeagent import similarity
 from memeagent.datasets import read_dataset
-from memeagent.references import full_reference
+from memeagent.scoring import similarity
+from memeagent.scoring.references import full_reference
 from tooling.embedders import sentence_encoder
 
 PASS_MARK = 10

@@ -12,7 +12,6 @@ from guides.harness import Learner, Progress
 from guides.learning import Learned, Plan, check_out, held_out, run_plan
 from guides.options import Options
 from guides.text import Guides
-from memeagent import scoring, similarity
 from memeagent.answers import parse_answer
 from memeagent.datasets import Meme
 from memeagent.detection import agent as detection
@@ -27,7 +26,8 @@ from memeagent.explainer import (
 from memeagent.inputs import load
 from memeagent.methods.job import Job
 from memeagent.models.roles import judge_is_proxy, price_of, stand_in_for
-from memeagent.references import full_reference
+from memeagent.scoring import setup, similarity
+from memeagent.scoring.references import full_reference
 from memeagent.settings import ROLES, Settings, prefix_of
 from memeagent.starting import load_guides
 from tooling.duplicates import fingerprint, same_picture
@@ -70,8 +70,8 @@ class Request:
 
     def read(self, path: Path) -> list[Meme]:
         if self.policy:
-            return labelled(scoring.read_memes(path, "label"), self.policy)
-        return scoring.read_memes(path)
+            return labelled(setup.read_memes(path, "label"), self.policy)
+        return setup.read_memes(path)
 
     def reference(self, meme: Meme) -> str:
         return detection.reference(meme, self.policy) if self.policy else full_reference(meme)
@@ -151,8 +151,8 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
     async with open_explainer(settings, sampling=True) as explainer:
         roles = explainer.roles
         choices = {role: await roles.choice(role) for role in ROLES}
-        judge = await scoring.grader(explainer, choices["judge"], "judge")
-        verifier = await scoring.grader(explainer, choices["verifier"], "verifier")
+        judge = await setup.grader(explainer, choices["judge"], "judge")
+        verifier = await setup.grader(explainer, choices["verifier"], "verifier")
         curator = await roles.model(choices["curator"], "curator", SAMPLING_TEMPERATURE)
         if not explainer.sources.has_words and not explainer.sources.has_pictures:
             log.warning(
@@ -166,7 +166,7 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
         policy = request.policy
         proxy = choices["judge"].proxy and not policy
         if proxy:
-            scoring.warn_about_proxy([*memes, *held])
+            setup.warn_about_proxy([*memes, *held])
         subjects = await _subjects(explainer, [*memes, *held], request, progress)
 
         def learner(meter: Meter) -> Learner:
@@ -183,7 +183,7 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
                 purpose=detection.PURPOSE.format(policy.adjective) if policy else PURPOSE,
                 rollout=rollout,
                 tools=lambda task: explainer.tools(model, subjects[task.id]),
-                judge=detection.judge if policy else scoring.judge_with(judge, meter),
+                judge=detection.judge if policy else setup.judge_with(judge, meter),
                 verifier=ModelVerifier(meter.model("verifier", verifier))
                 if verifier
                 else similarity.verify,
@@ -203,7 +203,7 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
             explainer.guides,
             request.out,
             request.options,
-            facts=names | scoring.search_facts(explainer),
+            facts=names | setup.search_facts(explainer),
             agent=detection.description(policy) if policy else None,
             proxy=proxy,
             caps=request.caps,
@@ -217,10 +217,10 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
 async def _subjects(
     explainer: Explainer, memes: Sequence[Meme], request: Request, progress: Progress | None
 ) -> dict[str, Subject]:
-    pictures = scoring.picture_cache()
+    pictures = setup.picture_cache()
     subjects: dict[str, Subject] = {}
     for meme in memes:
-        subject = await scoring.subject_of(
+        subject = await setup.subject_of(
             explainer, meme, pictures, withhold_answers=request.options.withhold_answers
         )
         subjects[meme.id] = detection.asking(subject, request.policy) if request.policy else subject

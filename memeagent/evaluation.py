@@ -13,16 +13,17 @@ from PIL import Image
 from guides.harness import Progress
 from guides.runs import digest
 from guides.text import Guides, to_files
-from memeagent import demonstrations, metrics, scoring
+from memeagent import demonstrations
 from memeagent.answers import parse_answer
 from memeagent.datasets import Meme
 from memeagent.explainer import default_concurrency, open_explainer
-from memeagent.intervals import summarise
 from memeagent.methods.explaining import METHODS, Method
 from memeagent.methods.job import Job
 from memeagent.methods.qrc import BACKGROUNDS
-from memeagent.references import full_reference
 from memeagent.resuming import resumable
+from memeagent.scoring import metrics, setup
+from memeagent.scoring.intervals import summarise
+from memeagent.scoring.references import full_reference
 from memeagent.settings import Settings
 from memeagent.starting import load_guides
 from tooling.errors import require
@@ -91,7 +92,7 @@ async def evaluate(
     shown = demonstrations.read(request.demonstrations) if request.demonstrations else []
     if "bertscore" in request.metrics:
         require("local", "BERTScore", "torch", "transformers")
-    memes = demonstrations.unseen(scoring.read_memes(request.data), shown)[: request.limit]
+    memes = demonstrations.unseen(setup.read_memes(request.data), shown)[: request.limit]
     arms = [load_guides(settings.guides)]
     if request.against:
         arms.append(load_guides(None if request.against == STARTING else request.against))
@@ -104,9 +105,9 @@ async def evaluate(
         roles = explainer.roles
         choices = [await roles.choose("judge", name) for name in dict.fromkeys(request.judges)]
         choices = choices or [await roles.choice("judge")]
-        models = {c.name: await scoring.grader(explainer, c, "judge") for c in choices}
+        models = {c.name: await setup.grader(explainer, c, "judge") for c in choices}
         if any(choice.proxy for choice in choices):
-            scoring.warn_about_proxy(memes)
+            setup.warn_about_proxy(memes)
         facts = {
             "model": explainer.choice.name,
             "method": request.method,
@@ -115,17 +116,17 @@ async def evaluate(
             "inputs": digest(
                 [[*map(to_files, arms)], [m.model_dump_json() for m in (*memes, *shown)]]
             ),
-            **scoring.search_facts(explainer),
+            **setup.search_facts(explainer),
         }
         with resumable(settings, facts) as meter:
-            model, pictures = meter.model("agent", explainer.model), scoring.picture_cache()
-            judges = {n: scoring.judge_with(m, meter, f"judge {n}") for n, m in models.items()}
+            model, pictures = meter.model("agent", explainer.model), setup.picture_cache()
+            judges = {n: setup.judge_with(m, meter, f"judge {n}") for n, m in models.items()}
             before = demonstrations.as_messages(shown)
             first = models[choices[0].name]
             recall_judge = meter.model(f"judge {choices[0].name}", first) if first else None
 
             async def score(meme: Meme) -> list[Row]:
-                subject = await scoring.subject_of(
+                subject = await setup.subject_of(
                     explainer, meme, pictures, withhold_answers=request.withhold_answers
                 )
 

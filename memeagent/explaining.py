@@ -6,7 +6,7 @@ from functools import partial
 from PIL import Image
 
 from memeagent.answers import Explanation, to_explanation
-from memeagent.batches import Recipe, Work
+from memeagent.batch.running import Recipe, Work
 from memeagent.explainer import Explainer
 from memeagent.methods.explaining import method_named
 from memeagent.methods.job import Job

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from memeagent.cluster import TRIES, share_out
+from memeagent.batch.cluster import TRIES, share_out
 from tests.fakes.commands import run
 from tests.fakes.http import serve
 from tests.fakes.models import fake_models

@@ -11,10 +11,10 @@ from guides.baselines.grpo import Operations
 from guides.curator import Proposal
 from guides.leaks import Screening
 from memeagent.assist import Assisted, echo
-from memeagent.judge import Scores
 from memeagent.models import embedded
 from memeagent.models.embedded import EmbeddedModel, to_chat
 from memeagent.models.engine import Engine, Request
+from memeagent.scoring.judge import Scores
 from tests.fakes.commands import run
 from tests.fakes.tiny_qwen import save_tiny_qwen
 from tests.tooling.drawing import scene

@@ -8,10 +8,10 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from PIL import Image
 from pydantic import BaseModel, SecretStr
 
-from memeagent.judge import Scores
 from memeagent.models import endpoint
 from memeagent.models.connection import Connection
 from memeagent.models.endpoint import EndpointModel
+from memeagent.scoring.judge import Scores
 from tests.fakes.http import Reply, serve
 from tests.fakes.models import calls, completion, error, fake_models
 from tooling.images import data_uri

@@ -31,7 +31,7 @@ class HashedPieces:
 @pytest.fixture
 def quick(quick_embedders, monkeypatch, tmp_path):
     monkeypatch.setattr(encoders, "text_encoder", lambda name: HashedPieces())
-    monkeypatch.setattr("memeagent.intervals._RESAMPLES", 50)
+    monkeypatch.setattr("memeagent.scoring.intervals._RESAMPLES", 50)
     rankers._warn_once.cache_clear()
     write_pictures(tmp_path / "images", 24)
 

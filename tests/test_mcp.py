@@ -14,7 +14,7 @@ from mcp import Client, StdioServerParameters, stdio_client
 from PIL import Image
 
 from memeagent import load_guides
-from memeagent.mcp_server import open_server
+from memeagent.mcp.server import open_server
 from memeagent.settings import load_settings
 from tests.fakes.commands import run
 from tests.fakes.http import Reply, serve
@@ -100,7 +100,7 @@ async def test_over_stdio_the_official_client_lists_the_tools_and_gets_a_crop(fo
 
 
 async def test_only_tools_with_something_behind_them_are_offered(web, monkeypatch):
-    monkeypatch.setattr("memeagent.mcp_server.installed", lambda *modules: False)
+    monkeypatch.setattr("memeagent.mcp.server.installed", lambda *modules: False)
 
     async with host(offline=True) as bare, host(model="m") as equipped:
         assert await names(bare) == ["crop"]
@@ -206,7 +206,7 @@ async def test_a_url_must_be_public_and_is_downloaded_once(meme, monkeypatch):
         async with host() as client, host(offline=True) as offline:
             assert "not a public address" in await refusal(client, "crop", image=site.url)
             as_if_public = Fetcher(allowed=lambda address: address.is_loopback)
-            monkeypatch.setattr("memeagent.mcp_pictures.fetch", as_if_public.fetch)
+            monkeypatch.setattr("memeagent.mcp.pictures.fetch", as_if_public.fetch)
             assert "--offline" in await refusal(offline, "crop", image=site.url)
             assert not site.requests
 

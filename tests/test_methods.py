@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from memeagent import metrics
 from memeagent.methods.rag import standing_out
+from memeagent.scoring import metrics
 from tests.fakes.commands import run
 from tests.fakes.models import fake_models
 from tests.fakes.world import draw, fenced, scores

@@ -2,7 +2,7 @@
 
 import pytest
 
-from memeagent import similarity
+from memeagent.scoring import similarity
 from tracebuilder.records import Claim, Example, Step, Task, Trace
 from tracebuilder.verifier import citation_faults
 from tracebuilder.words import rouge_l, unseen_names

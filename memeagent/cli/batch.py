@@ -10,11 +10,11 @@ from pydantic import BaseModel
 
 from guides.runs import digest
 from guides.text import to_files
-from memeagent.batches import Batch, ClusterBatch, Failure, Recipe
+from memeagent.batch.results import ResultsFile
+from memeagent.batch.running import Batch, ClusterBatch, Failure, Recipe
 from memeagent.cli.options import BAD_INPUT, FAILED
 from memeagent.cli.terminal import note, print_json
 from memeagent.inputs import expand, name_of
-from memeagent.results_file import ResultsFile
 from memeagent.settings import Settings
 from memeagent.starting import load_guides
 

@@ -44,13 +44,13 @@ def detect(
     import asyncio
     from functools import partial
 
-    from memeagent.batches import Recipe
+    from memeagent.batch.results import ResultsFile
+    from memeagent.batch.running import Recipe
     from memeagent.cli import views
     from memeagent.cli.batch import exit_code, facts_of, stream
     from memeagent.cli.terminal import note
     from memeagent.detection.detector import Choices, Detector, advice
     from memeagent.detection.policies import choose_policy
-    from memeagent.results_file import ResultsFile
 
     folders = (path.absolute() if path and settings.ray else path for path in (patterns, pool))
     choices = Choices(choose_policy(task, policy), method, *folders)

@@ -113,7 +113,7 @@ def evaluate(
 
 def _check_out(out: Path) -> None:
     """Only an earlier evaluation's rows may be replaced."""
-    from memeagent.results_file import check_writable
+    from memeagent.batch.results import check_writable
     from tracebuilder.errors import SetupError
 
     if out.suffix.lower() != ".jsonl" or out.is_dir():

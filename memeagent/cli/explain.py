@@ -33,10 +33,10 @@ def explain(
     import asyncio
     from functools import partial
 
+    from memeagent.batch.results import ResultsFile
     from memeagent.cli import views
     from memeagent.cli.batch import are_several, exit_code, facts_of, stream
     from memeagent.explaining import recipe
-    from memeagent.results_file import ResultsFile
 
     several = are_several(images)
     columns = ("image", "method", "explanation", "entities", "unidentified", "sources")

@@ -34,7 +34,7 @@ def _counting(stage: str) -> Iterator[Callable[[int], None]]:
 
 @contextmanager
 def _workers(settings: "Settings") -> Iterator["Workers"]:
-    from memeagent.cluster import open_cluster
+    from memeagent.batch.cluster import open_cluster
     from tooling.library.workers import HERE, Workers
 
     if not settings.ray:

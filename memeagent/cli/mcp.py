@@ -25,7 +25,7 @@ def mcp(
     from tooling.errors import require
 
     require("mcp", "The MCP server", "mcp")
-    from memeagent.mcp_server import open_server
+    from memeagent.mcp.server import open_server
 
     async def serve() -> None:
         async with open_server(settings, allow or ()) as server:

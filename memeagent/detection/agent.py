@@ -13,8 +13,8 @@ from memeagent.datasets import Meme
 from memeagent.detection.policies import Policy, label_of
 from memeagent.detection.ruling import parse_ruling, rule
 from memeagent.explainer import PROMPTS, Subject
-from memeagent.judge import FULL_MARKS
 from memeagent.methods.job import Job
+from memeagent.scoring.judge import FULL_MARKS
 from tooling.tools import definitions
 from tracebuilder.errors import ReplyError
 from tracebuilder.prompting import as_whole_data, clip

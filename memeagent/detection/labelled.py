@@ -11,15 +11,15 @@ import numpy as np
 from guides.harness import Progress
 from guides.runs import digest
 from guides.text import to_files
-from memeagent import scoring
 from memeagent.datasets import Meme
 from memeagent.detection import patterns
 from memeagent.detection.detector import Choices, Detection, Detector
 from memeagent.detection.policies import Policy, label_of, labelled
 from memeagent.explainer import default_concurrency, open_explainer
-from memeagent.intervals import classification
 from memeagent.methods.job import Job
 from memeagent.resuming import resumable
+from memeagent.scoring import setup
+from memeagent.scoring.intervals import classification
 from memeagent.settings import Settings
 from tracebuilder.concurrency import in_order
 from tracebuilder.errors import CallFailed, SetupError
@@ -40,14 +40,14 @@ async def _over(
     """Each meme's result or failure, and the model's name and usage. An interrupted run resumes."""
     async with open_explainer(settings) as explainer:
         inputs = digest([to_files(explainer.guides), [meme.model_dump_json() for meme in memes]])
-        name, pictures = explainer.choice.name, scoring.picture_cache()
-        facts = {**facts, "model": name, "inputs": inputs, **scoring.search_facts(explainer)}
+        name, pictures = explainer.choice.name, setup.picture_cache()
+        facts = {**facts, "model": name, "inputs": inputs, **setup.search_facts(explainer)}
         results: list[Result | CallFailed] = []
         with resumable(settings, facts) as meter:
             model = meter.model("agent", explainer.model)
 
             async def one(meme: Meme) -> Result | CallFailed:
-                subject = await scoring.subject_of(explainer, meme, pictures)
+                subject = await setup.subject_of(explainer, meme, pictures)
                 job = Job(explainer, model, subject, explainer.guides, meter.journal)
                 try:
                     with place(meme.id, example=meme.id):
@@ -72,7 +72,7 @@ async def evaluate(
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """What `eval --task --json` prints, and the rows behind it. Only decided memes are scored."""
     policy = choices.policy
-    memes = labelled(scoring.read_memes(data, "label"), policy)[:limit]
+    memes = labelled(setup.read_memes(data, "label"), policy)[:limit]
     detector = await Detector.open(settings, choices)
     facts = {"policy": policy, "method": detector.method}
     results, spent = await _over(
@@ -115,7 +115,7 @@ async def build_patterns(
     if out.is_file() or (out / patterns.FILE).exists():
         raise SetupError(f"{out} is a file or already holds patterns. Give a new folder.")
     out.mkdir(parents=True, exist_ok=True)
-    memes = labelled(scoring.read_memes(data, "label"), policy)[:limit]
+    memes = labelled(setup.read_memes(data, "label"), policy)[:limit]
     results, spent = await _over(
         settings,
         memes,

@@ -7,7 +7,7 @@ import numpy as np
 
 from memeagent.evidence.cases import Case
 from memeagent.evidence.rankers import Ranked
-from memeagent.intervals import classification
+from memeagent.scoring.intervals import classification
 
 
 def score(

@@ -10,7 +10,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from PIL import Image
 
-from memeagent.cluster import WorkerLost, open_cluster
+from memeagent.batch.cluster import WorkerLost, open_cluster
 from memeagent.explainer import Explainer, default_concurrency, open_explainer
 from memeagent.inputs import load, name_of, read_bytes
 from memeagent.models.roles import agent_is_embedded

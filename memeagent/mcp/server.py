@@ -18,7 +18,7 @@ from pydantic import Field
 from guides.export import guided
 from guides.text import Guide, Guides
 from memeagent.exporting import HOST_PROMPT
-from memeagent.mcp_pictures import HostPictures
+from memeagent.mcp.pictures import HostPictures
 from memeagent.settings import Settings
 from memeagent.sources import open_sources
 from memeagent.starting import load_guides

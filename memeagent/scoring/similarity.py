@@ -11,8 +11,8 @@ from functools import cache
 
 import numpy as np
 
-from memeagent.judge import FULL_MARKS
-from memeagent.references import explanations_in
+from memeagent.scoring.judge import FULL_MARKS
+from memeagent.scoring.references import explanations_in
 from tooling.embedders import Vectors, sentence_encoder
 from tracebuilder.records import Example, Task, Trace, Verdict
 from tracebuilder.words import unseen_names

@@ -9,13 +9,13 @@ from typing import Literal
 from langchain_core.language_models import BaseChatModel
 from PIL import Image
 
-from memeagent import similarity
 from memeagent.datasets import Meme, read_dataset
 from memeagent.explainer import Explainer, Subject
 from memeagent.inputs import load
-from memeagent.judge import ModelJudge
 from memeagent.models.roles import Choice
-from memeagent.references import is_answer_key
+from memeagent.scoring import similarity
+from memeagent.scoring.judge import ModelJudge
+from memeagent.scoring.references import is_answer_key
 from memeagent.settings import Role
 from memeagent.sources import web_providers
 from tooling.embedders import sentence_encoder

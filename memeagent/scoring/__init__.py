@@ -1,0 +1,1 @@
+"""Scoring explanations: the judge, its keyless proxy, other measures, and the answer key."""
