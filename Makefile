@@ -11,7 +11,7 @@ demo-adapt: out/library/.filled
 		--out out/guides --limit 4 --epochs 1 --group-size 2
 
 test: .venv/.dev
-	$(BIN)/python -m pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -16,6 +16,7 @@ from tracebuilder.errors import CallFailed
 from tracebuilder.prompting import Prompts
 from tracebuilder.records import Attempt, Build, Example, Group
 
+_FEWEST_LETTERS = 8
 _PROMPTS = Prompts("guides")
 _FAILURES_SHOWN = 2
 
@@ -127,8 +128,9 @@ def _section(proposal: Proposal, guide: Guide) -> str | None:
 
 
 def _fault(proposal: Proposal, guide: Guide) -> str | None:
-    if proposal.action in ("add", "modify") and not editing.tidy(proposal.text):
-        return "text is empty"
+    letters = sum(map(str.isalpha, editing.tidy(proposal.text)))
+    if proposal.action in ("add", "modify") and letters < _FEWEST_LETTERS:
+        return "text must be a whole rule, in words"
     if proposal.action == "add" and not _section(proposal, guide):
         return f"section must be one of {list(guide.sections)}"
     if proposal.action in ("modify", "delete"):

@@ -365,6 +365,14 @@ def test_a_guide_stays_within_its_budget_however_much_the_curator_adds(world):
     assert any(edit.old and edit.fate == "kept" for edit in world.history().edits)
 
 
+@pytest.mark.parametrize("junk", ["", "1234567890", "- ok"])
+def test_a_rule_without_words_never_reaches_the_gate(world, junk):
+    world.proposal = only_shared(world.add(junk))
+    world.adapt()
+
+    assert fates(world) == ["failed"]
+
+
 def test_a_near_copy_of_a_rule_is_not_added(world):
     rule = load_guides().shared.rules[0][1]
     world.proposal = only_shared(world.add(rule.replace("every word", "all the words")))

@@ -20,7 +20,7 @@ from tests.fakes.tiny_qwen import save_tiny_qwen
 from tests.tooling.drawing import scene
 from tooling.errors import ModelUnavailable
 from tooling.images import data_uri
-from tooling.tools import TextSearch
+from tooling.tools import ImageSearch, TextSearch
 from tracebuilder.asking import ask
 from tracebuilder.builder import Draft, Needs
 from tracebuilder.chat import AsyncChatModel
@@ -79,6 +79,8 @@ async def test_even_random_weights_make_valid_calls_and_records(qwen, temperatur
 
     (call,) = reply.tool_calls
     assert 1 <= len(TextSearch(**call["args"]).query) <= 64
+    reply = await model.bind_tools([ImageSearch], tool_choice="required").ainvoke([shown(1, "?")])
+    assert ImageSearch(**reply.tool_calls[0]["args"]).image.startswith(("meme", "crop-"))
     assert 0 <= (await ask(model, Scores, "Score it.")).story <= 5
 
 

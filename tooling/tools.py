@@ -51,7 +51,12 @@ class TextSearch(BaseModel):
 
 
 class ImageSearch(BaseModel):
-    image: str = Field(MEME, description='"meme", or the id that crop returned.')
+    # For a grammar. Other values still reach the tool, whose error is more helpful.
+    image: str = Field(
+        MEME,
+        description='"meme", or the id that crop returned.',
+        json_schema_extra={"pattern": f"^({MEME}|crop(-[0-9]{{1,6}}){{4}})$"},
+    )
 
 
 @cache
