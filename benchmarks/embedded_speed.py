@@ -10,7 +10,6 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -63,7 +62,7 @@ def plain(engine: Engine, turn: Request) -> str:
 
 
 def timed(answer: Callable[[Request], str], turns: list[Request]) -> tuple[float, list[str]]:
-    answer(replace(turns[0], chat=[{"role": "user", "content": []}], pictures=(), max_tokens=2))
+    answer(Request([{"role": "user", "content": [{"type": "text", "text": "Hi"}]}], max_tokens=2))
     start = time.perf_counter()
     texts = [answer(turn) for turn in turns]
     return time.perf_counter() - start, texts

@@ -88,6 +88,11 @@ def definitions() -> list[dict[str, Any]]:
 class _Tool(StructuredTool):
     """Answers a tool call without LangChain's callbacks, which cost more than most searches."""
 
+    @property
+    def tool_call_schema(self) -> Any:
+        """LangChain's copy of the schema would lose its hints for a grammar."""
+        return self.args_schema
+
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **more: Any) -> Any:
         if config or not isinstance(input, dict) or input.get("type") != "tool_call":
             return await super().ainvoke(input, config, **more)
