@@ -8,6 +8,7 @@ words follow Zipf's law. No model runs, since its time does not depend on the li
 import argparse
 import json
 import multiprocessing
+import os
 import re
 import tempfile
 import time
@@ -109,19 +110,32 @@ def index(folder: Path) -> dict[str, Any]:
         return {"seconds": timed(library.update_index)[0], "memory": peak_megabytes()}
 
 
+def forget_files(folder: Path) -> None:
+    """Drop them from the system's cache, where it allows that, as after a restart."""
+    for path in folder.iterdir() if hasattr(os, "posix_fadvise") else ():
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def search(folder: Path) -> dict[str, Any]:
     models = Invented(1)
     queries = models.embed(range(QUERIES))
+    forget_files(folder)
     start = time.perf_counter()
     with Library(folder) as library:
         assert len(library) and library.has_pictures
         space = pictures_of(library)
         library.nearest_entries(space, queries[:1], 5)
         opening = time.perf_counter() - start
-        runs = [timed(library.nearest_entries, space, query[None], 5) for query in queries]
+        cold, runs = (
+            [timed(library.nearest_entries, space, query[None], 5) for query in queries]
+            for _ in range(2)
+        )
         texts = [timed(library.search_text, text)[0] for text in models.texts(QUERIES, 4)]
     return {
         "opening": opening,
+        "cold": np.mean([seconds for seconds, _ in cold]),
         "seconds": np.mean([seconds for seconds, _ in runs]),
         "found": [{int(id[1:]) for id, _ in near} for _, (near,) in runs],
         "text": median(texts),
@@ -181,8 +195,9 @@ def main() -> None:
                 "Exact FAISS, ms": f"{1000 * exact['seconds']:.1f}",
                 "Times as fast": f"{exact['seconds'] / ours['seconds']:.1f}",
                 "Recall@5": f"{np.mean([len(a & b) / 5 for a, b in pairs]):.3f}",
+                "The first 200 searches from disk, ms": f"{1000 * ours['cold']:.1f}",
                 "Text search, ms": f"{1000 * ours['text']:.0f}",
-                "Opening and first search, s": f"{ours['opening']:.2f}",
+                "Opening and first search from disk, s": f"{ours['opening']:.2f}",
                 "Peak memory searching, MB": f"{ours['memory']:,.0f}",
                 "Building both indexes, s": f"{built['seconds']:.0f}",
                 "Peak memory building, MB": f"{built['memory']:,.0f}",
