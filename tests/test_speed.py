@@ -1,9 +1,11 @@
 """What makes it quick, tested by counting. The timings are in `benchmarks/`."""
 
 import asyncio
+import gc
 import os
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import pytest
@@ -12,11 +14,12 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage
 from PIL import Image
 
+import memeagent
 from memeagent.models import wire
 from memeagent.models.connection import AFFINITY_HEADER
 from tests.fakes.commands import run
 from tests.fakes.http import serve
-from tests.fakes.models import completion, fake_models
+from tests.fakes.models import calls, completion, fake_models
 from tooling import tools
 from tooling.diskset import DiskSet
 from tooling.search import Sources
@@ -85,6 +88,21 @@ async def test_rollouts_that_ask_for_the_same_crop_share_one(monkeypatch):
     await crop(600)
     await crop(600)
     assert len(made) == 3
+
+
+async def test_a_meme_that_was_cropped_is_let_go_once_it_is_explained(meme, monkeypatch):
+    benches, real = [], tools.Workbench._crop
+    monkeypatch.setattr(
+        tools.Workbench,
+        "_crop",
+        lambda self, *a: benches.append(weakref.ref(self)) or real(self, *a),
+    )
+    with fake_models([calls(("crop", {"box": [0, 0, 500, 500]})), "A joke."]) as server:
+        await memeagent.aexplain(meme, base_url=server.base_url)
+    await asyncio.sleep(0.05)
+    gc.collect()
+
+    assert [bench() for bench in benches] == [None]
 
 
 def test_a_groups_turns_only_append_and_can_be_routed_to_one_replica(world):

@@ -2,7 +2,9 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Hashable
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
+from contextvars import Context
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from typing import Any, cast
@@ -164,7 +166,9 @@ class Workbench:
 
     async def crop(self, box: list[float] | None = None, panel: int = 0) -> Result:
         key = ("crop", str(box), panel)
-        asyncio.get_running_loop().call_later(_CROP_SECONDS, self._searches.pop, key, None)
+        # Neither the timer nor its context may keep a finished meme's picture in memory.
+        loop = asyncio.get_running_loop()
+        loop.call_later(_CROP_SECONDS, _forget, weakref.ref(self), key, context=Context())
         return await self._once(key, partial(asyncio.to_thread, self._crop, box or [], panel))
 
     def _crop(self, numbers: list[float], panel: int) -> Result:
@@ -209,9 +213,12 @@ class Workbench:
                 return picture.crop(box)
         raise ToolException(f'There is no such picture. Give "{MEME}" or an id from crop.')
 
-    async def _once(self, key: Hashable, search: Callable[[], Awaitable[Result]]) -> Result:
+    async def _once(
+        self, key: Hashable, search: Callable[[], Coroutine[Any, Any, Result]]
+    ) -> Result:
         if key not in self._searches:
-            self._searches[key] = asyncio.ensure_future(search())
+            # The rollout's context leads back here, and that cycle would hold the picture.
+            self._searches[key] = asyncio.create_task(search(), context=Context())
         # Shielded, because other rollouts may be waiting for the same search.
         text, artifact = await asyncio.shield(self._searches[key])
         if artifact.get("notes"):  # A provider that failed deserves another try later.
@@ -240,6 +247,11 @@ class Workbench:
                 if picture
             ],
         }
+
+
+def _forget(bench: "weakref.ref[Workbench]", key: Hashable) -> None:
+    if alive := bench():
+        alive._searches.pop(key, None)
 
 
 def _describe(hit: Hit) -> str:

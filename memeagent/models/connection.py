@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from contextvars import Context
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 from weakref import WeakKeyDictionary
@@ -57,6 +58,10 @@ class Connection:
 
         A balancer can send requests of one `affinity` to one replica, which has their prefix.
         """
+        # Pooled connections and timers keep the context that they began in, and with it a meme.
+        return await asyncio.create_task(self._send(path, body, affinity), context=Context())
+
+    async def _send(self, path: str, body: Json | None, affinity: str) -> Json:
         headers = {"Authorization": f"Bearer {self._key or 'none'}"}
         try:
             async with self._session.request(
