@@ -130,6 +130,17 @@ def test_an_address_without_a_cluster_is_refused_at_once(meme, address):
     assert "ray start --head" in run("explain", meme, "--ray", address, code=2).err
 
 
+def test_a_missing_token_is_named(meme, monkeypatch):
+    import ray
+
+    def refuse(*args, **options):
+        raise ray.exceptions.AuthenticationError("no token")
+
+    monkeypatch.setattr(ray, "init", refuse)
+
+    assert "auth_token" in run("explain", meme, "--ray", "auto", code=2).err
+
+
 def test_library_add_survives_a_killed_worker(head, tmp_path):
     write_pictures(tmp_path / "pictures", 70)
     once = threading.Lock()

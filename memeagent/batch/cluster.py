@@ -204,11 +204,17 @@ def open_cluster(settings: Settings, *, slots: int, gpus: bool) -> Iterator[Clus
     require("ray", "--ray", "ray")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
+    from ray.exceptions import AuthenticationError
 
     with redirect_stdout(cast(TextIO, _OwnOutput())):
         try:
             _knock(settings.ray or "")
             ray.init(settings.ray, log_to_driver=False, logging_level=logging.ERROR)
+        except AuthenticationError as error:
+            raise SetupError(
+                f"The Ray cluster at {settings.ray} and this machine do not share a token. "
+                "Copy the head's ~/.ray/auth_token here, and give both the same RAY_AUTH_MODE."
+            ) from error
         except (OSError, ValueError, RuntimeError) as error:
             raise SetupError(
                 f"No Ray cluster can be reached at {settings.ray} "
