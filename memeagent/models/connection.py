@@ -21,6 +21,15 @@ _OLLAMA_DEFAULT_CONTEXT = 4096
 _KEEP_ALIVE_SECONDS = 4  # vLLM hangs up after five.
 
 
+def _proxy_for(url: str) -> str | None:
+    """aiohttp's own `trust_env` would look this up again for every request."""
+    address, proxies = urlsplit(url), getproxies()
+    proxy = proxies.get(address.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(address.netloc):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
 class Connection:
     """On aiohttp, which takes a fraction of the processor time of the `openai` package."""
 
@@ -36,20 +45,16 @@ class Connection:
         """One for each event loop, since pooled connections belong to the loop that made them."""
         loop = asyncio.get_running_loop()
         if loop not in self._sessions:
-            address, proxies = urlsplit(self.url), getproxies()
-            proxy = proxies.get(address.scheme) or proxies.get("all")
             self._sessions[loop] = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(
                     limit=0,
                     keepalive_timeout=_KEEP_ALIVE_SECONDS,
-                    ssl=tls_context() if address.scheme == "https" else True,
+                    ssl=tls_context() if urlsplit(self.url).scheme == "https" else True,
                 ),
                 timeout=aiohttp.ClientTimeout(self._timeout, sock_connect=10),
                 headers={"Accept": "application/json", "Content-Type": "application/json"},
                 cookie_jar=aiohttp.DummyCookieJar(),
-                proxy=None
-                if not proxy or proxy_bypass(address.netloc)
-                else (proxy if "://" in proxy else f"http://{proxy}"),
+                proxy=_proxy_for(self.url),
             )
         return self._sessions[loop]
 
