@@ -91,6 +91,7 @@ class Settings(BaseSettings):
     temperature: float | None = Field(None, ge=0, le=2)
     max_reply_tokens: int | None = Field(None, ge=16)
     context_tokens: int | None = Field(None, ge=1024)
+    text_only: bool = False
     max_images: int = Field(8, ge=1)
     box_scale: Literal["thousandths", "pixels", "none"] | None = None
     timeout: float = Field(300, gt=0)

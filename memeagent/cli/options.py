@@ -46,6 +46,7 @@ _SHARED: dict[str, tuple[Any, str | None, str]] = {
     "judge_price": (str, "IN/OUT", "The judge's price."),
     "verifier_price": (str, "IN/OUT", "The verifier's price."),
     "curator_price": (str, "IN/OUT", "The curator's price."),
+    "text_only": (bool, None, "The agent takes no pictures: tell it the words and panels."),
     "guides": (Path, "DIR", "A guides folder, in place of the starting guides."),
     "lang": (str, "LANG", "The answer's language, such as zh or German."),
     "library": (Path, "DIR", "A library, in place of the one in your data folder."),
@@ -66,6 +67,7 @@ SEARCH = ("library", "web", "upload_images", "offline")
 AGENT = (
     "model",
     "base_url",
+    "text_only",
     "guides",
     "lang",
     *SEARCH,

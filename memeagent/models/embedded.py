@@ -111,6 +111,7 @@ class EmbeddedModel(AsyncChatModel):
     temperature: float = 0.0
     max_tokens: int = 1024
     max_images: int = 4
+    text_only: bool = False
 
     async def reply(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
         cancelled = threading.Event()

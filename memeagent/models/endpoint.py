@@ -58,6 +58,7 @@ class EndpointModel(AsyncChatModel):
     retries: int = 4
     context_tokens: int | None = None
     max_images: int = 8
+    text_only: bool = False
     key_variable: str = "MEMEAGENT_API_KEY"
 
     _dialect: Dialect = PrivateAttr()

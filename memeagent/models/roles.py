@@ -90,11 +90,15 @@ class Roles:
 
     async def model(self, choice: Choice, role: Role, temperature: float) -> BaseChatModel:
         settings = self.settings
+        text_only = settings.text_only and choice == await self.choice("agent")
         if choice.embedded:
             embedded.require_local()
             folder = await asyncio.to_thread(fetch_model, choice.name.removeprefix(embedded.PREFIX))
             return embedded.EmbeddedModel(
-                folder=folder, temperature=temperature, max_tokens=max_tokens(settings, choice)
+                folder=folder,
+                temperature=temperature,
+                max_tokens=max_tokens(settings, choice),
+                text_only=text_only,
             )
         at_agents_url = role == "agent" or choice.url == settings.base_url
         return EndpointModel(
@@ -105,6 +109,7 @@ class Roles:
             retries=settings.retries,
             context_tokens=settings.context_tokens if at_agents_url else None,
             max_images=settings.max_images,
+            text_only=text_only,
             key_variable=choice.key_variable,
         )
 
