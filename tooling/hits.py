@@ -1,8 +1,13 @@
 """What a search returns, whoever ran it."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict
 
 LIBRARY = "library"
+
+Match = Literal["copy", "similar"]
+"""A copy is the same picture, and supports a claim alone. A look-alike is only a lead."""
 
 
 class Hit(BaseModel):
@@ -21,5 +26,11 @@ class Hit(BaseModel):
     """`library`, or the name of a web provider."""
     region: str | None = None
     """For a picture search, the part of the query that matched, such as `panel 2`."""
+    box: tuple[int, int, int, int] | None = None
+    """That part's left, top, right and bottom, in the query's pixels."""
+    match: Match | None = None
+    """For a picture search, how the hit matched."""
+    entity: str | None = None
+    """What the entry is a picture or a note of, where the library says."""
     picture_url: str | None = None
     """Where a web result's picture can be fetched."""
