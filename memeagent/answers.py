@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tooling.hits import Hit
-from tracebuilder.asking import json_objects
+from tracebuilder.asking import bounded, json_objects, strict_schema
 from tracebuilder.budget import Usage
 from tracebuilder.errors import ReplyError
 from tracebuilder.prompting import clip
@@ -35,6 +35,17 @@ class Answer(BaseModel):
     """None where the model did not say what it relied on."""
     unidentified: Lines = []
     background: Lines = []
+
+
+class _AnswerForm(BaseModel):
+    explanation: str = Field(min_length=1, max_length=1200)
+    entities: list[str] = bounded([], items=8, characters=160)
+    sources: list[str] = bounded([], items=8, characters=120)
+    unidentified: list[str] = bounded([], items=5, characters=160)
+
+
+ANSWER_FORM = strict_schema(_AnswerForm)
+"""`Answer` for a grammar. Its bounds stop a small model that has begun to repeat itself."""
 
 
 def parse_answer(text: str) -> Answer:

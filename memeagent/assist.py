@@ -1,4 +1,4 @@
-"""Turns for the embedded model, which is too small to run the loop unaided.
+"""Turns for an embedded model that cannot call tools, and so cannot run the loop unaided.
 
 Left alone it repeats the caption and ignores its tools. So the picture is looked up for it, and
 its answer is drawn out one sentence at a time, each begun for it.
@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 
 from memeagent.answers import Answer, hits_of
 from tooling.hits import Hit
 from tooling.tools import MEME
+from tracebuilder.asking import user_message
 from tracebuilder.prompting import clip, inert, shorten_data
 from tracebuilder.records import Step
 from tracebuilder.toolbox import Toolbox
@@ -65,8 +66,8 @@ def is_named_in(words: str, hit: Hit) -> bool:
 class Assisted:
     model: BaseChatModel
     toolbox: Toolbox
-    picture: dict[str, Any]
-    """The meme as a message block."""
+    picture: dict[str, Any] | None
+    """The meme as a message block. None for a model without vision."""
     words: str
     language: str
     principles: str
@@ -116,11 +117,11 @@ class Assisted:
     async def compose(self, facts: Sequence[str], match: str | None = None) -> str:
         """What the picture shows, which known picture it is, and its point."""
         phrases = _PHRASES.get(self.language, _Phrases())
-        scene = await self._say([], "Describe this picture in one short sentence.", phrases.scene)
         known = [phrases.match.format(match)] if match else []
-        return " ".join(
-            [_QUOTING.sub(".", scene), *known, await self._point(facts, phrases.points)]
-        )
+        if self.picture:
+            request = "Describe this picture in one short sentence."
+            known.insert(0, _QUOTING.sub(".", await self._say([], request, phrases.scene)))
+        return " ".join([*known, await self._point(facts, phrases.points)])
 
     def _lookups(self) -> list[dict[str, Any]]:
         wanted = {"image_search": {"image": MEME}, "text_search": {"query": self._caption}}
@@ -154,8 +155,8 @@ class Assisted:
         """One sentence. A second one nearly always quotes the caption."""
         if self.language != "English":
             question += f" Answer in {self.language}."
-        asked = [self.picture, {"type": "text", "text": "\n".join([*lines, question])}]
-        messages = [SystemMessage(self.principles), HumanMessage([*asked])]
+        asked = user_message("\n".join([*lines, question]), [self.picture] if self.picture else [])
+        messages = [SystemMessage(self.principles), asked]
         reply = await self.model.ainvoke(
             messages + [AIMessage(opening)] * bool(opening), max_tokens=64, until=SENTENCE_END
         )

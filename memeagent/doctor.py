@@ -9,7 +9,9 @@ from langchain_core.language_models import BaseChatModel
 from PIL import Image, ImageDraw
 from pydantic import BaseModel
 
+from memeagent.models.embedded import EmbeddedModel
 from memeagent.models.endpoint import EndpointModel
+from memeagent.models.pictures import PicturesRefused, pictures_needed
 from memeagent.models.roles import Choice, Roles
 from memeagent.settings import ROLES, Role, Settings
 from memeagent.sources import open_sources, open_web, web_providers
@@ -54,18 +56,22 @@ def _test_card() -> Image.Image:
 
 async def _sees(model: BaseChatModel) -> str:
     picture = {"type": "image_url", "image_url": {"url": data_uri(_test_card())}}
-    reply = await model.ainvoke([user_message("What colour is the circle? One word.", [picture])])
+    with pictures_needed():
+        reply = await model.ainvoke(
+            [user_message("What colour is the circle? One word.", [picture])]
+        )
     if "green" not in reply.text.casefold():
         raise ReplyError(
             f"it called a green circle {reply.text[:40]!r}. Use a vision model, and for "
-            "llama-server give its --mmproj file."
+            "llama-server give its --mmproj file. An agent without vision needs --text-only."
         )
     return "sees pictures"
 
 
 async def _calls_tools(model: BaseChatModel) -> str:
-    # An endpoint must call unforced, as in a rollout. The embedded model's calls are made for it.
-    forced = None if isinstance(model, EndpointModel) else "required"
+    # A model must call unforced, as in a rollout. An assisted model's calls are made for it.
+    assisted = isinstance(model, EmbeddedModel) and not (await model.traits()).tools
+    forced = "required" if assisted else None
     request = user_message("Use the look_up tool to look up the word 'meme'.")
     if not (await model.bind_tools([_LOOK_UP], tool_choice=forced).ainvoke([request])).tool_calls:
         raise ReplyError(
@@ -73,7 +79,11 @@ async def _calls_tools(model: BaseChatModel) -> str:
             "start vLLM with --enable-auto-tool-choice --tool-call-parser hermes, or "
             "llama-server with --jinja."
         )
-    return "calls tools"
+    return (
+        "calls tools that are listed in its prompt"
+        if getattr(model, "prompted", False)
+        else "calls tools"
+    )
 
 
 async def _keeps_schema(model: BaseChatModel) -> str:
@@ -138,6 +148,12 @@ async def _role(
                 seen[choice, check] = Finding("ok", "", await check(model))
             except Outage:
                 raise
+            except PicturesRefused as error:
+                seen[choice, check] = (
+                    Finding("note", "", "takes no pictures, so it is told words and panels.")
+                    if choice == await roles.choice("agent")
+                    else Finding("FAIL", "", str(error))
+                )
             except (CallFailed, Stop) as error:
                 seen[choice, check] = Finding("FAIL", "", str(error))
         tell(seen[choice, check]._replace(subject=subject))

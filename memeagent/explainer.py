@@ -4,8 +4,9 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, TypeVar
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
@@ -15,8 +16,14 @@ from pydantic import BaseModel
 
 from guides.text import Guides
 from memeagent.agent import MAX_ROUNDS, Policy, Unaided, run_agent
+from memeagent.answers import ANSWER_FORM
 from memeagent.assist import Assisted
+from memeagent.description import TextView, with_descriptions
 from memeagent.languages import language_name
+from memeagent.models.embedded import EmbeddedModel
+from memeagent.models.endpoint import EndpointModel
+from memeagent.models.pictures import PicturesRefused, pictures_needed
+from memeagent.models.prompted import ANSWER_SCHEMA
 from memeagent.models.roles import Choice, Roles, agent_is_embedded, box_scale
 from memeagent.settings import Settings
 from memeagent.sources import open_sources, ranker_at
@@ -38,6 +45,8 @@ PROMPTS = Prompts("memeagent")
 SAMPLING_TEMPERATURE = 0.7
 """The paper's, and what Qwen recommends."""
 
+Result = TypeVar("Result")
+
 
 class Located(BaseModel):
     bbox_2d: list[float] = bounded(items=4)
@@ -52,10 +61,29 @@ class Subject:
     language: str
     read: str
     """What OCR read, where it ran."""
+    text_view: TextView
 
     @property
     def picture(self) -> dict[str, object]:
         return self.task.content[0]
+
+    @property
+    def shown(self) -> list[dict[str, Any]]:
+        """The meme without the request: its picture, and its description if it has one."""
+        return self.task.content[:-1]
+
+    @property
+    def is_described(self) -> bool:
+        return self.bench is self.text_view.bench
+
+    async def described(self) -> "Subject":
+        """The meme for a model without vision. The picture stays, for the roles that have it."""
+        if self.is_described:
+            return self
+        text, words = await self.text_view.description()
+        content = [self.picture, {"type": "text", "text": text}, self.task.content[-1]]
+        task = self.task.model_copy(update={"content": content, "words": self.task.words or words})
+        return replace(self, task=task, bench=self.text_view.bench, read=words)
 
 
 @dataclass(frozen=True)
@@ -66,6 +94,13 @@ class Explainer:
     model: BaseChatModel
     sources: Sources
     guides: Guides
+    is_assisted: bool = False
+    """Whether the model is an embedded one that cannot call tools."""
+
+    @property
+    def text_only(self) -> bool:
+        """It may turn true during a run, when the server first refuses a picture."""
+        return not getattr(self.model, "sees", True)
 
     @property
     def is_tiny(self) -> bool:
@@ -82,11 +117,12 @@ class Explainer:
         withhold: Callable[[Hit], Awaitable[bool]] | None = None,
     ) -> Subject:
         """`words` is a data set's transcript, which the ReAct agent lacks. `read` asks for OCR."""
-        assisted, language = self.choice.embedded, language_name(lang or self.settings.lang)
+        assisted, language = self.is_assisted, language_name(lang or self.settings.lang)
+        text_only = self.text_only
 
         def look() -> tuple[str, str]:
             picture = load()
-            wanted = (read or assisted) and ocr.available()
+            wanted = (read or assisted) and not text_only and ocr.available()
             return data_uri(picture), ocr.read_words(picture) if wanted else ""
 
         url, text = await asyncio.to_thread(look)
@@ -98,12 +134,25 @@ class Explainer:
             {"type": "text", "text": request},
         ]
         scale = box_scale(self.settings, self.choice.name)
-        return Subject(
+        by_panel = Workbench(load, self.sources, None, show_hits=False, withhold=withhold)
+        subject = Subject(
             Task(id=id, content=content, words=words or text),
             Workbench(load, self.sources, scale, show_hits=not assisted, withhold=withhold),
             language,
             text,
+            TextView(by_panel, words),
         )
+        return await subject.described() if text_only else subject
+
+    async def show(self, subject: Subject, work: Callable[[Subject], Awaitable[Result]]) -> Result:
+        """Do some work on the meme as the model can take it: as a picture, or else in words."""
+        if not self.text_only:
+            try:
+                with pictures_needed():
+                    return await work(subject)
+            except PicturesRefused as refusal:
+                _drop_pictures(self.model, refusal.cause)
+        return await work(await subject.described())
 
     def tools(self, model: BaseChatModel, subject: Subject) -> list[BaseTool]:
         async def locate(description: str) -> list[float]:
@@ -113,13 +162,45 @@ class Explainer:
             except CallFailed as error:
                 raise ToolException("That region was not found. Give a box or a panel.") from error
 
-        return subject.bench.tools(locate)
+        return subject.text_view.bench.tools() if self.text_only else subject.bench.tools(locate)
 
     def assisted(
         self, model: BaseChatModel, subject: Subject, guides: Guides, toolbox: Toolbox
     ) -> Assisted:
-        return Assisted(
-            model, toolbox, subject.picture, subject.read, subject.language, guides.prompt(())
+        picture = None if self.text_only else subject.picture
+        return Assisted(model, toolbox, picture, subject.read, subject.language, guides.prompt(()))
+
+    async def run(
+        self,
+        policy: Callable[[Subject, Toolbox], Policy],
+        system: Callable[[list[str]], SystemMessage],
+        subject: Subject,
+        toolbox: Toolbox,
+        *,
+        before: Sequence[BaseMessage] = (),
+        on_step: Callable[[Step], None] | None = None,
+    ) -> Trace:
+        """The loop on the subject's task. `system` is told the names of the tools."""
+
+        async def work(shown: Subject) -> Trace:
+            tools, earlier = toolbox, before
+            if shown.is_described:
+                # The toolbox may date from before the server refused a picture.
+                kept = [tool for tool in shown.bench.tools() if tool.name in toolbox.tools]
+                tools = Toolbox(kept, toolbox._journal)
+                earlier = await asyncio.to_thread(lambda: [*map(with_descriptions, before)])
+            messages = [system(list(tools.tools)), *earlier, HumanMessage([*shown.task.content])]
+            return await run_agent(policy(shown, tools), messages, tools, on_step=on_step)
+
+        return await self.show(subject, work)
+
+    def system_prompt(self, template: str, tools: list[str], guides: Guides) -> str:
+        return PROMPTS.render(
+            template,
+            tools=tools,
+            rounds=MAX_ROUNDS,
+            guides=guides.prompt(tools),
+            text_only=self.text_only,
         )
 
     async def rollout(
@@ -133,16 +214,30 @@ class Explainer:
         on_step: Callable[[Step], None] | None = None,
     ) -> Trace:
         """Run the agent once. The trace's answer is the model's final reply, unparsed."""
-        names = list(toolbox.tools)
-        policy: Policy = Unaided(model, toolbox)
-        system = PROMPTS.render(
-            "system", tools=names, rounds=MAX_ROUNDS, guides=guides.prompt(names)
+
+        def policy(shown: Subject, tools: Toolbox) -> Policy:
+            if self.is_assisted:
+                return self.assisted(model, shown, guides, tools)
+            return Unaided(model, tools)
+
+        def system(tools: list[str]) -> SystemMessage:
+            if self.is_assisted:
+                return SystemMessage(f"You explain memes.\n\n{guides.prompt(tools)}")
+            text = self.system_prompt("system", tools, guides)
+            return SystemMessage(text, additional_kwargs={ANSWER_SCHEMA: ANSWER_FORM})
+
+        return await self.run(policy, system, subject, toolbox, before=before, on_step=on_step)
+
+
+def _drop_pictures(model: BaseChatModel, cause: str) -> None:
+    assert isinstance(model, EndpointModel | EmbeddedModel)
+    if model.sees:
+        log.warning(
+            "%s So it is told each meme's words and panels, as with --text-only. A model that "
+            "sees pictures does better (llama-server needs its --mmproj file).",
+            cause,
         )
-        if self.choice.embedded:
-            system = f"You explain memes.\n\n{guides.prompt(names)}"
-            policy = self.assisted(model, subject, guides, toolbox)
-        messages = [SystemMessage(system), *before, HumanMessage([*subject.task.content])]
-        return await run_agent(policy, messages, toolbox, on_step=on_step)
+    model.drop_pictures()
 
 
 def default_concurrency(settings: Settings) -> int:
@@ -167,7 +262,12 @@ async def open_explainer(
         if temperature is None:
             temperature = 0 if choice.embedded and not sampling else SAMPLING_TEMPERATURE
         model = await roles.model(choice, "agent", temperature)
-        explainer = Explainer(settings, roles, choice, model, sources, guides)
+        assert isinstance(model, EndpointModel | EmbeddedModel)
+        traits = await model.traits()
+        if not traits.vision:
+            _drop_pictures(model, f"{choice.name} takes no pictures.")
+        assisted = choice.embedded and not traits.tools
+        explainer = Explainer(settings, roles, choice, model, sources, guides, assisted)
         if explainer.is_tiny and language_name(settings.lang) != "English":
             log.warning("SmolVLM writes only English well. For other languages, use Qwen3-VL.")
         yield explainer

@@ -12,8 +12,9 @@ from guides.curator import Proposal
 from guides.leaks import Screening
 from memeagent.assist import Assisted, echo
 from memeagent.models import embedded
-from memeagent.models.embedded import EmbeddedModel, to_chat
+from memeagent.models.embedded import EmbeddedModel
 from memeagent.models.engine import Engine, Request
+from memeagent.models.turn import to_chat
 from memeagent.scoring.judge import Scores
 from tests.fakes.commands import run
 from tests.fakes.tiny_qwen import save_tiny_qwen

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from PIL import Image
 
@@ -18,6 +18,14 @@ _MAX_PIXELS = 4_000_000
 _LOCK = threading.Lock()
 
 
+class Place(NamedTuple):
+    """Where some words stand. Places sort in reading order."""
+
+    panel: int
+    """Counted from 1. For words outside the panels, how many panels end above them."""
+    outside: bool
+
+
 def available() -> bool:
     return installed(*_MODULES)
 
@@ -28,8 +36,13 @@ def read_words(picture: Image.Image) -> str:
     Raises:
         BadInput: The `local` extra is not installed.
     """
+    return "\n".join(text for _, text in read_by_panel(picture, find_panels(picture)))
+
+
+def read_by_panel(picture: Image.Image, panels: list[Box]) -> list[tuple[Place, str]]:
+    """The text of each panel that has any, and of the captions between them, in reading order."""
     require("local", "Reading the words in a picture", *_MODULES)
-    picture = fit(picture, _MAX_PIXELS)
+    width, picture = picture.width, fit(picture, _MAX_PIXELS)
     # The detector enlarges the short side to a fixed length, which makes a sliver enormous.
     least = max(picture.size) // 3
     page = Image.new("RGB", (max(picture.width, least), max(picture.height, least)), "gray")
@@ -37,33 +50,37 @@ def read_words(picture: Image.Image) -> str:
     with _LOCK:
         result = _engine()(page)
     if not result.txts:
-        return ""
-    boxes = [Box(*map(int, (*box.min(axis=0), *box.max(axis=0)))) for box in result.boxes]
+        return []
+    corners = result.boxes * (width / picture.width)
+    boxes = [Box(*map(int, (*box.min(axis=0), *box.max(axis=0)))) for box in corners]
     # Shapes in a drawing get read as lone characters, though rarely with confidence.
     pieces = [
         (box, text)
         for box, text, score in zip(boxes, result.txts, result.scores, strict=True)
         if len(text) > 1 or score >= 0.9
     ]
-    return in_reading_order(pieces, find_panels(picture))
+    return _by_place(pieces, panels)
 
 
 def in_reading_order(pieces: Iterable[tuple[Box, str]], panels: list[Box]) -> str:
     """Join pieces of text into lines, keeping those of panels that stand side by side apart."""
-    blocks: dict[int, list[tuple[Box, str]]] = {}
+    return "\n".join(text for _, text in _by_place(pieces, panels))
+
+
+def _by_place(pieces: Iterable[tuple[Box, str]], panels: list[Box]) -> list[tuple[Place, str]]:
+    blocks: dict[Place, list[tuple[Box, str]]] = {}
     for box, text in pieces:
         if text.strip():
             blocks.setdefault(_place(box, panels), []).append((box, text.strip()))
-    return "\n".join(line for place in sorted(blocks) for line in _lines(blocks[place]))
+    return [(place, "\n".join(_lines(blocks[place]))) for place in sorted(blocks)]
 
 
-def _place(text: Box, panels: list[Box]) -> int:
-    """Odd numbers are the panels, and even ones the captions before, between and after them."""
+def _place(text: Box, panels: list[Box]) -> Place:
     x, y = (text.left + text.right) / 2, (text.top + text.bottom) / 2
     for index, panel in enumerate(panels):
         if panel.left <= x < panel.right and panel.top <= y < panel.bottom:
-            return 2 * index + 1
-    return 2 * sum(panel.bottom <= y for panel in panels)
+            return Place(index + 1, outside=False)
+    return Place(sum(panel.bottom <= y for panel in panels), outside=True)
 
 
 def _lines(pieces: list[tuple[Box, str]]) -> list[str]:

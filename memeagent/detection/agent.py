@@ -4,16 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
-from memeagent.agent import MAX_ROUNDS, Unaided, run_agent
+from memeagent.agent import MAX_ROUNDS, Unaided
 from memeagent.agent import Policy as Turns
 from memeagent.assist import Assisted
 from memeagent.datasets import Meme
 from memeagent.detection.policies import Policy, label_of
-from memeagent.detection.ruling import parse_ruling, rule
+from memeagent.detection.ruling import RULING_FORM, parse_ruling, rule
 from memeagent.explainer import PROMPTS, Subject
 from memeagent.methods.job import Job
+from memeagent.models.prompted import ANSWER_SCHEMA
 from memeagent.scoring.judge import FULL_MARKS
 from tooling.tools import definitions
 from tracebuilder.errors import ReplyError
@@ -31,7 +32,7 @@ def _question(policy: Policy) -> str:
 def asking(subject: Subject, policy: Policy) -> Subject:
     """The subject with the policy's question as its task, which TraceBuilder reads too."""
     request = f'{_question(policy)}\nAn answer in plain text must begin with "Yes." or "No."'
-    content = [subject.picture, {"type": "text", "text": request}]
+    content = [*subject.shown, {"type": "text", "text": request}]
     return replace(subject, task=subject.task.model_copy(update={"content": content}))
 
 
@@ -55,16 +56,20 @@ class _AssistedRuling:
 
 
 async def rollout(job: Job, policy: Policy, toolbox: Toolbox) -> Trace:
-    names, explainer = list(toolbox.tools), job.explainer
-    system = PROMPTS.render(
-        "detect_system", tools=names, rounds=MAX_ROUNDS, guides=job.guides.prompt(names)
-    )
-    turns: Turns = Unaided(job.model, toolbox)
-    if explainer.choice.embedded:
-        helper = explainer.assisted(job.model, job.subject, job.guides, toolbox)
-        turns = _AssistedRuling(job, policy, helper)
-    request = HumanMessage([*asking(job.subject, policy).task.content])
-    return await run_agent(turns, [SystemMessage(system), request], toolbox, on_step=job.on_step)
+    explainer = job.explainer
+
+    def turns(subject: Subject, tools: Toolbox) -> Turns:
+        if not explainer.is_assisted:
+            return Unaided(job.model, tools)
+        helper = explainer.assisted(job.model, subject, job.guides, tools)
+        return _AssistedRuling(job, policy, helper)
+
+    def system(tools: list[str]) -> SystemMessage:
+        text = explainer.system_prompt("detect_system", tools, job.guides)
+        return SystemMessage(text, additional_kwargs={ANSWER_SCHEMA: RULING_FORM})
+
+    subject = asking(job.subject, policy)
+    return await explainer.run(turns, system, subject, toolbox, on_step=job.on_step)
 
 
 def description(policy: Policy) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from memeagent.assist import SENTENCE_END
 from memeagent.detection.policies import Policy
 from memeagent.explainer import PROMPTS
 from memeagent.methods.job import Job
-from tracebuilder.asking import Blocks, json_objects, user_message
+from tracebuilder.asking import Blocks, bounded, json_objects, strict_schema, user_message
 from tracebuilder.errors import ReplyError
 from tracebuilder.prompting import clip
 
@@ -33,6 +33,17 @@ class Verdict(BaseModel):
     reason: str
     verdict: Annotated[Literal["yes", "no", "unsure"], BeforeValidator(_lower)]
     probability: Annotated[float, BeforeValidator(_percentage), Field(ge=0, le=100)] = 50
+
+
+class _RulingForm(BaseModel):
+    reason: str = Field(min_length=1, max_length=600)
+    verdict: Literal["yes", "no", "unsure"]
+    probability: int = Field(ge=0, le=100)
+    sources: list[str] = bounded([], items=8, characters=120)
+
+
+RULING_FORM = strict_schema(_RulingForm)
+"""`Ruling` for a grammar."""
 
 
 class Ruling(Verdict):
@@ -70,8 +81,9 @@ async def rule(job: Job, policy: Policy, notes: Notes, *, shown: Blocks | None =
         )
         return Ruling(**reply.model_dump())
     # A small model's written numbers mean nothing, but its odds for the next word do.
-    prompt = PROMPTS.render("ruling", words=job.words, policy=policy, notes=notes, short=True)
-    asked = user_message(prompt, [job.subject.picture] if shown is None else shown)
+    words = "" if job.subject.is_described and shown is None else job.words
+    prompt = PROMPTS.render("ruling", words=words, policy=policy, notes=notes, short=True)
+    asked = user_message(prompt, job.subject.shown if shown is None else shown)
     odds = json.loads((await job.model.ainvoke([asked], odds_of=["Yes", "No"])).text)
     verdict = "Yes" if odds["Yes"] > odds["No"] else "No"
     begun = AIMessage(f"{verdict}, because")

@@ -8,7 +8,6 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 
 from guides.text import Guides
-from memeagent.agent import MAX_ROUNDS
 from memeagent.answers import Answer, hits_of, parse_answer
 from memeagent.explainer import PROMPTS, Explainer, Subject
 from tooling.hits import Hit
@@ -52,9 +51,15 @@ class Job:
         self, form: type[Reply], template: str, *, shown: Blocks | None = None, **values: Any
     ) -> Reply:
         """A record from the model, which sees the meme unless `shown` says otherwise."""
-        prompt = PROMPTS.render(template, **{"words": self.words, **values})
-        pictures = [self.subject.picture] if shown is None else shown
-        return await ask(self.model, form, prompt, shown=pictures)
+
+        async def work(subject: Subject) -> Reply:
+            # A description holds the words already.
+            words = "" if subject.is_described and shown is None else subject.task.words
+            prompt = PROMPTS.render(template, **{"words": words, **values})
+            blocks = subject.shown if shown is None else shown
+            return await ask(self.model, form, prompt, shown=blocks)
+
+        return await self.explainer.show(self.subject, work)
 
     async def search(
         self, *calls: tuple[str, dict[str, Any]], toolbox: Toolbox | None = None
@@ -79,15 +84,16 @@ class Job:
 
     async def explain_from(self, facts: Sequence[str], sources: Sequence[str]) -> Answer:
         """The explanation, written from these facts with no further search."""
-        if self.explainer.choice.embedded:
+        if self.explainer.is_assisted:
             helper = self.explainer.assisted(self.model, self.subject, self.guides, Toolbox([]))
             return Answer(explanation=await helper.compose(facts), sources=list(sources))
-        system = PROMPTS.render(
-            "system", tools=[], rounds=MAX_ROUNDS, guides=self.guides.prompt(())
-        )
         given = [{"type": "text", "text": PROMPTS.render("given", facts=facts)}] * bool(facts)
-        request = HumanMessage([*self.subject.task.content, *given])
-        return parse_answer((await self.model.ainvoke([SystemMessage(system), request])).text)
+
+        async def work(subject: Subject) -> AIMessage:
+            system = SystemMessage(self.explainer.system_prompt("system", [], self.guides))
+            return await self.model.ainvoke([system, HumanMessage([*subject.task.content, *given])])
+
+        return parse_answer((await self.explainer.show(self.subject, work)).text)
 
     def trace(self, answer: Answer) -> Trace:
         return Trace(steps=tuple(self.steps), answer=answer.model_dump_json())

@@ -3,7 +3,8 @@
 import asyncio
 import json
 from contextvars import Context
-from urllib.parse import urlsplit
+from typing import NamedTuple
+from urllib.parse import quote, urlsplit
 from urllib.request import getproxies, proxy_bypass
 from weakref import WeakKeyDictionary
 
@@ -19,6 +20,14 @@ AFFINITY_HEADER = "X-Session-ID"
 
 _OLLAMA_DEFAULT_CONTEXT = 4096
 _KEEP_ALIVE_SECONDS = 4  # vLLM hangs up after five.
+
+
+class Traits(NamedTuple):
+    """What is known of a model before it is called. It has whatever it is not known to lack."""
+
+    context_tokens: int | None = None
+    vision: bool = True
+    tools: bool = True
 
 
 def _proxy_for(url: str) -> str | None:
@@ -92,22 +101,35 @@ class Connection:
         listed = (await self.request("/models")).get("data")
         return [m for m in listed if isinstance(m, dict) and "id" in m] if listed else []
 
-    async def context_size(self, name: str) -> int | None:
-        """The model's context window, where the server tells it or is known to cut silently."""
+    async def traits(self, name: str) -> Traits | None:
+        """What the server tells of a model. None while it is down or loading."""
         try:
             models = await self.models()
-        except Fault:
-            return None
+        except Fault as fault:
+            if fault.status in (0, 503):
+                return None
+            models = []
         model = next((m for m in models if m["id"] in (name, f"{name}:latest")), {})
-        if model.get("owned_by") != "library" and ":11434" not in self.url:
-            size = model.get("max_model_len")
-            return size if isinstance(size, int) else None
+        if model.get("owned_by") == "library" or (models and ":11434" in self.url):
+            loaded = (await self._page("/api/ps")).get("models") or []
+            sizes = {m.get("name"): m.get("context_length") for m in loaded}
+            return Traits(sizes.get(model.get("id")) or _OLLAMA_DEFAULT_CONTEXT)
+        size = model.get("max_model_len")
+        # llama-server answers to any name, and a proxy before it may name no owner.
+        maybe_llama = all(str(m.get("owned_by", "llama")).startswith("llama") for m in models)
+        props = await self._page(f"/props?model={quote(name)}") if maybe_llama else {}
+        return Traits(
+            size if isinstance(size, int) else None,
+            vision=(props.get("modalities") or {}).get("vision") is not False,
+            tools=(props.get("chat_template_caps") or {}).get("supports_tools") is not False,
+        )
+
+    async def _page(self, path: str) -> Json:
+        """One of a server's own pages, beside `/v1`. Empty where it has none."""
         try:
-            loaded = await self.request(self.url.removesuffix("/v1") + "/api/ps")
+            return await self.request(self.url.removesuffix("/v1") + path)
         except Fault:
-            loaded = {}
-        sizes = {m.get("name"): m.get("context_length") for m in loaded.get("models") or []}
-        return sizes.get(model.get("id")) or _OLLAMA_DEFAULT_CONTEXT
+            return {}
 
     async def aclose(self) -> None:
         if session := self._sessions.pop(asyncio.get_running_loop(), None):

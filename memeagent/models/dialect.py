@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from memeagent.models.prompted import ACTION
 from memeagent.models.wire import Json
 
 _REASONING_MODEL = re.compile(r"(^|/)(gpt-[5-9](?!.*chat)|o\d)")
@@ -42,7 +43,10 @@ class Dialect:
             fields["max_completion_tokens"] = fields["max_tokens"]
         if wanted := fields.get("response_format"):
             looser = "json_schema" in self.refused
-            fields["response_format"] = {"type": "json_object"} if looser else _portable(wanted)
+            # Without its bound, a small model's thought never gets to the action.
+            if wanted.get("json_schema", {}).get("name") != ACTION:
+                wanted = _portable(wanted)
+            fields["response_format"] = {"type": "json_object"} if looser else wanted
         if "tool_choice" in self.refused and fields.get("tool_choice") == "none":
             del fields["tools"]
         return {name: value for name, value in fields.items() if name not in self.refused}

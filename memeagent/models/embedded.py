@@ -1,11 +1,7 @@
 """A chat model that runs in this process. Its tool calls and JSON always parse."""
 
 import asyncio
-import base64
-import hashlib
-import json
 import logging
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -13,16 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.messages.ai import UsageMetadata
 
-from memeagent.models import grammar, window
-from memeagent.models.wire import Json
+from memeagent.models import window
+from memeagent.models.connection import Traits
+from memeagent.models.pictures import without_pictures
 from tooling.errors import ModelUnavailable, require
 from tooling.hub import LOADING, fetch_model
-from tooling.images import fit, load_picture
-from tracebuilder.chat import AsyncChatModel, blocks_of
-from tracebuilder.errors import CallFailed, ReplyError, RoleFailed
-from tracebuilder.prompting import clip, inert, to_json
+from tracebuilder.chat import AsyncChatModel
+from tracebuilder.errors import CallFailed, RoleFailed
+from tracebuilder.prompting import clip
 
 if TYPE_CHECKING:
     from memeagent.models.engine import Engine
@@ -38,8 +33,6 @@ DEFAULTS = {
 """Best first, with their numbers of parameters."""
 
 _CONTEXT_TOKENS = 7000
-_PICTURE_PIXELS = 512 * 1024
-_FREE_TEXT_TOKENS = 256
 # Every embedded model shares one thread, because two at once would only fight for the processor.
 _worker = ThreadPoolExecutor(1, thread_name_prefix="embedded-model")
 
@@ -94,7 +87,7 @@ def _engine(folder: Path) -> "Engine":
             return Engine.load(folder)
     except Exception as error:  # transformers' errors share no base class.
         raise RoleFailed(
-            f"{folder} could not be loaded as a vision-language model "
+            f"{folder} could not be loaded as a chat model "
             f"({str(error).strip().splitlines()[0][:200]}). Name another with --model."
         ) from error
 
@@ -113,12 +106,33 @@ class EmbeddedModel(AsyncChatModel):
     max_images: int = 4
     text_only: bool = False
 
+    @property
+    def sees(self) -> bool:
+        return not self.text_only
+
+    def drop_pictures(self) -> None:
+        self.text_only = True
+
+    async def traits(self) -> Traits:
+        """This loads the model."""
+        engine = await asyncio.wrap_future(_worker.submit(_engine, self.folder))
+        return Traits(vision=engine.sees, tools=engine.takes_tools)
+
     async def reply(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
+        if self.text_only or not (await self.traits()).vision:
+            messages = without_pictures(messages)
+        messages = window.fit(messages, pictures=self.max_images, tokens=_CONTEXT_TOKENS)
         cancelled = threading.Event()
+
+        def reply() -> AIMessage:
+            engine = _engine(self.folder)
+            from memeagent.models.turn import Turn
+
+            settings = {"temperature": self.temperature, **options}
+            return Turn(engine, messages, settings, self.max_tokens, cancelled).reply()
+
         try:
-            return await asyncio.wrap_future(
-                _worker.submit(self._reply, messages, options, cancelled)
-            )
+            return await asyncio.wrap_future(_worker.submit(reply))
         except (RuntimeError, MemoryError) as error:  # How torch reports a lack of memory.
             raise CallFailed(
                 f"The embedded model failed ({clip(str(error), 200)}). If memory ran out, free "
@@ -126,105 +140,3 @@ class EmbeddedModel(AsyncChatModel):
             ) from error
         finally:
             cancelled.set()
-
-    def _reply(
-        self, messages: list[BaseMessage], options: Json, cancelled: threading.Event
-    ) -> AIMessage:
-        engine = _engine(self.folder)
-        from memeagent.models.engine import Completion, Request
-
-        messages = window.fit(messages, pictures=self.max_images, tokens=_CONTEXT_TOKENS)
-        done: list[Completion] = []
-
-        def generate(rules: str | None, ask: str = "") -> Completion:
-            chat, pictures = to_chat(messages, ask)
-            limit = self.max_tokens if rules else min(self.max_tokens, _FREE_TEXT_TOKENS)
-            request = Request(
-                chat,
-                pictures,
-                max_tokens=options.get("max_tokens", limit),
-                temperature=options.get("temperature", self.temperature),
-                grammar=rules,
-                no_repeat=8 if rules else 4,
-                until=options.get("until"),
-                cancelled=cancelled,
-            )
-            done.append(engine.generate(request))
-            if rules and not done[-1].finished:
-                raise ReplyError("The reply was cut off. Raise max_reply_tokens.")
-            return done[-1]
-
-        def message(text: str, calls: list[Json] | None = None) -> AIMessage:
-            read = sum(completion.prompt_tokens for completion in done)
-            written = sum(completion.completion_tokens for completion in done)
-            usage = UsageMetadata(
-                input_tokens=read, output_tokens=written, total_tokens=read + written
-            )
-            return AIMessage(text, tool_calls=calls or [], usage_metadata=usage)
-
-        if words := options.get("odds_of"):
-            odds, read = engine.odds(Request(*to_chat(messages)), words)
-            done.append(Completion("", True, read, 1))
-            return message(to_json(odds))
-        tools = [tool["function"] for tool in options.get("tools", ())]
-        if tools and options.get("tool_choice") != "none":
-            may_answer = options.get("tool_choice") != "required"
-            rules = grammar.for_tools(tools, may_answer=may_answer)
-            call = json.loads(generate(rules, _offer(tools, may_answer)).text)
-            if "arguments" in call:
-                id = f"call_{len(messages)}"
-                return message("", [{"id": id, "name": call["tool"], "args": call["arguments"]}])
-            if options.get("calls_only"):
-                return message("")
-        if wanted := options.get("response_format"):
-            return message(generate(grammar.for_schema(wanted["json_schema"]["schema"])).text)
-        completion = generate(None)
-        return message(completion.text if completion.finished else _whole(completion.text))
-
-
-def _offer(tools: list[Json], may_answer: bool) -> str:
-    lines = [
-        f"- {tool['name']}({', '.join(tool.get('parameters', {}).get('properties', {}))}): "
-        + tool.get("description", "")
-        for tool in tools
-    ]
-    lines += [f"- {grammar.ANSWER}: Stop using tools, because you know enough."] * may_answer
-    return "\n".join(["Choose one tool, as JSON.", *lines])
-
-
-def _whole(text: str) -> str:
-    """A small model rambles until it is cut off. Its finished sentences are still of use."""
-    sentences = re.match(r".*[.!?。！？][\"”']?(?=\s|$|[^\x00-\x7f])", text, re.S)
-    return sentences[0] if sentences else text.rstrip() + "…"
-
-
-def to_chat(messages: list[BaseMessage], ask: str = "") -> tuple[list[Json], list[Any]]:
-    """Messages in the three roles that every chat template knows, and their pictures."""
-    from memeagent.models.prefill import Picture
-
-    chat: list[Json] = []
-    pictures = []
-
-    def add(role: str, parts: list[Json]) -> None:
-        if chat and chat[-1]["role"] == role:
-            chat[-1]["content"] += [{"type": "text", "text": "\n"}, *parts]
-        else:
-            chat.append({"role": role, "content": parts})
-
-    for message in messages:
-        parts = []
-        for block in blocks_of(message):
-            if block["type"] == "text":
-                parts.append({"type": "text", "text": block["text"]})
-                continue
-            data = base64.b64decode(block["image_url"]["url"].partition(",")[2])
-            digest = -1 - int.from_bytes(hashlib.sha256(data).digest()[:8])
-            pictures.append(Picture(digest, fit(load_picture(data), _PICTURE_PIXELS)))
-            parts.append({"type": "image"})
-        for call in getattr(message, "tool_calls", ()):
-            text = to_json({"tool": call["name"], "arguments": call["args"]})
-            parts.append({"type": "text", "text": inert(text)})
-        add({"system": "system", "ai": "assistant"}.get(message.type, "user"), parts)
-    if ask:
-        add("user", [{"type": "text", "text": ask}])
-    return chat, pictures

@@ -1,18 +1,22 @@
 """A chat model behind any OpenAI-compatible endpoint."""
 
+import logging
 import random
 import zlib
 from asyncio import Lock, sleep
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakValueDictionary
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic import PrivateAttr
 
 from memeagent.models import window
-from memeagent.models.connection import Connection
+from memeagent.models.connection import Connection, Traits
 from memeagent.models.dialect import Dialect
 from memeagent.models.faults import Fault
+from memeagent.models.pictures import PicturesRefused, without_pictures
+from memeagent.models.prompted import PromptedTools
 from memeagent.models.wire import Json, Unfinished, from_wire, to_wire, usage_from_wire
 from tracebuilder.budget import charge_retry
 from tracebuilder.chat import AsyncChatModel, estimate_tokens
@@ -20,20 +24,35 @@ from tracebuilder.errors import CallFailed, Outage, Refusal, ReplyError, RoleFai
 from tracebuilder.metering import usage_of
 from tracebuilder.prompting import clip, to_json
 
+log = logging.getLogger(__name__)
+
 FIRST_WAIT = 1.0
 LONGEST_WAIT = 120.0
 WITHHELD_FROM = "withheld_from"
 """On a reply: tool results from this message on, up to the reply, must not be sent again."""
 
 _MOST_ADJUSTMENTS = 8
+_REPLIES_WITHOUT_CALLS = 10
 _REMEDIES = {
     "billing": "The account has no credit or has reached its spending limit. Check its billing.",
     "key": "Set {key} to a key that this server accepts.",
     "missing": "Check the model's name, and that the URL ends as the server expects, often in /v1.",
-    "blind": "This role needs a model that sees pictures.",
     "tools": "Start vLLM with --enable-auto-tool-choice --tool-call-parser hermes, or "
     "llama-server with --jinja, and use a model that can call tools.",
 }
+
+
+@dataclass
+class _Learned:
+    """What a served model has shown itself to lack. All the roles that use it share this."""
+
+    text_only: bool = False
+    prompted: bool = False
+    has_called: bool = False
+    uncalled: int = 0
+
+
+_learned: WeakValueDictionary[tuple[str, str], _Learned] = WeakValueDictionary()
 
 
 @dataclass
@@ -62,18 +81,48 @@ class EndpointModel(AsyncChatModel):
     key_variable: str = "MEMEAGENT_API_KEY"
 
     _dialect: Dialect = PrivateAttr()
-    _asked_for_context: bool = False
+    _learned: _Learned = PrivateAttr()
+    _traits: Traits | None = None
     _asking: Lock = PrivateAttr(default_factory=Lock)
 
     def model_post_init(self, context: Any) -> None:
         self._dialect = Dialect(self.model_name, self.connection.url)
+        self._learned = _learned.setdefault((self.connection.url, self.model_name), _Learned())
+
+    @property
+    def sees(self) -> bool:
+        return not (self.text_only or self._learned.text_only)
+
+    @property
+    def prompted(self) -> bool:
+        """Whether its tools go into the prompt, because it has no tool calls of its own."""
+        return self._learned.prompted
+
+    def drop_pictures(self) -> None:
+        """From now on, for every role that uses this model."""
+        self._learned.text_only = True
+
+    async def traits(self) -> Traits:
+        # Calls that arrive during a failed attempt share it, or each would wait for its own.
+        waiting = self._asking.locked()
+        async with self._asking:
+            if not self._traits and not waiting:
+                self._traits = await self.connection.traits(self.model_name)
+        traits = self._traits or Traits()
+        self.context_tokens = self.context_tokens or traits.context_tokens
+        return traits
 
     async def reply(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
-        await self._find_context_size()
         call = _Call(_without_blocked(messages), options)
         picture = window.task_picture(messages)
         affinity = f"{zlib.crc32(picture.encode()):08x}" if picture else ""
         while True:
+            # Asked in the loop, because a server that was still loading has told nothing.
+            if not (await self.traits()).tools and options.get("tools"):
+                self._prompt_tools(
+                    f"The chat template of {self.model_name} takes no tools.",
+                    "Give llama-server a model or a --chat-template-file with tools.",
+                )
             sent, request = self._request(call)
             try:
                 body = await self.connection.request("/chat/completions", request, affinity)
@@ -94,30 +143,50 @@ class EndpointModel(AsyncChatModel):
                 call.resampled = True
                 charge_retry(wasted)
                 continue
+            if self.prompted and "tools" not in request:
+                reply = PromptedTools.of(messages, options).read(reply, len(messages))
+            elif options.get("tool_choice") != "none":
+                self._watch_calls(reply)
             if call.withheld_from is not None:
                 reply.additional_kwargs[WITHHELD_FROM] = call.withheld_from
             return reply
 
-    async def _find_context_size(self) -> None:
-        if self.context_tokens or self._asked_for_context:
-            return
-        async with self._asking:
-            if not self._asked_for_context:
-                self.context_tokens = await self.connection.context_size(self.model_name)
-                self._asked_for_context = True
+    def _prompt_tools(self, cause: str, remedy: str) -> None:
+        if not self.prompted:
+            notice = "%s So the tools are listed in its prompt. Native calls would work better. %s"
+            log.warning(notice, cause, remedy)
+        self._learned.prompted = True
+
+    def _watch_calls(self, reply: AIMessage) -> None:
+        """Some servers drop the tools, and nothing but the lack of calls shows it."""
+        learned = self._learned
+        learned.has_called |= bool(reply.tool_calls or reply.invalid_tool_calls)
+        learned.uncalled += not learned.has_called
+        if learned.uncalled == _REPLIES_WITHOUT_CALLS and not learned.has_called:
+            log.warning(
+                "%s has called no tool in %d replies. Its server may be dropping them: "
+                "check with `memeagent doctor`.",
+                self.model_name,
+                learned.uncalled,
+            )
 
     def _request(self, call: _Call) -> tuple[list[BaseMessage], Json]:
+        messages = call.messages if self.sees else without_pictures(call.messages)
         max_tokens, tokens = self.max_tokens, None
         if self.context_tokens:
             max_tokens = min(max_tokens, self.context_tokens // 4)
             tools = estimate_tokens([], to_json(call.options.get("tools", "")))
             tokens = int(call.room * self.context_tokens) - max_tokens - tools
         elif call.room < 1:
-            tokens = int(call.room * estimate_tokens(call.messages))
-        sent = window.fit(call.messages, pictures=self.max_images, tokens=tokens)
+            tokens = int(call.room * estimate_tokens(messages))
+        sent = window.fit(messages, pictures=self.max_images, tokens=tokens)
+        options = call.options
+        if self.prompted and (options.get("tools") or _has_results(sent)):
+            prompted = PromptedTools.of(sent, options)
+            sent, options = prompted.render(sent), prompted.options(options)
         # At temperature 0 a second try would be the first one again.
         temperature = max(self.temperature, 0.4) if call.resampled else self.temperature
-        fields = self._dialect.fields(call.options, temperature, max_tokens)
+        fields = self._dialect.fields(options, temperature, max_tokens)
         return sent, {"model": self.model_name, "messages": [*map(to_wire, sent)], **fields}
 
     async def _recover(
@@ -127,9 +196,13 @@ class EndpointModel(AsyncChatModel):
         kind = fault.kind
         status = f"answered {fault.status}" if fault.status else "failed"
         said = f"{self.model_name} at {self.connection.url} {status}: {clip(fault.message, 300)}."
-        if kind in _REMEDIES:
+        if kind == "tools" and "tools" in request:
+            self._prompt_tools(said, _REMEDIES[kind])
+        elif kind == "blind":
+            raise PicturesRefused(said)
+        elif kind in _REMEDIES:
             raise RoleFailed(f"{said} {_REMEDIES[kind].format(key=self.key_variable)}")
-        if kind == "busy":
+        elif kind == "busy":
             wait = fault.wait
             if wait is None:
                 wait = FIRST_WAIT * 2**call.waits * random.uniform(0.5, 1)
@@ -172,11 +245,15 @@ def _read(body: Json, turn: int) -> AIMessage:
         raise ReplyError(f"Not a chat completion: {clip(to_json(body), 120)}") from error
 
 
+def _has_results(messages: list[BaseMessage]) -> bool:
+    return any(isinstance(message, ToolMessage) for message in messages)
+
+
 def _last_results(messages: list[BaseMessage]) -> int | None:
     """Where the newest round of tool results begins. The provider accepted all before it."""
     replies = [index for index, message in enumerate(messages) if isinstance(message, AIMessage)]
     start = replies[-1] + 1 if replies else len(messages)
-    return start if any(isinstance(m, ToolMessage) for m in messages[start:]) else None
+    return start if _has_results(messages[start:]) else None
 
 
 def _without_blocked(messages: list[BaseMessage]) -> list[BaseMessage]:

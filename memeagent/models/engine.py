@@ -11,12 +11,23 @@ from typing import Any, NamedTuple
 import llguidance
 import llguidance.hf
 import torch
-from transformers import AutoModelForImageTextToText, AutoProcessor
+import transformers
+from jinja2 import TemplateError
 
 from memeagent.models.prefill import Picture, Reader
 from tooling.hub import best_device, quiet_transformers
 from tracebuilder.errors import ReplyError
 
+CALL_START, CALL_END = "<tool_call>", "</tool_call>"
+
+_PROBE: dict[str, Any] = {
+    "type": "function",
+    "function": {
+        "name": "probe_tool",
+        "description": "Shows how a template writes tools.",
+        "parameters": {"type": "object", "properties": {}},
+    },
+}
 _TOP_K, _TOP_P = 20, 0.8
 _LOOP_PENALTY = 20.0
 """Large, but finite: where a grammar leaves no other token, a repeat is still possible."""
@@ -35,6 +46,9 @@ class Request:
     until: str | None = None
     """A pattern that ends the text, and is kept in it."""
     cancelled: threading.Event = field(default_factory=threading.Event)
+    tools: Sequence[dict[str, Any]] = ()
+    begun: str = ""
+    """The start of the reply, exactly as the model wrote it."""
 
 
 class Completion(NamedTuple):
@@ -61,33 +75,61 @@ class Engine:
     def __init__(self, model: Any, processor: Any) -> None:
         self.model = model.eval()
         self.processor = processor
+        """For a model without vision, just its tokenizer."""
+        self.tokenizer = getattr(processor, "tokenizer", processor)
+        self.sees = hasattr(processor, "image_processor")
         # Tiling a picture costs SmolVLM up to 17 times the work. OCR reads the small print instead.
-        tiles = hasattr(processor.image_processor, "do_image_splitting")
+        tiles = self.sees and hasattr(processor.image_processor, "do_image_splitting")
         self.reader = Reader(model, processor, {"do_image_splitting": False} if tiles else {})
-        ends = model.generation_config.eos_token_id or processor.tokenizer.eos_token_id
+        ends = model.generation_config.eos_token_id or self.tokenizer.eos_token_id
         self._ends: list[int] = [ends] if isinstance(ends, int) else list(ends)
-        added = processor.tokenizer.added_tokens_decoder
-        self.banned = [id for id, token in added.items() if token.special and id not in self._ends]
+        self.banned = [
+            id
+            for id, token in self.tokenizer.added_tokens_decoder.items()
+            if token.special and id not in self._ends and token.content != CALL_START
+        ]
+        asked = [{"role": "user", "content": [{"type": "text", "text": "?"}]}]
+        self.takes_tools = "probe_tool" in self.render(asked, [_PROBE])
+        self.tags_calls = self.takes_tools and self._tags_calls(asked)
+        """Whether it writes a call as JSON inside `<tool_call>` tags, as Qwen does."""
 
     @classmethod
     def load(cls, folder: Path, dtype: torch.dtype | None = None) -> "Engine":
         quiet_transformers()
         device = best_device()
-        model = AutoModelForImageTextToText.from_pretrained(
-            folder, dtype=dtype or best_dtype(device)
-        )
-        return cls(model.to(device), AutoProcessor.from_pretrained(folder))
+        config = transformers.AutoConfig.from_pretrained(folder)
+        kind, reader = transformers.AutoModelForCausalLM, transformers.AutoTokenizer
+        if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            kind, reader = transformers.AutoModelForImageTextToText, transformers.AutoProcessor
+        model = kind.from_pretrained(folder, dtype=dtype or best_dtype(device))
+        return cls(model.to(device), reader.from_pretrained(folder))
 
-    def render(self, chat: list[dict[str, Any]]) -> str:
+    def render(self, chat: list[dict[str, Any]], tools: Sequence[dict[str, Any]] = ()) -> str:
+        if not self.sees:  # A text model's template takes no parts.
+            chat = [m | {"content": "".join(part["text"] for part in m["content"])} for m in chat]
         begun = chat[-1]["role"] == "assistant"
         text: str = self.processor.apply_chat_template(
-            chat, add_generation_prompt=not begun, continue_final_message=begun
+            chat,
+            tools=list(tools) or None,
+            tokenize=False,
+            add_generation_prompt=not begun,
+            continue_final_message=begun,
         )
         return text
 
+    def _tags_calls(self, asked: list[dict[str, Any]]) -> bool:
+        call = {"type": "function", "function": {"name": "probe_call", "arguments": {}}}
+        called = {"role": "assistant", "content": [], "tool_calls": [call]}
+        try:
+            text = self.render([*asked, called, asked[0] | {"role": "tool"}], [_PROBE])
+        except TemplateError:  # It wants calls in some other form.
+            return False
+        return bool(re.search(CALL_START + r'\s*\{"name": "probe_call"', text))
+
     @torch.inference_mode()
     def generate(self, request: Request) -> Completion:
-        context = self.reader.read(self.render(request.chat), request.pictures)
+        prompt = self.render(request.chat, request.tools) + request.begun
+        context = self.reader.read(prompt, request.pictures)
         prompt_tokens = len(context.key)
         matcher = None
         if request.grammar:
@@ -107,7 +149,7 @@ class Engine:
                 new += matcher.compute_ff_tokens()
                 matcher.consume_tokens(new[1:])
             tokens += new
-            text = self.processor.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+            text = self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
             ended = request.until and re.search(request.until, text.lstrip())
             if finished := bool(ended or (matcher and matcher.is_stopped())):
                 break
@@ -118,7 +160,7 @@ class Engine:
     def odds(self, request: Request, words: Sequence[str]) -> tuple[dict[str, float], int]:
         """How the chance of beginning the reply with one of the words divides among them."""
         context = self.reader.read(self.render(request.chat), request.pictures)
-        encode = partial(self.processor.tokenizer.encode, add_special_tokens=False)
+        encode = partial(self.tokenizer.encode, add_special_tokens=False)
         starts = [
             {encode(form)[0] for form in (w, f" {w}", w.lower(), f" {w.lower()}")} for w in words
         ]
@@ -131,7 +173,7 @@ class Engine:
     @cached_property
     def _grammar_tokenizer(self) -> llguidance.LLTokenizer:
         size = self.model.get_output_embeddings().out_features
-        return llguidance.hf.from_tokenizer(self.processor.tokenizer, size, self._ends)
+        return llguidance.hf.from_tokenizer(self.tokenizer, size, self._ends)
 
     def _choose(
         self,

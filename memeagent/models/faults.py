@@ -31,8 +31,10 @@ _SIGNS: dict[Kind, str] = {
     r"|exceeds the (available context|context window|maximum number of tokens)",
     "images": r"at most \d+ image|too many images|(more than|maximum of) \d+ image",
     "blind": r"not a multimodal|image input is not supported|mmproj|not support (image|vision)"
-    r"|image_url is only supported|no endpoints found that support image",
-    "tools": r"enable-auto-tool-choice|tool-call-parser|--jinja|not support tool",
+    r"|image_url is only supported|no endpoints found that support image"
+    r"|unknown variant .image_url|missing data required for image|not support multimodal",
+    "tools": r"enable-auto-tool-choice|tool-call-parser|--jinja|not support tool"
+    r"|no endpoints found that support tool use",
 }
 _BY_STATUS: dict[int, Kind] = {401: "key", 402: "billing", 403: "key", 404: "missing"}
 _CONTEXT_SIZE = re.compile(r"""n_ctx["']?:\s*(\d+)|(?:context|model) length (?:is|of) (\d+)""")

@@ -1,4 +1,4 @@
-"""Grammars under which even a tiny model writes a valid, non-empty and finite reply."""
+"""Grammars that hold a model to a schema, and a tiny model to a short and non-empty reply too."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,35 +15,39 @@ _LIMITS: dict[str, Json] = {
     "number": {"minimum": 0, "maximum": 9999, "multipleOf": 0.01},
 }
 _CHARACTER = r"[^\x00-\x1f\\{}]"
+_OPENING = r"""[\p{L}\p{N}\p{Pi}"'#@$¿¡(\[（《〈「『【]"""
 _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
-def for_schema(schema: Json) -> str:
+def for_schema(schema: Json, *, narrow: bool = False) -> str:
+    """`narrow` adds limits of its own, without which a tiny model never ends a string."""
     from llguidance import LLMatcher
 
     options: Any = _LAYOUT | {"lenient": True}
-    return LLMatcher.grammar_from_json_schema(_bounded(schema), overrides=options)
+    return LLMatcher.grammar_from_json_schema(
+        _bounded(schema) if narrow else schema, overrides=options
+    )
 
 
 def for_tools(tools: Sequence[Json], *, may_answer: bool) -> str:
-    """One call as `{"tool": name, "arguments": {...}}`."""
+    """An assisted model's one call, as `{"tool": name, "arguments": {...}}`."""
 
     def call(name: str, arguments: Json | None) -> Json:
         fields = {"tool": {"const": name}} | ({"arguments": arguments} if arguments else {})
         return {"type": "object", "properties": fields, "required": list(fields)}
 
     calls = [call(tool["name"], tool.get("parameters") or {"type": "object"}) for tool in tools]
-    return for_schema({"anyOf": calls + [call(ANSWER, None)] * may_answer})
+    return for_schema({"anyOf": calls + [call(ANSWER, None)] * may_answer}, narrow=True)
 
 
 def _bounded(node: Json, *, required: bool = False) -> Json:
     kind = node.get("type")
     node = (_LIMITS.get(kind, {}) if isinstance(kind, str) else {}) | node
     if kind == "string" and not node.keys() & {"enum", "pattern", "const", "format"}:
-        # It starts with a letter, or a small model would copy the "..." of a prompt's example.
+        # It starts as a phrase does, or a small model would copy the "..." of a prompt's example.
         # The lengths go into the pattern, because llguidance cannot always combine the two.
         least, most = node.pop("minLength", int(required)), node.pop("maxLength")
-        words = rf"[\p{{L}}\p{{N}}]{_CHARACTER}{{{max(least - 1, 0)},{max(most - 1, least - 1)}}}"
+        words = f"{_OPENING}{_CHARACTER}{{{max(least - 1, 0)},{max(most - 1, least - 1)}}}"
         node["pattern"] = f"^{words}$" if least else f"^({words})?$"
     if kind == "object":
         node["additionalProperties"] = False

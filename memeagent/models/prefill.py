@@ -1,4 +1,4 @@
-"""Running a vision-language model over a prompt without redoing what it has already seen."""
+"""Running a model over a prompt without redoing what it has already seen."""
 
 from collections import OrderedDict, deque
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from transformers.cache_utils import Cache, DynamicLayer
 
-_REUSABLE = ("idefics3", "smolvlm", "qwen3_vl", "qwen3_vl_moe")
+_REUSABLE = ("idefics3", "smolvlm", "qwen3_vl", "qwen3_vl_moe", "llama")
 """Plain causal attention throughout, so that any prefix of a cache is itself a valid cache."""
 _PICTURES_KEPT = 16
 _PROMPTS_KEPT = 6
@@ -68,13 +68,11 @@ class Reader:
         self._contexts: deque[Context] = deque(maxlen=_PROMPTS_KEPT)
 
     def tokenize(self, text: str, pictures: Sequence[Picture]) -> Any:
-        inputs = self._processor(
-            text=text,
-            images=[picture.image for picture in pictures] or None,
-            return_tensors="pt",
-            add_special_tokens=False,
-            **self._image_options,
-        )
+        options = {"text": text, "return_tensors": "pt", "add_special_tokens": False}
+        if not hasattr(self._processor, "image_processor"):
+            return self._processor(**options).to(self._model.device)
+        images = [picture.image for picture in pictures] or None
+        inputs = self._processor(images=images, **options, **self._image_options)
         return inputs.to(self._model.device, dtype=self._model.dtype)
 
     def read(self, text: str, pictures: Sequence[Picture]) -> Context:
@@ -85,7 +83,8 @@ class Reader:
             output = self._model(**inputs, use_cache=True, logits_to_keep=1)
             return Context(key, output.cache, output.logits[0, -1], None)
         features = [self._encode(picture) for picture in pictures]
-        slots = [at for at, token in enumerate(key) if token == self._model.config.image_token_id]
+        placeholder = getattr(self._model.config, "image_token_id", None)
+        slots = [at for at, token in enumerate(key) if token == placeholder]
         spans = []
         for picture, encoded in zip(pictures, features, strict=True):
             count = len(encoded.pooler_output[0])
@@ -99,10 +98,10 @@ class Reader:
         output = self._model(
             input_ids=ids[:, known:],
             position_ids=None if positions is None else positions[..., known:],
-            mm_encoder_outputs={"image": _joined(unread)} if unread else None,
             cache=cache,
             use_cache=True,
             logits_to_keep=1,
+            **({"mm_encoder_outputs": {"image": _joined(unread)}} if unread else {}),
         )
         last = None if positions is None else positions.max().expand(3, 1, 1)
         self._contexts.append(Context(key, cache, output.logits[0, -1], last))

@@ -71,8 +71,7 @@ def from_wire(body: Json, turn: int) -> AIMessage:
     if finish.lower().startswith("content_filter") or message.get("refusal"):
         raise Refusal(f"The model declined ({clip(str(message.get('refusal') or finish), 200)}).")
     raw = _text(message.get("content"))
-    # A Thinking checkpoint's template supplies the opening tag, so only the closing one may show.
-    text = raw.rpartition("</think>")[2].partition("<think>")[0].strip()
+    text = without_thinking(raw)
     calls = message.get("tool_calls") or []
     if not calls and (calls := [_call_from_text(found) for found in _CALL_IN_TEXT.findall(text)]):
         _warn_about_parser()
@@ -100,11 +99,16 @@ def from_wire(body: Json, turn: int) -> AIMessage:
     for number, call in enumerate(calls, 1):
         id = call.get("id") if call.get("id") not in ids else None
         ids.add(id := str(id or f"call_{turn}_{number}"))
-        _add_call(reply, id, call)
+        add_call(reply, id, call)
     return reply
 
 
-def _add_call(reply: AIMessage, id: str, call: Json) -> None:
+def without_thinking(text: str) -> str:
+    # A Thinking checkpoint's template supplies the opening tag, so only the closing one may show.
+    return text.rpartition("</think>")[2].partition("<think>")[0].strip()
+
+
+def add_call(reply: AIMessage, id: str, call: Json) -> None:
     function = call.get("function") or {}
     name, arguments = _text(function.get("name")) or "unknown", function.get("arguments") or {}
     if extra := call.get("extra_content"):  # Gemini refuses a history without its signatures.

@@ -18,22 +18,63 @@ TEMPLATE = (
     "{% else %}{{ part.text }}{% endif %}{% endfor %}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
+# Tools, calls and results stand where Qwen3-VL's own template puts them.
+TOOL_TEMPLATE = (
+    "{% if tools %}<|im_start|>system\n<tools>{{ tools | tojson }}</tools><|im_end|>\n{% endif %}"
+    "{% for message in messages %}{% set result = message.role == 'tool' %}"
+    "<|im_start|>{{ 'user\n<tool_response>' if result else message.role }}\n"
+    "{% for part in message.content %}"
+    "{% if part.type == 'image' %}<|vision_start|><|image_pad|><|vision_end|>"
+    "{% else %}{{ part.text }}{% endif %}{% endfor %}"
+    "{% for call in message.tool_calls %}<tool_call>\n{{ call.function | tojson }}\n</tool_call>"
+    "{% endfor %}{{ '\n</tool_response>' if result }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+TEXT_TEMPLATE = (
+    "{% for message in messages %}{{ '<|im_start|>' + message.role + '\n' + message.content }}"
+    "<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
 
 
-def save_tiny_qwen(folder):
+def _tokenizer():
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     core = Tokenizer(models.BPE({byte: id for id, byte in enumerate(alphabet)}, []))
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()
     core.add_special_tokens(SPECIAL)
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<|im_end|>")
-    ids = {token: core.token_to_id(token) for token in SPECIAL}
+    core.add_tokens(["<tool_call>", "</tool_call>"])
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token="<|im_end|>")
+
+
+def save_tiny_llama(folder):
+    """A language model without vision."""
+    tokenizer = _tokenizer()
+    tokenizer.chat_template = TEXT_TEMPLATE
+    tokenizer.save_pretrained(folder)
+    config = transformers.LlamaConfig(
+        vocab_size=288,
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        max_position_embeddings=8192,
+        initializer_range=0.3,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    torch.manual_seed(0)
+    transformers.LlamaForCausalLM(config).save_pretrained(folder)
+    return folder
+
+
+def save_tiny_qwen(folder, template=TEMPLATE):
+    tokenizer = _tokenizer()
+    ids = {token: tokenizer.convert_tokens_to_ids(token) for token in SPECIAL}
     size = {"shortest_edge": 64 * 64, "longest_edge": 128 * 128}
     transformers.Qwen3VLProcessor(
         transformers.Qwen2VLImageProcessor(patch_size=16, size=size),
         tokenizer,
         transformers.Qwen3VLVideoProcessor(),
-        TEMPLATE,
+        template,
     ).save_pretrained(folder)
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [4, 2, 2]}
     config = transformers.Qwen3VLConfig(
