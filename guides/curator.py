@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field, create_model
 from guides import editing
 from guides.history import Edit
 from guides.text import SHARED, Guide, Guides, by_file, tool_file
-from tracebuilder.asking import ask, bounded
-from tracebuilder.errors import CallFailed
+from tracebuilder.asking import Blocks, ask, bounded
+from tracebuilder.errors import CallFailed, ReplyError
 from tracebuilder.prompting import Prompts
 from tracebuilder.records import Attempt, Build, Example, Group
 
@@ -79,9 +79,16 @@ class Curator:
     """The name and description of each tool."""
     current: Guides
     """The guides that the rollouts ran under."""
+    agent_sees: bool = True
 
     async def propose(
-        self, guide: Guide, tool: str | None, cases: Sequence[Case], batch: int, budget: int | None
+        self,
+        guide: Guide,
+        tool: str | None,
+        cases: Sequence[Case],
+        batch: int,
+        budget: int | None,
+        pictures: Blocks = (),
     ) -> Edit:
         """An edit that code allows (`pending`), or the record of why there is none."""
         name = tool_file(tool) if tool else SHARED
@@ -102,15 +109,20 @@ class Curator:
                 others=others,
                 budget=budget,
                 refused=refused,
+                with_pictures=bool(pictures),
             )
             try:
                 proposal = await ask(
                     self.model,
                     _form(tuple(guide.sections)),
                     prompt,
+                    shown=pictures,
                     check=lambda proposal: _fault(proposal, guide),
                 )
             except CallFailed as error:
+                # A provider may decline a picture, and the cases still teach without them.
+                if pictures and not isinstance(error, ReplyError):
+                    return await self.propose(guide, tool, cases, batch, budget)
                 return Edit(guide=name, batch=batch, fate="failed", detail=error.note)
             edit = _to_edit(proposal, guide, cases, Edit(guide=name, batch=batch))
             if objection := editing.objection(guide, edit, budget):

@@ -22,11 +22,13 @@ def estimate(
     prompt_tokens: int,
     prices: Mapping[str, Price],
     worst: bool,
+    builder: str = "agent",
 ) -> dict[str, Usage]:
     """Usage by role, retries aside. `prompt_tokens` is the size of a rollout's first request.
 
     The likely case takes three tool rounds a rollout, and one rollout in four to pass. The worst
-    takes every round, and fails every rollout and every draft.
+    takes every round, and fails every rollout and every draft. `builder` is the role that pays
+    for TraceBuilder's own calls.
     """
     fails, size = (1.0 if worst else 0.75), options.group_size
     rounds = options.max_rounds if worst else min(3, options.max_rounds)
@@ -48,7 +50,7 @@ def estimate(
     spend("judge", rollouts, 1000)
     if options.method == "mememind":
         builds, drafts = groups * fails**size * options.tracebuilder, 3 if worst else 2
-        spend("agent", builds * (1 + rounds + 2 * drafts), grown)
+        spend(builder, builds * (1 + rounds + 2 * drafts), grown)
         spend("judge", builds * drafts, 1000)
         spend("verifier", builds * drafts, grown)
         batch = min(examples, options.batch_size or toolguide.BATCH_SIZE)

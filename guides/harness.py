@@ -12,6 +12,7 @@ from guides.history import Epoch, History, Validation
 from guides.leaks import KnownAnswers, Screen
 from guides.options import Options
 from guides.text import Guides, to_files
+from tracebuilder.chat import MAX_PICTURES
 from tracebuilder.concurrency import in_order
 from tracebuilder.errors import CallFailed, Refusal, RoleFailed
 from tracebuilder.groups import roll_out
@@ -43,6 +44,13 @@ class Learner:
     curator_model: BaseChatModel
     vocabulary: str = ""
     """Terms of the trade, which the leak screen must not take for names."""
+    builder_tools: Callable[[Task], Sequence[BaseTool]] | None = None
+    """The agent's tools again, for when they ask a model and that should be the builder's."""
+    agent_sees: Callable[[], bool] = lambda: True
+    """Asked each time, because a server may refuse pictures only once the run has begun."""
+    builder_pictures: int = MAX_PICTURES
+    """The most in one request."""
+    curator_pictures: int = MAX_PICTURES
 
 
 @dataclass
@@ -77,6 +85,10 @@ class Harness:
 
     def toolbox(self, example: Example) -> Toolbox:
         return Toolbox(self.learner.tools(example.task), self.journal)
+
+    def builder_toolbox(self, example: Example) -> Toolbox:
+        tools = self.learner.builder_tools or self.learner.tools
+        return Toolbox(tools(example.task), self.journal)
 
     async def attempt(self, example: Example, guides: Guides, number: int) -> Attempt:
         trace = None

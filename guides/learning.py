@@ -16,8 +16,17 @@ from guides.folder import holds_guides, load_guides, save_guides
 from guides.harness import Harness, Learner, Progress
 from guides.history import History, mean
 from guides.options import Method, Options
-from guides.runs import EXAMPLES, FORMAT, HISTORY, digest, open_run, read_history, run_folder_of
-from guides.text import Guides, to_files
+from guides.runs import (
+    EXAMPLES,
+    FORMAT,
+    HISTORY,
+    digest,
+    open_run,
+    read_history,
+    recorded_facts,
+    run_folder_of,
+)
+from guides.text import Guides, from_files, to_files
 from tracebuilder.budget import Budget, Caps, Price
 from tracebuilder.errors import BudgetReached, RoleFailed, SetupError
 from tracebuilder.journal import place
@@ -26,6 +35,7 @@ from tracebuilder.records import Example
 
 log = logging.getLogger(__name__)
 
+_START = "the starting guides"
 _METHODS: dict[Method, Callable[[Harness], Awaitable[None]]] = {
     "mememind": toolguide.learn,
     "ace": ace.learn,
@@ -49,6 +59,10 @@ class Plan:
     fresh: bool = False
     agent: Mapping[str, Any] | None = None
     """The `prompt` and `tools` of any agent but the explainer. Kept in `guides.json`."""
+    default_facts: Mapping[str, Any] = field(default_factory=dict)
+    """What it means when one of these is missing from `facts`."""
+    former_starts: Sequence[Mapping[str, str]] = ()
+    """The digests, by file, of guides that `start` has replaced. Their runs resume under them."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +90,15 @@ async def run_plan(
     _check_plan(plan)
     run = run_folder_of(plan.out)
     start = plan.start if plan.options.tool_guides else replace(plan.start, tools={})
-    with open_run(run, _facts(plan), fresh=plan.fresh) as journal:
+    facts = _facts(plan)
+    began = None if plan.fresh else recorded_facts(run).get(_START)
+    if superseded := began != facts[_START] and began in plan.former_starts:
+        facts[_START] = began
+    with open_run(run, facts, fresh=plan.fresh, defaults=plan.default_facts) as journal:
+        earlier = read_history(run) if (run / HISTORY).exists() else None
+        if superseded and earlier:
+            log.info("It keeps the starting guides of the release that began it.")
+            start = from_files(earlier.start)
         budget = Budget(
             plan.caps, plan.prices, spent=journal.spending(), on_spend=journal.set_spending
         )
@@ -87,7 +109,6 @@ async def run_plan(
             proxy=plan.proxy,
             start=to_files(start),
         )
-        earlier = read_history(run) if (run / HISTORY).exists() else None
         _back_up_edits(plan.out, run, start, earlier)
 
         def checkpoint() -> None:
@@ -167,7 +188,7 @@ def _facts(plan: Plan) -> dict[str, Any]:
         **plan.facts,
         "the data": {e.id: digest(e.model_dump()) for e in plan.examples},
         "the validation data": {e.id: digest(e.model_dump()) for e in plan.validation},
-        "the starting guides": {name: digest(text) for name, text in to_files(plan.start).items()},
+        _START: {name: digest(text) for name, text in to_files(plan.start).items()},
     }
 
 

@@ -35,10 +35,17 @@ def digest(value: Any) -> str:
 
 
 @contextmanager
-def open_run(folder: Path, facts: Mapping[str, Any], *, fresh: bool = False) -> Iterator[Journal]:
+def open_run(
+    folder: Path,
+    facts: Mapping[str, Any],
+    *,
+    fresh: bool = False,
+    defaults: Mapping[str, Any] | None = None,
+) -> Iterator[Journal]:
     """Begin or resume a run. `facts` is all that decides its result; a dict lists digests by name.
 
-    With `fresh`, an earlier run is moved into a subfolder rather than resumed.
+    With `fresh`, an earlier run is moved into a subfolder rather than resumed. `defaults` holds
+    the values of facts that are left out unless they are set.
     """
     facts = json.loads(json.dumps(facts))
     try:
@@ -56,7 +63,7 @@ def open_run(folder: Path, facts: Mapping[str, Any], *, fresh: bool = False) -> 
             _put_aside(folder)
         if not manifest.exists():
             write_atomically(manifest, json_text({"format": FORMAT, "facts": facts}))
-        elif changes := _changes(read_versioned(manifest, FORMAT)["facts"], facts):
+        elif changes := _changes(recorded_facts(folder), facts, defaults or {}):
             raise SetupError(
                 f"The run in {folder} began differently: {'; '.join(changes)}. "
                 "Undo that to resume it, or start again with --fresh or another --out."
@@ -65,6 +72,12 @@ def open_run(folder: Path, facts: Mapping[str, Any], *, fresh: bool = False) -> 
             log.info("Resuming the run in %s. Finished calls are not made again.", folder)
         with closing(Journal(folder / "journal.sqlite")) as journal:
             yield journal
+
+
+def recorded_facts(folder: Path) -> dict[str, Any]:
+    """What a run began with. It is empty where none has begun."""
+    manifest = folder / _MANIFEST
+    return read_versioned(manifest, FORMAT)["facts"] if manifest.exists() else {}
 
 
 def _put_aside(folder: Path) -> None:
@@ -78,8 +91,11 @@ def _put_aside(folder: Path) -> None:
     log.info("The earlier run is kept in %s.", aside)
 
 
-def _changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+def _changes(
+    then: Mapping[str, Any], now: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> list[str]:
     """A fact that only one side knows is no change: releases may add settings."""
+    then, now = {**defaults, **then}, {**defaults, **now}
     changes = []
     for name in (name for name in now if name in then):
         old, new = then[name], now[name]

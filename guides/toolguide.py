@@ -7,6 +7,7 @@ from guides import editing, gate
 from guides.curator import Case, Curator
 from guides.harness import Harness
 from guides.history import Edit, Epoch, totals
+from guides.pictures import case_pictures
 from guides.text import TOOL_SECTIONS, Guide, Guides, with_guide
 from tracebuilder.builder import TraceBuilder
 from tracebuilder.concurrency import gather, in_order
@@ -92,7 +93,7 @@ async def _group(harness: Harness, example: Example) -> tuple[Example, Group]:
     with place(example.id, example=example.id):
         attempts = await harness.attempts(example, harness.best, early_stop=options.early_stop)
         wanted = options.tracebuilder and all_failed(attempts, options.pass_mark)
-        if wanted and (toolbox := harness.toolbox(example)).tools:
+        if wanted and (toolbox := harness.builder_toolbox(example)).tools:
             builder = TraceBuilder(
                 learner.builder_model,
                 learner.judge,
@@ -101,6 +102,8 @@ async def _group(harness: Harness, example: Example) -> tuple[Example, Group]:
                 max_rounds=options.max_rounds,
                 check_quotes=options.check_quotes,
                 check_guesses=options.check_guesses,
+                max_pictures=learner.builder_pictures,
+                agent_sees=learner.agent_sees(),
             )
             with place("tracebuilder"):
                 build = await builder.build(example, toolbox)
@@ -116,10 +119,15 @@ async def _edit(
     if not (cases := [case for case in cases if case.traces]):
         return None
     curator = Curator(
-        learner.curator_model, learner.purpose, harness.tool_definitions, harness.best
+        learner.curator_model,
+        learner.purpose,
+        harness.tool_definitions,
+        harness.best,
+        agent_sees=learner.agent_sees(),
     )
     budget = options.tool_budget if tool else options.shared_budget
-    edit = await curator.propose(guide, tool, cases, number, budget)
+    shown = case_pictures(cases, tool, harness.journal, learner.curator_pictures) if tool else []
+    edit = await curator.propose(guide, tool, cases, number, budget, shown)
     harness.watch("The curator", current_place(), edit.detail if edit.fate == "failed" else None)
     if edit.fate == "pending" and edit.new:
         seen = [case.example for case in cases]

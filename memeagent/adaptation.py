@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from guides.estimate import estimate
 from guides.harness import Learner, Progress
 from guides.learning import Learned, Plan, check_out, held_out, run_plan
 from guides.options import Options
+from guides.runs import digest
 from guides.text import Guides
 from memeagent.answers import parse_answer
 from memeagent.datasets import Meme
@@ -25,15 +26,17 @@ from memeagent.explainer import (
 )
 from memeagent.inputs import load
 from memeagent.methods.job import Job
-from memeagent.models.roles import judge_is_proxy, price_of, stand_in_for
+from memeagent.models.roles import KEYS, is_free, price_of, roles_in_use, stand_in_for
+from memeagent.resuming import FORMER_STARTING_GUIDES
 from memeagent.scoring import setup, similarity
+from memeagent.scoring.judge import FULL_MARKS
 from memeagent.scoring.references import full_reference
-from memeagent.settings import ROLES, Settings, prefix_of
+from memeagent.settings import Settings, prefix_of
 from memeagent.starting import load_guides
 from tooling.duplicates import fingerprint, same_picture
 from tooling.tools import DESCRIPTIONS
 from tracebuilder.budget import Caps, Price, Usage
-from tracebuilder.chat import PICTURE_TOKENS, estimate_tokens
+from tracebuilder.chat import PICTURE_TOKENS, estimate_tokens, picture_limit
 from tracebuilder.errors import SetupError
 from tracebuilder.metering import Meter
 from tracebuilder.records import Example, Task, Trace
@@ -67,11 +70,19 @@ class Request:
     policy: Policy | None = None
     """To learn detection from labels, rather than explanation from references."""
     limit: int | None = None
+    keyed: bool = False
+
+    def under(self, settings: Settings) -> "Request":
+        """The keys judge needs keys in the data, and accepts nothing short of full marks."""
+        if settings.judge_model != KEYS or self.policy:
+            return self
+        options = self.options.model_copy(update={"pass_mark": float(FULL_MARKS)})
+        return replace(self, options=options, keyed=True)
 
     def read(self, path: Path) -> list[Meme]:
         if self.policy:
             return labelled(setup.read_memes(path, "label"), self.policy)
-        return setup.read_memes(path)
+        return setup.read_memes(path, keyed=self.keyed)
 
     def reference(self, meme: Meme) -> str:
         return detection.reference(meme, self.policy) if self.policy else full_reference(meme)
@@ -107,22 +118,20 @@ def split_data(request: Request) -> tuple[list[Meme], list[Meme]]:
 
 
 def prices_for(settings: Settings, caps: Caps) -> dict[str, Price]:
-    prices: dict[str, Price] = {
-        role: price for role in ROLES if (price := price_of(settings, role))
-    }
-    for role in ROLES if caps.cost is not None else ():
-        owner = stand_in_for(settings, role)
-        if role not in prices and not (owner == "judge" and judge_is_proxy(settings)):
-            flag = f"--{prefix_of(owner).replace('_', '-')}price"
+    paid = [role for role in roles_in_use(settings) if not is_free(settings, role)]
+    prices: dict[str, Price] = {role: price for role in paid if (price := price_of(settings, role))}
+    for role in paid if caps.cost is not None else ():
+        if role not in prices:
+            flag = f"--{prefix_of(stand_in_for(settings, role)).replace('_', '-')}price"
             raise SetupError(f"--max-cost needs the {role}'s price. Give {flag} PROMPT/COMPLETION.")
     return prices
 
 
 def estimate_run(settings: Settings, request: Request) -> dict[str, Any]:
     """What `adapt --dry-run --json` prints. No model is loaded or called."""
-    memes, held = split_data(request)
+    memes, held = split_data(request.under(settings))
     first_request = estimate_tokens([], load_guides(settings.guides).prompt()) + PICTURE_TOKENS
-    free = {r for r in ROLES if stand_in_for(settings, r) == "judge" and judge_is_proxy(settings)}
+    free = {role for role in roles_in_use(settings) if is_free(settings, role)}
     cases = {}
     for name in ("likely", "worst"):
         by_role = estimate(
@@ -133,6 +142,7 @@ def estimate_run(settings: Settings, request: Request) -> dict[str, Any]:
             prompt_tokens=first_request + 500,
             prices=prices_for(settings, request.caps),
             worst=name == "worst",
+            builder=stand_in_for(settings, "builder"),
         )
         paid = {role: usage for role, usage in by_role.items() if role not in free}
         paid["total"] = sum(paid.values(), Usage())
@@ -146,14 +156,17 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
     check_out(request.out)
     if settings.guides and settings.guides.resolve() == request.out.resolve():
         raise SetupError("--guides and --out are one folder. Give a new --out, to keep the start.")
-    prices = prices_for(settings, request.caps)
+    request, prices = request.under(settings), prices_for(settings, request.caps)
     memes, held = await asyncio.to_thread(split_data, request)
     async with open_explainer(settings, sampling=True) as explainer:
         roles = explainer.roles
-        choices = {role: await roles.choice(role) for role in ROLES}
+        choices = {role: await roles.choice(role) for role in roles_in_use(settings)}
         judge = await setup.grader(explainer, choices["judge"], "judge")
         verifier = await setup.grader(explainer, choices["verifier"], "verifier")
-        curator = await roles.model(choices["curator"], "curator", SAMPLING_TEMPERATURE)
+        curator = await roles.teacher(choices["curator"], "curator", SAMPLING_TEMPERATURE)
+        builder = None
+        if "builder" in choices:
+            builder = await roles.teacher(choices["builder"], "builder", SAMPLING_TEMPERATURE)
         if not explainer.sources.has_words and not explainer.sources.has_pictures:
             log.warning(
                 "No search tool has a source, so TraceBuilder can verify no outside fact. "
@@ -171,6 +184,7 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
 
         def learner(meter: Meter) -> Learner:
             model = meter.model("agent", explainer.model)
+            building = meter.model("builder", builder) if builder else model
 
             async def rollout(task: Task, guides: Guides, toolbox: Toolbox) -> Trace:
                 if policy:
@@ -183,33 +197,49 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
                 purpose=detection.PURPOSE.format(policy.adjective) if policy else PURPOSE,
                 rollout=rollout,
                 tools=lambda task: explainer.tools(model, subjects[task.id]),
-                judge=detection.judge if policy else setup.judge_with(judge, meter),
-                verifier=ModelVerifier(meter.model("verifier", verifier))
+                judge=detection.judge
+                if policy
+                else setup.judge_with(choices["judge"], judge, [*memes, *held], meter),
+                verifier=ModelVerifier(meter.model("verifier", verifier), picture_limit(verifier))
                 if verifier
                 else similarity.verify,
-                builder_model=model,
+                builder_model=building,
                 curator_model=meter.model("curator", curator),
                 vocabulary=VOCABULARY,
+                # A builder without vision cannot locate a region, so the agent does it.
+                builder_tools=lambda task: explainer.tools(
+                    building if picture_limit(building) else model, subjects[task.id]
+                ),
+                agent_sees=lambda: picture_limit(model) > 0,
+                builder_pictures=picture_limit(building),
+                curator_pictures=picture_limit(curator),
             )
 
         def examples(some: list[Meme]) -> list[Example]:
             return [Example(task=subjects[m.id].task, reference=request.reference(m)) for m in some]
 
-        names = {"model" if role == "agent" else role: choices[role].name for role in ROLES}
-        names |= {"judge": f"the labels for {policy.name}"} if policy else {}
+        facts: dict[str, object] = {
+            "model" if role == "agent" else role: choice.name for role, choice in choices.items()
+        }
+        if policy:
+            facts["judge"] = f"the labels for {policy.name}"
+        if request.keyed:
+            facts["the keys"] = {m.id: digest([m.name_keys, m.fact_keys]) for m in (*memes, *held)}
         plan = Plan(
             examples(memes),
             examples(held),
             explainer.guides,
             request.out,
             request.options,
-            facts=names | setup.search_facts(explainer),
+            facts=facts | setup.search_facts(explainer),
             agent=detection.description(policy) if policy else None,
             proxy=proxy,
             caps=request.caps,
             prices=prices,
             concurrency=default_concurrency(settings),
             fresh=request.fresh,
+            default_facts={"builder": "the agent", "text_only": False},
+            former_starts=() if settings.guides else FORMER_STARTING_GUIDES,
         )
         return await run_plan(plan, learner, progress)
 

@@ -1,6 +1,7 @@
 """`eval`: scoring explanations against references."""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,8 +21,9 @@ from memeagent.explainer import default_concurrency, open_explainer
 from memeagent.methods.explaining import METHODS, Method
 from memeagent.methods.job import Job
 from memeagent.methods.qrc import BACKGROUNDS
+from memeagent.models.roles import KEYS
 from memeagent.resuming import resumable
-from memeagent.scoring import metrics, setup
+from memeagent.scoring import keys, metrics, setup
 from memeagent.scoring.intervals import summarise
 from memeagent.scoring.references import full_reference
 from memeagent.settings import Settings
@@ -31,6 +33,8 @@ from tracebuilder.concurrency import in_order
 from tracebuilder.errors import CallFailed, SetupError
 from tracebuilder.journal import place
 from tracebuilder.records import Example, Judge, Trace
+
+log = logging.getLogger(__name__)
 
 METRICS = ("evidence-recall", "bertscore", "clipscore")
 STARTING = "start"
@@ -92,7 +96,9 @@ async def evaluate(
     shown = demonstrations.read(request.demonstrations) if request.demonstrations else []
     if "bertscore" in request.metrics:
         require("local", "BERTScore", "torch", "transformers")
-    memes = demonstrations.unseen(setup.read_memes(request.data), shown)[: request.limit]
+    keyed = KEYS in (request.judges or [settings.judge_model])
+    memes = setup.read_memes(request.data, keyed=keyed)
+    memes = demonstrations.unseen(memes, shown)[: request.limit]
     arms = [load_guides(settings.guides)]
     if request.against:
         arms.append(load_guides(None if request.against == STARTING else request.against))
@@ -120,10 +126,14 @@ async def evaluate(
         }
         with resumable(settings, facts) as meter:
             model, pictures = meter.model("agent", explainer.model), setup.picture_cache()
-            judges = {n: setup.judge_with(m, meter, f"judge {n}") for n, m in models.items()}
+            judges = {
+                c.name: setup.judge_with(c, models[c.name], memes, meter, f"judge {c.name}")
+                for c in choices
+            }
             before = demonstrations.as_messages(shown)
-            first = models[choices[0].name]
-            recall_judge = meter.model(f"judge {choices[0].name}", first) if first else None
+            reader = next((name for name in models if name != KEYS), KEYS)
+            first = models[reader]
+            recall_judge = meter.model(f"judge {reader}", first) if first else None
 
             async def score(meme: Meme) -> list[Row]:
                 subject = await setup.subject_of(
@@ -153,8 +163,11 @@ async def evaluate(
         for choice in choices
     ]
     rows = [arm_rows[0] for arm_rows in results]
+    if choices[0].by_keys and not first and any("evidence_recall" in r.metrics for r in rows):
+        log.warning("Keys cannot measure evidence recall, so the similarity proxy did.")
     summary = {
         **by_judge[0],
+        **next(({"keys": report["keys"]} for report in by_judge if "keys" in report), {}),
         "other_judges": by_judge[1:],
         "metrics": summarise([row.metrics or None for row in rows]),
         "method": request.method,
@@ -209,17 +222,18 @@ async def _measure(
 
 def _report(memes: Sequence[Meme], results: Sequence[list[Row]], judge: str) -> dict[str, Any]:
     scores = [rows[0].scores.get(judge) for rows in results]
-    report = summarise(scores)
+    figures = keys.summarise if judge == KEYS else summarise
+    report = figures(scores)
     for aspect in ("language", "category"):
         values = [getattr(meme, aspect) for meme in memes]
         report[f"by_{aspect}"] = {
-            value: summarise([row for row, own in zip(scores, values, strict=True) if own == value])
+            value: figures([row for row, own in zip(scores, values, strict=True) if own == value])
             for value in sorted(set(values) - {""})
         }
     if len(results[0]) > 1:
         others = [rows[1].scores.get(judge) for rows in results]
-        report["against"] = summarise(others)
-        report["difference"] = summarise(
+        report["against"] = figures(others)
+        report["difference"] = figures(
             [
                 {part: ours[part] - theirs[part] for part in ours} if ours and theirs else None
                 for ours, theirs in zip(scores, others, strict=True)

@@ -1,4 +1,4 @@
-"""A journal for commands that have no run folder of their own, such as `eval`."""
+"""Resuming: the runs of earlier releases, and commands with no run folder, such as `eval`."""
 
 import shutil
 from collections.abc import Iterator, Mapping
@@ -11,6 +11,16 @@ from memeagent.settings import Settings
 from tracebuilder.budget import Budget
 from tracebuilder.errors import RoleFailed
 from tracebuilder.metering import Meter
+
+FORMER_STARTING_GUIDES = (
+    {
+        "shared.md": "a3c22b19d527486a",
+        "tools/crop.md": "55223196c1fe6bf6",
+        "tools/image_search.md": "9d973302556f337f",
+        "tools/text_search.md": "add8df7936dba3bc",
+    },
+)
+"""The packaged guides of each earlier release, as its runs recorded them in `run.json`."""
 
 
 @contextmanager

@@ -16,8 +16,9 @@ from tracebuilder.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-Role = Literal["agent", "judge", "verifier", "curator"]
-ROLES: tuple[Role, ...] = get_args(Role)
+Role = Literal["agent", "judge", "verifier", "curator", "builder"]
+ROLES: tuple[Role, ...] = ("agent", "judge", "verifier", "curator")
+"""The roles of every run. The agent builds the traces too, unless a builder is given."""
 _USUAL_VARIABLES = {
     "tavily_api_key": "TAVILY_API_KEY",
     "serpapi_api_key": "SERPAPI_API_KEY",
@@ -87,6 +88,10 @@ class Settings(BaseSettings):
     curator_base_url: Url | None = None
     curator_api_key: Key | None = None
     curator_price: Price = None
+    builder_model: str | None = None
+    builder_base_url: Url | None = None
+    builder_api_key: Key | None = None
+    builder_price: Price = None
 
     temperature: float | None = Field(None, ge=0, le=2)
     max_reply_tokens: int | None = Field(None, ge=16)
@@ -145,7 +150,7 @@ def load_settings(**given: Any) -> Settings:
     values: dict[str, Any] = {}
     where: dict[str, str] = {}
     for source, layer in layers.items():
-        for prefix in map(prefix_of, ROLES):
+        for prefix in map(prefix_of, get_args(Role)):
             _unbind_key(prefix, values, where, layer)
         values |= layer
         where |= dict.fromkeys(layer, source)

@@ -25,9 +25,11 @@ from guides.text import Guides
 from memeagent.agent import Unaided, run_agent
 from tracebuilder.asking import ask, bounded
 from tracebuilder.budget import Caps
+from tracebuilder.chat import picture_limit
 from tracebuilder.errors import ReplyError, SetupError
 from tracebuilder.journal import next_key
 from tracebuilder.metering import Meter
+from tracebuilder.pictures import task_pictures
 from tracebuilder.prompting import Prompts
 from tracebuilder.records import Example, Judge, Task, Trace, Verdict, checked
 from tracebuilder.toolbox import Toolbox
@@ -98,6 +100,9 @@ async def alearn(
         raise SetupError(f"The tool name {odd[0]!r} cannot name a file. Use letters, _ and -.")
     learning, held = _split(examples, validation)
     teacher = curator or (judge if isinstance(judge, BaseChatModel) else model)
+    # A teacher that is shown no picture in the tasks may have been chosen without vision.
+    sees = teacher is model or any(task_pictures(example.task) for example in learning)
+    pictures = picture_limit(teacher) if sees else 0
 
     def learner(meter: Meter) -> Learner:
         agent = meter.model("agent", model)
@@ -114,9 +119,10 @@ async def alearn(
             rollout=rollout,
             tools=lambda task: made,
             judge=_judge(judge, meter),
-            verifier=ModelVerifier(meter.model("verifier", teacher)),
+            verifier=ModelVerifier(meter.model("verifier", teacher), pictures),
             builder_model=agent,
             curator_model=meter.model("curator", teacher),
+            curator_pictures=pictures,
         )
 
     plan = Plan(

@@ -106,3 +106,26 @@ def test_a_server_with_several_models_asks_for_a_choice(meme):
         said = run("explain", meme, "--base-url", server.base_url, code=2).err
 
     assert "serves one, two. Choose with --model" in said
+
+
+async def test_under_the_keys_judge_the_verifier_and_the_curator_follow_the_builder():
+    given = {"model": "a", "base_url": A, "api_key": "k", "judge_model": "keys"}
+    builder = {"builder_model": "b", "builder_base_url": B, "builder_api_key": "b"}
+
+    assert [c.name for c in await chosen(**given)] == ["a", "keys", "a", "a"]
+    choices = await chosen(**given, **builder, curator_model="c")
+    assert [(c.name, c.url) for c in choices] == [("a", A), ("keys", None), ("b", B), ("c", B)]
+    assert keys(choices) == ["k", None, "b", "b"]
+
+
+async def test_a_builder_changes_no_other_role_under_a_model_judge():
+    assert [c.name for c in await chosen(model="a", base_url=A, builder_model="b")] == ["a"] * 4
+
+
+@pytest.mark.parametrize(
+    ("role", "name"), [("verifier", "keys"), ("builder", "keys"), ("builder", "similarity")]
+)
+async def test_a_role_that_needs_a_model_refuses_a_judge_that_is_none(role, name):
+    async with Roles(load_settings(**{f"{role}_model": name})) as roles:
+        with pytest.raises(SetupError, match=f"Name a model as the {role}"):
+            await roles.choice(role)

@@ -1,6 +1,7 @@
 """TraceBuilder: from a reference answer to a tool trace that really supports it."""
 
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
@@ -8,16 +9,17 @@ from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
 from tracebuilder.asking import ask, bounded, user_message
+from tracebuilder.chat import MAX_PICTURES
 from tracebuilder.concurrency import gather
 from tracebuilder.errors import CallFailed
-from tracebuilder.prompting import Prompts
-from tracebuilder.records import Build, Claim, Example, Judge, Step, Trace, Verdict
-from tracebuilder.toolbox import Outcome, Toolbox, picture_blocks
+from tracebuilder.pictures import Block, Pictures, after_task, by_need, fitting
+from tracebuilder.prompting import Prompts, to_json
+from tracebuilder.records import Build, Claim, Example, Judge, Step, Trace, Verdict, query_of
+from tracebuilder.toolbox import Outcome, Toolbox
 from tracebuilder.verifier import Verifier, citation_faults
-from tracebuilder.words import unseen_names
+from tracebuilder.words import unseen_names, unseen_words
 
 _PROMPTS = Prompts("tracebuilder")
-_PICTURES_SHOWN = 3
 
 
 class Needs(BaseModel):
@@ -42,9 +44,12 @@ class Draft(BaseModel):
 class _Work:
     example: Example
     toolbox: Toolbox
+    max_pictures: int
+    agent_sees: bool
     needs: Needs | None = None
     outcomes: list[Outcome] = field(default_factory=list)
     objections: list[tuple[str, ...]] = field(default_factory=list)
+    answers: list[str] = field(default_factory=list)
     trace: Trace | None = None
     verdict: Verdict | None = None
 
@@ -57,18 +62,35 @@ class _Work:
         return self.outcomes[-1].step.round if self.outcomes else 0
 
     @property
-    def shown(self) -> list[dict[str, Any]]:
-        pictures = picture_blocks(self.outcomes)[-2 * _PICTURES_SHOWN :]
-        return [*self.example.task.content, *pictures]
+    def pictures(self) -> list[Pictures]:
+        return [outcome.pictures for outcome in self.outcomes]
+
+    @property
+    def shown(self) -> list[Block]:
+        task, every = self.example.task, range(1, len(self.outcomes) + 1)
+        pictures = by_need(self.steps, self.pictures, every)
+        return after_task(task, fitting(pictures, task, self.max_pictures))
+
+    @property
+    def shown_to_plan(self) -> list[Block]:
+        """No more than the agent could take in, so that no call rests on sight that it lacks."""
+        if self.agent_sees:
+            return self.shown
+        return [block for block in self.example.task.content if block["type"] == "text"]
 
     def prompt(self, template: str, **values: Any) -> str:
         objections = list(dict.fromkeys(text for draft in self.objections for text in draft))
         return _PROMPTS.render(template, work=self, objections=objections, **values)
 
     def guesses(self, arguments: dict[str, Any]) -> tuple[str, ...]:
-        seen = [self.example.task.words, *(step.result for step in self.steps)]
-        query = "\n".join(value for value in arguments.values() if isinstance(value, str))
-        return tuple(unseen_names(query, self.example.reference, seen))
+        task, query = self.example.task, query_of(arguments)
+        results = [step.result for step in self.steps]
+        if self.agent_sees:
+            return tuple(unseen_names(query, self.example.reference, [task.words, *results]))
+        # Drafts and objections were written with the pictures in view, and may describe them.
+        hidden = [self.example.reference, *self.answers, *chain.from_iterable(self.objections)]
+        seen = [task.text, to_json(self.toolbox.definitions), *results]
+        return tuple(unseen_words(query, "\n".join(hidden), seen))
 
     def result(self, *, accepted: bool = False, failure: str | None = None) -> Build:
         return Build(
@@ -90,12 +112,16 @@ class TraceBuilder:
     max_repairs: int = 2
     check_quotes: bool = True
     check_guesses: bool = True
+    max_pictures: int = MAX_PICTURES
+    agent_sees: bool = True
 
     async def build(self, example: Example, toolbox: Toolbox) -> Build:
         """Gather evidence, write, check and repair, all within `max_rounds` tool rounds."""
-        work = _Work(example, toolbox)
+        work = _Work(example, toolbox, self.max_pictures, self.agent_sees)
         try:
-            work.needs = await ask(self.model, Needs, work.prompt("needs"), shown=work.shown)
+            work.needs = await ask(
+                self.model, Needs, work.prompt("needs"), shown=work.shown_to_plan
+            )
             for repairs in range(self.max_repairs + 1):
                 # The first draft leaves a round for the queries that its faults will call for.
                 known = len(work.outcomes)
@@ -120,6 +146,8 @@ class TraceBuilder:
                 plan = await self._plan(work, guesses=list(dict.fromkeys(guesses)))
             done = [(step.tool, step.arguments) for step in work.steps]
             plan.tool_calls = [c for c in plan.tool_calls if (c["name"], c["args"]) not in done]
+            if self.check_guesses and not self.agent_sees:
+                plan.tool_calls = [c for c in plan.tool_calls if not work.guesses(c["args"])]
             if not plan.tool_calls and not plan.invalid_tool_calls:
                 return
             outcomes = await work.toolbox.answer(plan, work.rounds + 1)
@@ -135,13 +163,14 @@ class TraceBuilder:
         prompt = work.prompt("plan", guesses=guesses, rounds_left=self.max_rounds - work.rounds)
         choice = None if work.steps else "required"
         model = self.model.bind_tools(work.toolbox.definitions, tool_choice=choice)
-        return await model.ainvoke([user_message(prompt, work.shown)])
+        return await model.ainvoke([user_message(prompt, work.shown_to_plan)])
 
     async def _write_and_check(self, work: _Work) -> list[str]:
         draft = await ask(self.model, Draft, work.prompt("write"), shown=work.shown)
         claims = tuple(Claim(**claim.model_dump(exclude_none=True)) for claim in draft.claims)
         trace = Trace(steps=work.steps, answer=draft.answer, claims=claims)
         work.trace, work.verdict = trace, None
+        work.answers.append(trace.answer)
         if self.check_quotes and (faults := citation_faults(trace)):
             return faults
 
@@ -152,5 +181,6 @@ class TraceBuilder:
             score = f"The judge gave {verdict.total:g}, and {self.pass_mark:g} passes."
             return [f"{score} {verdict.feedback}"]
 
-        unsupported, weak = await gather([self.verifier(work.example.task, trace), judged()])
+        verified = self.verifier(work.example.task, trace, work.pictures)
+        unsupported, weak = await gather([verified, judged()])
         return unsupported + weak

@@ -15,6 +15,8 @@ from tracebuilder.concurrency import run_sync
 
 PICTURE_TOKENS = 1100
 """What Qwen3-VL spends on the largest picture that we send, and a little over."""
+MAX_PICTURES = 8
+"""In one request, for a model that states no limit."""
 
 
 class AsyncChatModel(BaseChatModel):
@@ -59,6 +61,12 @@ class AsyncChatModel(BaseChatModel):
         **kwargs: Any,
     ) -> ChatResult:
         return run_sync(self._agenerate(messages, stop, **kwargs))
+
+
+def picture_limit(model: BaseChatModel) -> int:
+    """How many pictures one request may hold. It can fall as a server shows its limits."""
+    blind = getattr(model, "text_only", False) or not getattr(model, "sees", True)
+    return 0 if blind else getattr(model, "max_images", MAX_PICTURES)
 
 
 def blocks_of(message: BaseMessage) -> list[dict[str, Any]]:

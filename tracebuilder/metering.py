@@ -10,7 +10,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import Field, SecretStr
 
 from tracebuilder.budget import Budget, Usage
-from tracebuilder.chat import AsyncChatModel, estimate_tokens
+from tracebuilder.chat import AsyncChatModel, estimate_tokens, picture_limit
 from tracebuilder.errors import CallFailed, Outage, Refusal, ReplyError, RoleFailed, Stop
 from tracebuilder.journal import Journal, current_example, current_rank, next_key
 from tracebuilder.prompting import clip, scrubbed, to_json
@@ -47,6 +47,8 @@ class Meter:
     ) -> None:
         self.budget = budget or Budget()
         self.journal = journal
+        self.picture_limits: dict[str, int] = {}
+        """By role, the lowest under which it has replied. A replay tells a model nothing."""
         self._slots = Slots(concurrency)
         self._outages: dict[str, dict[str, str | None]] = defaultdict(dict)
 
@@ -67,6 +69,7 @@ class Meter:
             try:
                 reply = await self._send(role, model, messages, options, key)
                 outcome = {"reply": scrubbed(reply.model_dump(include=_REPLY_FIELDS))}
+                outcome["picture_limit"] = picture_limit(model)
             except CallFailed as error:
                 # A failure is replayed as a failure. Otherwise a resumed run would take
                 # another path from here on, and pay for all of it again.
@@ -75,6 +78,8 @@ class Meter:
             self.journal.put(key, outcome)
         if "failure" in outcome:
             raise _FAILURES[outcome["failure"]](outcome["message"])
+        if (pictures := outcome.get("picture_limit")) is not None:
+            self.picture_limits[role] = min(pictures, self.picture_limits.get(role, pictures))
         return AIMessage(**outcome["reply"])
 
     def forget_outages(self) -> None:
@@ -156,6 +161,11 @@ class _Metered(AsyncChatModel):
     role: str
     inner: BaseChatModel
     bound: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def max_images(self) -> int:
+        now = picture_limit(self.inner)
+        return min(now, self.meter.picture_limits.get(self.role, now))
 
     def bind(self, **options: Any) -> Any:
         return self.model_copy(update={"bound": self.bound | options})

@@ -33,6 +33,11 @@ class Task(Record):
     words: str = ""
     """The words that can be read in the task, those inside its pictures included."""
 
+    @property
+    def text(self) -> str:
+        """All of it that needs no sight."""
+        return "\n".join([*(str(block.get("text", "")) for block in self.content), self.words])
+
 
 class Example(Record):
     task: Task
@@ -42,6 +47,11 @@ class Example(Record):
     @property
     def id(self) -> str:
         return self.task.id
+
+
+def query_of(arguments: dict[str, Any]) -> str:
+    """The words of a tool call."""
+    return "\n".join(value for value in arguments.values() if isinstance(value, str))
 
 
 class Step(Record):
@@ -57,6 +67,8 @@ class Step(Record):
     """What the tool reported for people and code. No model sees it."""
     guessed: tuple[str, ...] = ()
     """Names in the arguments that only the reference could have supplied."""
+    pictures_key: str = Field("", exclude=True)
+    """Where the journal keeps its pictures, if it has any. Never stored: a replay sets it again."""
 
 
 class Claim(Record):

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from tracebuilder.concurrency import gather
 from tracebuilder.errors import Stop
 from tracebuilder.journal import Journal, next_key, place
+from tracebuilder.pictures import Pictures, labelled
 from tracebuilder.prompting import clip, inert, scrubbed
 from tracebuilder.records import Step
 
@@ -23,8 +24,7 @@ MAX_RESULT_CHARACTERS = 6000
 class Outcome(NamedTuple):
     call_id: str
     step: Step
-    pictures: list[dict[str, str]]
-    """What the tool wants the model to see: a `label` and a data `url` each."""
+    pictures: Pictures
 
 
 _definitions: WeakKeyDictionary[type, dict[tuple[str, str], dict[str, Any]]] = WeakKeyDictionary()
@@ -44,7 +44,8 @@ class Toolbox:
     """The tools of one rollout.
 
     A tool may return a dict as its artifact. Its `pictures` are shown to the model, `failed`
-    marks the step, and the rest becomes `Step.data`.
+    marks the step, and the rest becomes `Step.data`. There, `leads` marks what only suggests an
+    answer: `True` for the whole result, or the ids of some `hits` (`id`, `title` and `text`).
     Whatever a tool raises becomes a result that the model can read.
     """
 
@@ -68,6 +69,7 @@ class Toolbox:
                 result=inert(clip(found["result"], MAX_RESULT_CHARACTERS)),
                 failed=found.get("failed", False),
                 data=found.get("data", {}),
+                pictures_key=found.get("key", "") if found.get("pictures") else "",
             )
             return Outcome(call["id"] or "", step, found.get("pictures", []))
 
@@ -93,7 +95,7 @@ class Toolbox:
             if found is None:
                 found = await self._execute(call)
                 self._journal.put(key, {"arguments": call["args"], **found})
-            return found
+            return {**found, "key": key}
 
     async def _execute(self, call: ToolCall) -> dict[str, Any]:
         if not (tool := self.tools.get(call["name"])):
@@ -132,11 +134,5 @@ def picture_blocks(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
         block
         for outcome in outcomes
         for picture in outcome.pictures
-        for block in (
-            {
-                "type": "text",
-                "text": f"Picture from {outcome.step.tool}: {inert(picture['label'])}",
-            },
-            {"type": "image_url", "image_url": {"url": picture["url"]}},
-        )
+        for block in labelled(f"Picture from {outcome.step.tool}", picture)
     ]

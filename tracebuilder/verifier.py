@@ -1,18 +1,21 @@
 """Checking that a built trace's claims rest on what its tools really returned."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
 from tracebuilder.asking import ask, bounded
+from tracebuilder.chat import MAX_PICTURES, picture_limit
+from tracebuilder.leads import unconfirmed
+from tracebuilder.pictures import Pictures, after_task, by_need, fitting, task_pictures
 from tracebuilder.prompting import Prompts
 from tracebuilder.records import Claim, Step, Task, Trace
 from tracebuilder.words import plain
 
-Verifier = Callable[[Task, Trace], Awaitable[list[str]]]
-"""Gives an objection for each unsupported claim. It never sees the reference."""
+Verifier = Callable[[Task, Trace, Sequence[Pictures]], Awaitable[list[str]]]
+"""Objects to each unsupported claim. It is given each step's pictures, and never the reference."""
 
 _PROMPTS = Prompts("tracebuilder")
 _SHORTEST_QUOTE = 6
@@ -49,6 +52,19 @@ def _citation_fault(claim: Claim, steps: Sequence[Step]) -> str | None:
     return None
 
 
+def lead_faults(
+    task: Task, trace: Trace, compared: Collection[int] = (), *, can_look: bool = False
+) -> list[str]:
+    """An objection to each name that rests on a lead whose pictures nobody has compared."""
+    compare = "Cite that observation in a claim that says which features agree, find"
+    return [
+        f'"{name}" rests only on a lead in observation {number}, whose pictures the verifier has '
+        f"not compared. {compare if can_look else 'Find'} and cite a second source by searching "
+        "for the task's own words, or leave the name out."
+        for name, number in unconfirmed(task, trace, compared).items()
+    ]
+
+
 class Check(BaseModel):
     claim: int
     reason: str = bounded("", characters=200)
@@ -63,17 +79,29 @@ class Checks(BaseModel):
 @dataclass(frozen=True)
 class ModelVerifier:
     model: BaseChatModel
+    max_pictures: int = MAX_PICTURES
+    """Fixed for a run, unlike the model's own limit, so that a resumed run asks the same."""
 
-    async def __call__(self, task: Task, trace: Trace) -> list[str]:
+    async def __call__(
+        self, task: Task, trace: Trace, pictures: Sequence[Pictures] = ()
+    ) -> list[str]:
         claims = dict(enumerate((c for c in trace.claims if c.kind != "interpretation"), 1))
 
         def complete(reply: Checks) -> str | None:
             missing = sorted(claims.keys() - {check.claim for check in reply.checks})
             return f"claims {missing} were not checked" if missing else None
 
-        prompt = _PROMPTS.render("verify", trace=trace, claims=claims)
-        reply = await ask(self.model, Checks, prompt, shown=task.content, check=complete)
+        cited = (claim.observation for claim in claims.values() if claim.observation)
+        sent = fitting(by_need(trace.steps, pictures, cited), task, self.max_pictures)
+        prompt = _PROMPTS.render(
+            "verify", task=task, trace=trace, claims=claims, leads=unconfirmed(task, trace)
+        )
+        reply = await ask(self.model, Checks, prompt, shown=after_task(task, sent), check=complete)
+        # Only now is it known whether the server took the pictures.
+        limit = min(self.max_pictures, picture_limit(self.model))
+        seen = {number for number, _ in fitting(sent, task, limit)}
         return [
+            *lead_faults(task, trace, seen, can_look=limit > len(task_pictures(task))),
             *(
                 f'"{claims[check.claim].text}" is not supported: {check.reason}'
                 for check in reply.checks

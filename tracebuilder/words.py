@@ -170,6 +170,35 @@ def unseen_names(text: str, reference: str, seen: Sequence[str]) -> list[str]:
     ]
 
 
+def telling_words(text: str) -> dict[str, str]:
+    """The words, by stem, that are neither function words nor numbers."""
+    return {
+        word.stem: word.text
+        for word in words_of(text)
+        if frequency(word.text) < FUNCTION_WORD and not word.text.isdigit()
+    }
+
+
+def unseen_words(text: str, source: str, seen: Sequence[str]) -> list[str]:
+    """The telling words that `text` shares with `source`, and with none of the `seen` texts."""
+    hidden, known = set(stems(source)), "\n".join(seen)
+    words = telling_words(text).items()
+    return [word for stem, word in words if stem in hidden and not mentions(known, word)]
+
+
+def mentions(text: str, name: str) -> bool:
+    """Whether the text has these words in a row, in any case or inflection."""
+    if is_chinese(name):  # Its neighbours decide how a Chinese name is cut into words.
+        return plain(name).casefold() in plain(text).casefold()
+    wanted = " ".join(stems(name))
+    return bool(wanted) and f" {wanted} " in _stemmed(text)
+
+
+@lru_cache(maxsize=8)
+def _stemmed(text: str) -> str:
+    return f" {' '.join(stems(text))} "
+
+
 def rouge_l(first: Sequence[str], second: Sequence[str]) -> float:
     """The F-measure of the longest common subsequence of two lists of words."""
     lengths = [0] * (len(second) + 1)

@@ -46,7 +46,7 @@ def adapt(
     group_size: Annotated[int, _count("Rollouts of each meme.")] = 8,
     batch_size: Annotated[int | None, _count("Groups for each edit. 10 by default.")] = None,
     pass_mark: Annotated[
-        float, typer.Option(min=0, max=15, metavar="POINTS", help="Out of 15.")
+        float, typer.Option(min=0, max=15, metavar="POINTS", help="Out of 15. Unused with keys.")
     ] = 10,
     no_early_stop: Annotated[
         bool, typer.Option("--no-early-stop", help="Finish a group after a rollout has passed.")

@@ -39,7 +39,8 @@ def evaluate(
         typer.Option(metavar="NAME", help="evidence-recall, bertscore or clipscore. Repeatable."),
     ] = None,
     judge_model: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A model or similarity. Repeatable.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="A model, keys or similarity. Repeatable."),
     ] = None,
     against: Annotated[
         str | None,
@@ -64,7 +65,7 @@ def evaluate(
     from guides.files import write_atomically
     from memeagent import evaluation
     from memeagent.cli import views
-    from memeagent.cli.terminal import note, print_json, progress_bars
+    from memeagent.cli.terminal import note, print_json, progress_bars, say
     from memeagent.detection import labelled
     from memeagent.detection.detector import Choices
     from memeagent.detection.policies import choose_policy
@@ -100,6 +101,9 @@ def evaluate(
         print_json(summary)
     else:
         views.print_scores(summary)
+        if "keys" in summary and summary["keys"]["both"] is not None:
+            shares = ", ".join(f"{part} {share:.1%}" for part, share in summary["keys"].items())
+            say(f"Keys found, as shares of the scored memes: {shares}.", "bold")
     if out:
         write_atomically(out, "".join(to_json(row) + "\n" for row in rows))
     if failures:

@@ -36,16 +36,19 @@ _PRICE = "For a million prompt and completion tokens, such as 1.25/10."
 _SHARED: dict[str, tuple[Any, str | None, str]] = {
     "model": (str, "NAME", "The agent: a name at --base-url, or local:<hub id or folder>."),
     "base_url": (str, "URL", "An OpenAI-compatible endpoint, such as http://localhost:8000/v1."),
-    "judge_model": (str, "NAME", "A model, or similarity for a keyless proxy."),
+    "judge_model": (str, "NAME", "A model, keys for the rows' own keys, or similarity."),
     "judge_base_url": (str, "URL", "The judge's endpoint, if not the agent's."),
     "verifier_model": (str, "NAME", "Checks claims against evidence. By default the judge."),
     "verifier_base_url": (str, "URL", "The verifier's endpoint, if not the judge's."),
     "curator_model": (str, "NAME", "Edits the guides. By default the judge."),
     "curator_base_url": (str, "URL", "The curator's endpoint, if not the judge's."),
+    "builder_model": (str, "NAME", "Builds traces where all rollouts fail. By default the agent."),
+    "builder_base_url": (str, "URL", "The builder's endpoint, if not the agent's."),
     "price": (str, "IN/OUT", f"The agent's price. {_PRICE}"),
     "judge_price": (str, "IN/OUT", "The judge's price."),
     "verifier_price": (str, "IN/OUT", "The verifier's price."),
     "curator_price": (str, "IN/OUT", "The curator's price."),
+    "builder_price": (str, "IN/OUT", "The builder's price."),
     "text_only": (bool, None, "The agent takes no pictures: tell it the words and panels."),
     "guides": (Path, "DIR", "A guides folder, in place of the starting guides."),
     "lang": (str, "LANG", "The answer's language, such as zh or German."),
@@ -78,9 +81,9 @@ AGENT = (
 CLUSTER = ("ray", "workers")
 RETRIEVAL = ("top_k", "ranker")
 TEACHERS = tuple(
-    f"{r}_{s}" for r in ("judge", "verifier", "curator") for s in ("model", "base_url")
+    f"{r}_{s}" for r in ("judge", "verifier", "curator", "builder") for s in ("model", "base_url")
 )
-PRICES = ("price", "judge_price", "verifier_price", "curator_price")
+PRICES = ("price", "judge_price", "verifier_price", "curator_price", "builder_price")
 
 
 def command(*shared: str) -> Callable[[Callable[..., None]], Callable[..., None]]:

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from memeagent.datasets.records import Keys
 from tooling.errors import BadInput
 
 # The first name of each is ours. The rest are common, or come from MemeIntent, PunMemeCN,
@@ -30,6 +31,8 @@ COLUMNS = {
     "category": ("category", "meme_type"),
     "source": ("source", "source_url", "url", "link"),
     "label": ("label",),
+    "name_keys": ("name_keys",),
+    "fact_keys": ("fact_keys",),
 }
 KNOWN = frozenset(name for names in COLUMNS.values() for name in names)
 
@@ -81,6 +84,29 @@ def label(fields: Fields) -> str | None:
     return _LABELS.get(text, text) or None
 
 
+def keys(fields: Fields) -> dict[str, Keys]:
+    names, facts = _keys(fields, "name_keys"), _keys(fields, "fact_keys")
+    if len(names) != len(facts):
+        raise BadInput(
+            f"has {len(names)} lists in 'name_keys' and {len(facts)} in 'fact_keys'. "
+            "Give each character one of each."
+        )
+    return {"name_keys": names, "fact_keys": facts}
+
+
+def _keys(fields: Fields, name: str) -> Keys:
+    """A flat list is refused: it could be two characters, or two spellings of one."""
+    form = 'Give a list of spellings for each character, as in [["Kermit", "科米"], ["Piggy"]].'
+    value = _parsed(fields.get(name))
+    if value == [] or (not isinstance(value, list | dict) and not _texts(fields, name)):
+        raise BadInput(f"has no {name!r}. {form}")
+    if not isinstance(value, list) or not all(map(_is_list_of_text, value)):
+        raise BadInput(f"{name!r} is not a list of lists of text. {form}")
+    if not all(spellings and all(map(str.strip, spellings)) for spellings in value):
+        raise BadInput(f"{name!r} holds an empty list or spelling. Fill it in, or remove it.")
+    return tuple(tuple(map(_whole, spellings)) for spellings in value)
+
+
 def keyword(text: str) -> str:
     """A label or a code without its case, a closing full stop or full-width letters."""
     return unicodedata.normalize("NFKC", text).lower().rstrip(".。")
@@ -92,20 +118,30 @@ def is_evidence(fields: Fields) -> bool:
 
 
 def _listed(fields: Fields, name: str) -> list[str]:
-    """Like `_texts`, but a cell may hold a list as JSON or as pandas writes it."""
-    value = fields.get(name)
+    """Like `_texts`, but a cell may hold a list."""
+    items = _parsed(fields.get(name))
+    return _texts({name: [*map(_whole, items)]} if _is_list_of_text(items) else fields, name)
+
+
+def _parsed(value: Any) -> Any:
+    """The list that a cell holds, as JSON or as pandas writes it. Other values pass through."""
     if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
         for parse in (json.loads, ast.literal_eval):
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    items = parse(value)
+                    return parse(value)
             except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 continue
-            if isinstance(items, list) and all(isinstance(item, str) for item in items):
-                # An escape in the cell can spell half a character, which could not be saved.
-                whole = [item.encode("utf-8", "replace").decode("utf-8") for item in items]
-                return _texts({name: whole}, name)
-    return _texts(fields, name)
+    return value
+
+
+def _is_list_of_text(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def _whole(text: str) -> str:
+    """An escape in a cell can spell half a character, which could not be saved."""
+    return text.encode("utf-8", "replace").decode("utf-8")
 
 
 def _texts(fields: Fields, name: str) -> list[str]:

@@ -17,20 +17,21 @@ Need = Literal["reference", "label", "picture"]
 _PROBLEMS_SHOWN = 5
 
 
-def read_dataset(path: Path | str, *, need: Need = "reference") -> Dataset:
+def read_dataset(path: Path | str, *, need: Need = "reference", keyed: bool = False) -> Dataset:
     """Read a table, or a folder of pictures that each have a `.txt` file beside them.
 
     A row is usable when its picture loads and it has what is needed. The others go to `problems`.
+    Name and fact keys are read only if `keyed`, and then every usable row must have them.
 
     Raises:
-        BadInput: The file cannot be read, or no row is usable.
+        BadInput: The file cannot be read, no row is usable, or a row's keys are not.
     """
     path = Path(path)
     is_folder = path.is_dir()
     rows = _folder_rows(path, need) if is_folder else read_table(path, known=fields.KNOWN)
     finder = PictureFinder(path if is_folder else path.parent)
     memes: dict[str, Meme] = {}
-    problems = []
+    problems, bad_keys = [], []
     for row in rows:
         if fields.is_evidence(row.fields):
             raise BadInput(
@@ -44,8 +45,14 @@ def read_dataset(path: Path | str, *, need: Need = "reference") -> Dataset:
             load_picture(meme.image)
         except (BadInput, OSError) as error:
             problems.append(f"{row.where}: {error}")
-        else:
-            memes[meme.id] = meme
+            continue
+        try:
+            memes[meme.id] = meme.model_copy(update=fields.keys(row.fields)) if keyed else meme
+        except BadInput as error:
+            bad_keys.append(f"{row.where}: {error}")
+    if bad_keys:
+        heading = f"The keys judge cannot score {path}. Mend these rows, or name another judge:"
+        raise BadInput(_listing(heading, bad_keys))
     if not memes:
         raise BadInput(_nothing_usable(path, problems, need))
     return Dataset(list(memes.values()), problems)
@@ -117,7 +124,11 @@ def _nothing_usable(path: Path, problems: list[str], need: Need) -> str:
             )
     if not problems:
         return f"{path} holds no memes. Each needs a picture and a {need}."
-    lines = [f"{path} has no usable meme:", *problems[:_PROBLEMS_SHOWN]]
+    return _listing(f"{path} has no usable meme:", problems)
+
+
+def _listing(heading: str, problems: list[str]) -> str:
+    lines = [heading, *problems[:_PROBLEMS_SHOWN]]
     if len(problems) > _PROBLEMS_SHOWN:
         lines.append(f"and {len(problems) - _PROBLEMS_SHOWN} more.")
     return "\n  ".join(lines)

@@ -1,13 +1,17 @@
 """What a data set holds once it is read."""
 
+from operator import not_
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
+
+Keys = tuple[tuple[str, ...], ...]
+"""For each character in a meme, the spellings that count."""
 
 
 class Meme(BaseModel):
-    """One example. The references, background, description and label give the answer away."""
+    """One example. Its references, background, description, label and keys are the answer."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -26,6 +30,9 @@ class Meme(BaseModel):
     """The URL of the meme's own page, if any."""
     label: str | None = None
     """In lower case."""
+    # Left out of a dump while empty, because unfinished evaluations are found by its digest.
+    name_keys: Keys = Field((), exclude_if=not_)
+    fact_keys: Keys = Field((), exclude_if=not_)
     where: str = ""
     """For messages, such as `memes.csv, row 4`."""
 

@@ -1,12 +1,14 @@
 """Which model plays each role, and making it."""
 
 import asyncio
+import logging
 import os
 import re
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import SecretStr
 
 from memeagent.models import embedded
@@ -14,16 +16,19 @@ from memeagent.models.connection import Connection
 from memeagent.models.dialect import thinks
 from memeagent.models.endpoint import EndpointModel
 from memeagent.models.faults import Fault
-from memeagent.settings import Role, Settings, prefix_of
+from memeagent.models.pictures import PicturesRefused
+from memeagent.settings import ROLES, Role, Settings, prefix_of
 from tooling.boxes import Scale
 from tooling.hub import fetch_model
-from tracebuilder.budget import Price
+from tracebuilder.budget import Price, charge_retry
 from tracebuilder.errors import RoleFailed, SetupError
 
+log = logging.getLogger(__name__)
+
 SIMILARITY = "similarity"
+KEYS = "keys"
 _OPENAI = "https://api.openai.com/v1"
 _OPENAI_NAME = re.compile(r"gpt-(?!oss)|o\d")
-_DEFAULTS_TO: dict[Role, Role] = {"judge": "agent", "verifier": "judge", "curator": "judge"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,27 @@ class Choice:
     @property
     def proxy(self) -> bool:
         return self.name == SIMILARITY
+
+    @property
+    def by_keys(self) -> bool:
+        return self.name == KEYS
+
+
+class _Teacher(EndpointModel):
+    """A verifier, curator or builder. Each can work from text, if its server refuses pictures."""
+
+    async def reply(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
+        try:
+            return await super().reply(messages, **options)
+        except PicturesRefused:
+            if self.sees:
+                log.warning(
+                    "%s takes no pictures, so it works from text and cannot compare look-alikes.",
+                    self.model_name,
+                )
+            self.drop_pictures()
+        charge_retry()
+        return await super().reply(messages, **options)
 
 
 class Roles:
@@ -69,9 +95,11 @@ class Roles:
         own_url = self._setting(role, "base_url")
         if not name and not own_url:
             return await self._default(role)
-        if name == SIMILARITY and role in ("agent", "curator"):
+        if name == SIMILARITY and role not in ("judge", "verifier"):
             raise SetupError(f"similarity only judges and verifies. Name a model as the {role}.")
-        if name and (name == SIMILARITY or name.startswith(embedded.PREFIX)):
+        if name == KEYS and role != "judge":
+            raise SetupError(f"keys only judges. Name a model as the {role}.")
+        if name and (name in (SIMILARITY, KEYS) or name.startswith(embedded.PREFIX)):
             return Choice(name)
         url, key, variable = self._endpoint(role)
         openai_key = SecretStr(os.environ.get("OPENAI_API_KEY", "").strip()) or None
@@ -88,7 +116,17 @@ class Roles:
         choice = Choice(name or "", url, key, variable)
         return choice if name else replace(choice, name=await self._only_model(role, choice))
 
-    async def model(self, choice: Choice, role: Role, temperature: float) -> BaseChatModel:
+    async def teacher(self, choice: Choice, role: Role, temperature: float) -> BaseChatModel:
+        """Like `model`, but it goes on without pictures if they are refused."""
+        return await self.model(choice, role, temperature, _Teacher)
+
+    async def model(
+        self,
+        choice: Choice,
+        role: Role,
+        temperature: float,
+        endpoint: type[EndpointModel] = EndpointModel,
+    ) -> BaseChatModel:
         settings = self.settings
         text_only = settings.text_only and choice == await self.choice("agent")
         if choice.embedded:
@@ -101,7 +139,7 @@ class Roles:
                 text_only=text_only,
             )
         at_agents_url = role == "agent" or choice.url == settings.base_url
-        return EndpointModel(
+        return endpoint(
             model_name=choice.name,
             connection=self._connect(choice),
             temperature=temperature,
@@ -132,7 +170,7 @@ class Roles:
         variable = f"MEMEAGENT_{prefix_of(role).upper()}API_KEY"
         if role == "agent":
             return url, key, variable
-        parent_url, parent_key, parent_variable = self._endpoint(_DEFAULTS_TO[role])
+        parent_url, parent_key, parent_variable = self._endpoint(_parent(self.settings, role))
         if key and not url and parent_url:
             raise SetupError(
                 f"The {role} has its own key but no URL, and the key is not sent to another role's "
@@ -164,6 +202,13 @@ class Roles:
         return names[0]
 
 
+def _parent(settings: Settings, role: Role) -> Role:
+    """The role from which this one takes what it was not given."""
+    if role in ("judge", "builder"):
+        return "agent"
+    return "builder" if settings.judge_model == KEYS else "judge"
+
+
 def stand_in_for(settings: Settings, role: Role) -> Role:
     """The role whose model this one uses, known from the settings alone."""
     prefix = prefix_of(role)
@@ -171,8 +216,19 @@ def stand_in_for(settings: Settings, role: Role) -> Role:
     if own or role == "agent" or (role == "judge" and judge_is_proxy(settings)):
         return role
     if role == "curator" and judge_is_proxy(settings):
-        return "agent"
-    return stand_in_for(settings, _DEFAULTS_TO[role])
+        return stand_in_for(settings, "builder")
+    return stand_in_for(settings, _parent(settings, role))
+
+
+def roles_in_use(settings: Settings) -> tuple[Role, ...]:
+    return (*ROLES, "builder") if stand_in_for(settings, "builder") == "builder" else ROLES
+
+
+def is_free(settings: Settings, role: Role) -> bool:
+    """Whether code plays this role, so that it makes no call and needs no price."""
+    owner = stand_in_for(settings, role)
+    name = getattr(settings, f"{prefix_of(owner)}model")
+    return name in (SIMILARITY, KEYS) or (owner == "judge" and judge_is_proxy(settings))
 
 
 def judge_is_proxy(settings: Settings) -> bool:

@@ -13,7 +13,7 @@ from memeagent.datasets import Meme, read_dataset
 from memeagent.explainer import Explainer, Subject
 from memeagent.inputs import load
 from memeagent.models.roles import Choice
-from memeagent.scoring import similarity
+from memeagent.scoring import keys, similarity
 from memeagent.scoring.judge import ModelJudge
 from memeagent.scoring.references import is_answer_key
 from memeagent.settings import Role
@@ -27,9 +27,11 @@ log = logging.getLogger(__name__)
 _PROBLEMS_SHOWN = 20
 
 
-def read_memes(path: Path | str, need: Literal["reference", "label"] = "reference") -> list[Meme]:
+def read_memes(
+    path: Path | str, need: Literal["reference", "label"] = "reference", *, keyed: bool = False
+) -> list[Meme]:
     """The usable rows. The others are named now, before any call is paid for."""
-    memes, problems = read_dataset(Path(path).expanduser(), need=need)
+    memes, problems = read_dataset(Path(path).expanduser(), need=need, keyed=keyed)
     for problem in problems[:_PROBLEMS_SHOWN]:
         log.warning("Left out: %s", problem)
     if len(problems) > _PROBLEMS_SHOWN:
@@ -61,15 +63,24 @@ async def subject_of(
 
 
 async def grader(explainer: Explainer, choice: Choice, role: Role) -> BaseChatModel | None:
-    """The model of a judge or verifier, or None for the similarity proxy."""
+    """The model of a judge or verifier, or None where code plays the role."""
     if choice.proxy:
         sentence_encoder()  # Says now if the extra is missing.
+    if choice.proxy or choice.by_keys:
         return None
-    return await explainer.roles.model(choice, role, temperature=0)
+    return await explainer.roles.teacher(choice, role, temperature=0)
 
 
-def judge_with(model: BaseChatModel | None, meter: Meter, role: str = "judge") -> Judge:
-    return ModelJudge(meter.model(role, model)) if model else similarity.judge
+def judge_with(
+    choice: Choice,
+    model: BaseChatModel | None,
+    memes: Sequence[Meme],
+    meter: Meter,
+    role: str = "judge",
+) -> Judge:
+    if model:
+        return ModelJudge(meter.model(role, model))
+    return keys.judge_for(memes) if choice.by_keys else similarity.judge
 
 
 def warn_about_proxy(memes: Sequence[Meme]) -> None:
@@ -91,6 +102,7 @@ def search_facts(explainer: Explainer) -> dict[str, object]:
         "web": web_providers(settings),
         "ranker": str(settings.ranker),
         "upload_images": settings.may_upload,
+        **({"text_only": True} if settings.text_only else {}),
         **settings.model_dump(
             include={"lang", "temperature", "box_scale", "allow_domains", "block_domains", "top_k"}
             | {"max_images", "context_tokens"}

@@ -14,7 +14,9 @@ import numpy as np
 from memeagent.scoring.judge import FULL_MARKS
 from memeagent.scoring.references import explanations_in
 from tooling.embedders import Vectors, sentence_encoder
+from tracebuilder.pictures import Pictures
 from tracebuilder.records import Example, Task, Trace, Verdict
+from tracebuilder.verifier import lead_faults
 from tracebuilder.words import unseen_names
 
 POINTS_PER_UNIT = 29
@@ -69,13 +71,14 @@ async def judge(example: Example, answer: str) -> Verdict:
     )
 
 
-async def verify(task: Task, trace: Trace) -> list[str]:
+async def verify(task: Task, trace: Trace, pictures: Sequence[Pictures] = ()) -> list[str]:
     """It cannot see, so of a visible claim it checks only that no name comes from nowhere."""
     seen = [task.words, *(step.result for step in trace.steps)]
     objections = [
         f'"{name}" appears in no observation and not in the meme\'s words.'
         for name in unseen_names(trace.answer, trace.answer, seen)
     ]
+    objections += lead_faults(task, trace)
     outside = [claim for claim in trace.claims if claim.kind == "outside"]
     closeness = await asyncio.to_thread(
         _cosines, [claim.text for claim in outside], [claim.quote for claim in outside]
