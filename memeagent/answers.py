@@ -6,13 +6,14 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from tooling.hits import Hit
+from tooling.hits import Hit, Match
 from tracebuilder.asking import bounded, json_objects, strict_schema
 from tracebuilder.budget import Usage
 from tracebuilder.errors import ReplyError
 from tracebuilder.prompting import clip
 from tracebuilder.records import Record, Step, Trace
 
+_STRENGTH = {None: 0, "similar": 1, "copy": 2}
 _BROKEN_JSON = re.compile(r'"explanation"\s*:\s*"(.+?)"\s*(?:,\s*"\w+"\s*:|}|$)', re.S)
 
 
@@ -74,7 +75,10 @@ class Source(Record):
     origin: str
     """`library`, or a web provider's name."""
     region: str | None
-    """For a look-alike picture, the part of the searched picture that matched."""
+    """For a picture search, the part of the searched picture that matched."""
+    match: Match | None = None
+    """For a picture search: `copy`, or `similar` for a look-alike, which is only a lead."""
+    entity: str | None = None
     cited: bool
     """False where the model named no sources, and this one was only put before it."""
 
@@ -109,12 +113,19 @@ class Explanation(BaseModel):
 
 
 def hits_of(steps: Sequence[Step]) -> list[Hit]:
-    """Each result once, in the order found. A picture match says more than a text match."""
+    """Each result once, in the order found. A copy says most, and a text match least."""
     hits: dict[str, Hit] = {}
     for hit in (Hit(**fields) for step in steps for fields in step.data.get("hits", ())):
-        if hit.id not in hits or (hit.region and not hits[hit.id].region):
+        if hit.id not in hits or _STRENGTH[hit.match] > _STRENGTH[hits[hit.id].match]:
             hits[hit.id] = hit
     return list(hits.values())
+
+
+def heading(hit: Hit) -> str:
+    """A hit's title for a prompt or an answer, in which a look-alike must not pass as a name."""
+    if hit.match == "similar":
+        return f"A look-alike, which is only a lead and may be something else: {hit.title}"
+    return hit.title
 
 
 def tool_step(step: Step) -> ToolStep:

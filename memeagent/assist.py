@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 
-from memeagent.answers import Answer, hits_of
+from memeagent.answers import Answer, heading, hits_of
+from memeagent.models.prompted import record
 from tooling.hits import Hit
 from tooling.tools import MEME
 from tracebuilder.asking import user_message
@@ -62,6 +63,14 @@ def is_named_in(words: str, hit: Hit) -> bool:
     return bool(title) and title[-1] in said and 2 * len(said.intersection(title)) >= len(title)
 
 
+def _plain(tool: dict[str, Any]) -> dict[str, Any]:
+    """A search by its query alone. Given the choice, the model leaves it out or makes up an id."""
+    fields = tool["function"]["parameters"]["properties"]
+    if "query" not in fields:
+        return tool
+    return tool | {"function": tool["function"] | {"parameters": record(query=fields["query"])}}
+
+
 @dataclass(frozen=True)
 class Assisted:
     model: BaseChatModel
@@ -76,11 +85,11 @@ class Assisted:
         lookups = self._lookups()
         if lookups and not steps:
             return AIMessage("", tool_calls=lookups)
-        # It never tires of a tool, so it gets each once, and none after a match or a mistake.
+        # It never tires of a tool, so it gets each once, and none after a copy or a mistake.
         own = {step.tool for step in steps[len(lookups) :]}
         spent = own | ({"image_search"} if "crop" not in own else set())
-        tools = [d for d in self.toolbox.definitions if d["function"]["name"] not in spent]
-        matched = any(hit.region for hit in hits_of(steps))
+        tools = [_plain(d) for d in self.toolbox.definitions if d["function"]["name"] not in spent]
+        matched = any(hit.match == "copy" for hit in hits_of(steps))
         if not tools or matched or (own and steps[-1].failed):
             return AIMessage("")
         brief = [
@@ -97,21 +106,23 @@ class Assisted:
 
     async def answer(self, messages: list[BaseMessage], steps: Sequence[Step]) -> str:
         evidence = self.evidence(steps)
-        match = next((hit.title for hit in evidence if hit.region), None)
-        facts = [f"{hit.title}: {' '.join(sentences(hit.text)[:2])}" for hit in evidence]
+        match = next((hit.title for hit in evidence if hit.match == "copy"), None)
+        facts = [f"{heading(hit)}: {' '.join(sentences(hit.text)[:2])}" for hit in evidence]
         searched = "image_search" in self.toolbox.tools
         gap = "no known picture matched" if searched else "no picture search was available"
+        gaps = [] if match else [f"Where the picture comes from: {gap}."]
+        leads = [] if match else [hit for hit in hits_of(steps) if hit.match == "similar"][:1]
         return Answer(
             explanation=await self.compose(facts, match),
-            entities=[hit.title for hit in evidence],
-            sources=[hit.id for hit in evidence],
-            unidentified=[] if match else [f"Where the picture comes from: {gap}."],
+            entities=[hit.title for hit in evidence if hit.match != "similar"],
+            sources=[hit.id for hit in (*evidence, *leads)],
+            unidentified=[*gaps, *map(heading, leads)],
         ).model_dump_json()
 
     def evidence(self, steps: Sequence[Step]) -> list[Hit]:
-        """It cannot tell what is relevant, so it gets the match, and what the caption names."""
+        """It cannot tell what is relevant, so it gets the copy, and what the caption names."""
         hits = hits_of(steps)
-        match = [hit for hit in hits if hit.region][:1]
+        match = [hit for hit in hits if hit.match == "copy"][:1]
         return match + [h for h in hits if h not in match and is_named_in(self.words, h)][:2]
 
     async def compose(self, facts: Sequence[str], match: str | None = None) -> str:

@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from memeagent.models.embedded import EmbeddedModel
 from memeagent.models.endpoint import EndpointModel
 from memeagent.models.pictures import PicturesRefused, pictures_needed
-from memeagent.models.roles import Choice, Roles
-from memeagent.settings import ROLES, Role, Settings
+from memeagent.models.roles import Choice, Roles, roles_in_use
+from memeagent.settings import Role, Settings
 from memeagent.sources import open_sources, open_web, web_providers
 from memeagent.starting import load_guides
 from tooling.embedders import sentence_encoder
@@ -101,6 +101,7 @@ _CHECKS: dict[Role, tuple[Callable[[BaseChatModel], Awaitable[str]], ...]] = {
     "judge": (_keeps_schema,),
     "verifier": (_sees, _keeps_schema),
     "curator": (_keeps_schema,),
+    "builder": (_sees, _calls_tools, _keeps_schema),
 }
 
 
@@ -115,7 +116,7 @@ async def examine(settings: Settings, show: Tell) -> list[Finding]:
     settings = settings.model_copy(update={"web_cache_hours": 0, "retries": 0})
     async with Roles(settings) as roles:
         seen: dict[tuple[Choice, object], Finding] = {}
-        for role in ROLES:
+        for role in roles_in_use(settings):
             await _guarded(role, tell, _role(roles, role, seen, tell))
     await _guarded("guides", tell, _guides(settings, tell))
     await _guarded("library", tell, _library(settings, tell))
@@ -138,6 +139,8 @@ async def _role(
 ) -> None:
     choice = await roles.choice(role)
     subject = f"{role} ({choice.name})"
+    if choice.by_keys:
+        return tell(Finding("ok", subject, "calls no model. The data needs name and fact keys."))
     if choice.proxy:
         await asyncio.to_thread(sentence_encoder().embed, ["test"])
         return tell(Finding("note", subject, f"a proxy. For real verdicts, give --{role}-model."))
@@ -148,12 +151,8 @@ async def _role(
                 seen[choice, check] = Finding("ok", "", await check(model))
             except Outage:
                 raise
-            except PicturesRefused as error:
-                seen[choice, check] = (
-                    Finding("note", "", "takes no pictures, so it is told words and panels.")
-                    if choice == await roles.choice("agent")
-                    else Finding("FAIL", "", str(error))
-                )
+            except PicturesRefused:
+                seen[choice, check] = Finding("note", "", "takes no pictures, and works from text.")
             except (CallFailed, Stop) as error:
                 seen[choice, check] = Finding("FAIL", "", str(error))
         tell(seen[choice, check]._replace(subject=subject))

@@ -34,6 +34,7 @@ from tooling.images import data_uri
 from tooling.search import Sources
 from tooling.tools import Workbench
 from tracebuilder.asking import ask, bounded
+from tracebuilder.chat import picture_limit
 from tracebuilder.errors import CallFailed
 from tracebuilder.prompting import Prompts, as_data
 from tracebuilder.records import Step, Task, Trace
@@ -162,7 +163,10 @@ class Explainer:
             except CallFailed as error:
                 raise ToolException("That region was not found. Give a box or a panel.") from error
 
-        return subject.text_view.bench.tools() if self.text_only else subject.bench.tools(locate)
+        if not self.text_only:
+            return subject.bench.tools(locate)
+        view = subject.text_view
+        return (view.bench_with_pictures if picture_limit(model) else view.bench).tools()
 
     def assisted(
         self, model: BaseChatModel, subject: Subject, guides: Guides, toolbox: Toolbox

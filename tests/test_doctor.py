@@ -42,15 +42,20 @@ def test_one_failing_role_or_provider_does_not_hide_the_others(web, monkeypatch)
     assert KEY not in ran.out + ran.err
 
 
-def test_a_model_without_vision_may_be_the_agent_but_not_another_models_verifier():
+def test_a_model_without_vision_is_a_note_and_no_failure():
     def blind(chat):
         return error(400, "This is not a multimodal model") if chat.urls else sound(chat)
 
     assert "note  agent (fake-vl): takes no pictures" in doctor(blind, code=0)[0].out
-    ran, _ = doctor(blind, "--verifier-model", "v", code=1)
-    assert "FAIL  verifier (v)" in ran.out
-    assert "needs a model that sees pictures" in ran.out
     assert not any(chat.urls for chat in doctor(sound, "--text-only", code=0)[1])
+
+
+def test_a_builder_is_checked_and_the_keys_judge_is_not_called(monkeypatch):
+    monkeypatch.setenv("MEMEAGENT_BUILDER_MODEL", "b")
+    ran, chats = doctor(sound, "--judge-model", "keys", code=0)
+
+    assert "ok    builder (b): calls tools" in ran.out
+    assert {chat.body["model"] for chat in chats} == {"fake-vl", "b"}
 
 
 def test_a_small_context_window_is_pointed_out():

@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 import torch
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from guides.baselines.grpo import Operations
 from guides.curator import Proposal
 from guides.leaks import Screening
-from memeagent.assist import Assisted, echo
+from memeagent.assist import Assisted, _plain, echo
 from memeagent.models import embedded
 from memeagent.models.embedded import EmbeddedModel
 from memeagent.models.engine import Engine, Request
@@ -76,7 +77,8 @@ def test_reused_caches_give_what_plain_generate_gives(qwen, monkeypatch):
 async def test_even_random_weights_make_valid_calls_and_records(qwen, temperature):
     torch.manual_seed(0)
     model = EmbeddedModel(folder=qwen, temperature=temperature, max_tokens=4000)
-    reply = await model.bind_tools([TextSearch], tool_choice="required").ainvoke([shown(1, "?")])
+    search = _plain(convert_to_openai_tool(TextSearch))
+    reply = await model.bind_tools([search], tool_choice="required").ainvoke([shown(1, "?")])
 
     (call,) = reply.tool_calls
     assert 1 <= len(TextSearch(**call["args"]).query) <= 64

@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
 from memeagent.agent import MAX_ROUNDS, Unaided
 from memeagent.agent import Policy as Turns
+from memeagent.answers import heading
 from memeagent.assist import Assisted
 from memeagent.datasets import Meme
 from memeagent.detection.policies import Policy, label_of
@@ -49,7 +50,7 @@ class _AssistedRuling:
         hits = self.helper.evidence(steps)
         notes = {
             "Your guide": [rule for _, rule in self.job.guides.shared.rules],
-            "Background": [clip(f"{hit.title}: {hit.text}", 320) for hit in hits],
+            "Background": [clip(f"{heading(hit)}: {hit.text}", 320) for hit in hits],
         }
         ruling = await rule(self.job, self.policy, notes)
         return ruling.model_copy(update={"sources": [hit.id for hit in hits]}).model_dump_json()

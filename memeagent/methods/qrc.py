@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from memeagent.answers import heading
 from memeagent.methods.job import Job
 from memeagent.sources import ranker_at
 from tooling.hits import Hit
@@ -81,9 +82,10 @@ class QueryRetrieveConclude:
         return list(dict.fromkeys(await gather(self._conclude(job, *pair) for pair in pairs)))
 
     async def _query(self, job: Job) -> list[str]:
-        caption, hints = None, list[Hit]()
+        caption, hints = None, list[str]()
         if self.caption:
-            (hints,) = await job.search(("image_search", {"image": MEME}))
+            (found,) = await job.search(("image_search", {"image": MEME}))
+            hints = [f"{heading(hit)}: {hit.text}" for hit in found]
             caption = await job.ask(Caption, "qrc_caption", hints=hints)
         if self.questions:
             asked = await job.ask(

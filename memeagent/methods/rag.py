@@ -13,6 +13,7 @@ from PIL import Image
 
 from guides.files import write_atomically
 from guides.runs import digest
+from memeagent.answers import heading, hits_of
 from memeagent.methods.job import Job
 from tooling.embedders import Vectors, WordEmbedder
 from tooling.hits import Hit
@@ -30,15 +31,15 @@ _embedding = threading.Lock()
 async def explain(job: Job) -> Trace:
     library = job.explainer.sources.library
     if library and isinstance(library.picture_model(), WordEmbedder):
-        found = await job.search(("snippet_search", {}), toolbox=_snippet_tool(job, library))
+        await job.search(("snippet_search", {}), toolbox=_snippet_tool(job, library))
     else:
         query = clip(" ".join(job.words.split()), 400)
-        found = await job.search(
-            ("image_search", {"image": MEME}), ("text_search", {"query": query})
-        )
-    unique = {hit.id: hit for hits in found for hit in hits}
-    hits = list(unique.values())[: job.explainer.settings.top_k]
-    facts = [f"[{hit.id}] {hit.title}: {clip(hit.text, _SNIPPET_CHARACTERS)}" for hit in hits]
+        await job.search(("image_search", {"image": MEME}), ("text_search", {"query": query}))
+    by_words = {hit.id for hit in hits_of(job.steps[-1:]) if not hit.match}
+    # Look-alikes that the words did not find get only the places that are left.
+    hits = sorted(hits_of(job.steps), key=lambda h: h.match == "similar" and h.id not in by_words)
+    hits = hits[: job.explainer.settings.top_k]
+    facts = [f"[{hit.id}] {heading(hit)}: {clip(hit.text, _SNIPPET_CHARACTERS)}" for hit in hits]
     ids = [hit.id for hit in hits]
     answer = await job.explain_from(facts, ids)
     return job.trace(
