@@ -36,7 +36,7 @@ from memeagent.starting import load_guides
 from tooling.duplicates import fingerprint, same_picture
 from tooling.tools import DESCRIPTIONS
 from tracebuilder.budget import Caps, Price, Usage
-from tracebuilder.chat import PICTURE_TOKENS, estimate_tokens, picture_limit
+from tracebuilder.chat import PICTURE_TOKENS, estimate_tokens, picture_limit, stated_picture_limit
 from tracebuilder.errors import SetupError
 from tracebuilder.metering import Meter
 from tracebuilder.records import Example, Task, Trace
@@ -200,7 +200,9 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
                 judge=detection.judge
                 if policy
                 else setup.judge_with(choices["judge"], judge, [*memes, *held], meter),
-                verifier=ModelVerifier(meter.model("verifier", verifier), picture_limit(verifier))
+                verifier=ModelVerifier(
+                    meter.model("verifier", verifier), stated_picture_limit(verifier)
+                )
                 if verifier
                 else similarity.verify,
                 builder_model=building,
@@ -211,12 +213,15 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
                     building if picture_limit(building) else model, subjects[task.id]
                 ),
                 agent_sees=lambda: picture_limit(model) > 0,
-                builder_pictures=picture_limit(building),
-                curator_pictures=picture_limit(curator),
+                builder_pictures=stated_picture_limit(builder or explainer.model),
+                curator_pictures=stated_picture_limit(curator),
             )
 
         def examples(some: list[Meme]) -> list[Example]:
-            return [Example(task=subjects[m.id].task, reference=request.reference(m)) for m in some]
+            return [
+                Example(task=_task(subjects[m.id], settings), reference=request.reference(m))
+                for m in some
+            ]
 
         facts: dict[str, object] = {
             "model" if role == "agent" else role: choice.name for role, choice in choices.items()
@@ -242,6 +247,13 @@ async def adapt(settings: Settings, request: Request, progress: Progress | None 
             former_starts=() if settings.guides else FORMER_STARTING_GUIDES,
         )
         return await run_plan(plan, learner, progress)
+
+
+def _task(subject: Subject, settings: Settings) -> Task:
+    """As the settings decide it. A run's data must not change once a server refuses pictures."""
+    if settings.text_only:
+        return subject.task
+    return subject.task.model_copy(update={"content": [subject.picture, subject.task.content[-1]]})
 
 
 async def _subjects(

@@ -96,7 +96,7 @@ async def evaluate(
     shown = demonstrations.read(request.demonstrations) if request.demonstrations else []
     if "bertscore" in request.metrics:
         require("local", "BERTScore", "torch", "transformers")
-    keyed = KEYS in (request.judges or [settings.judge_model])
+    keyed = KEYS in request.judges if request.judges else settings.judge_model == KEYS
     memes = setup.read_memes(request.data, keyed=keyed)
     memes = demonstrations.unseen(memes, shown)[: request.limit]
     arms = [load_guides(settings.guides)]

@@ -25,7 +25,7 @@ from guides.text import Guides
 from memeagent.agent import Unaided, run_agent
 from tracebuilder.asking import ask, bounded
 from tracebuilder.budget import Caps
-from tracebuilder.chat import picture_limit
+from tracebuilder.chat import stated_picture_limit
 from tracebuilder.errors import ReplyError, SetupError
 from tracebuilder.journal import next_key
 from tracebuilder.metering import Meter
@@ -102,7 +102,7 @@ async def alearn(
     teacher = curator or (judge if isinstance(judge, BaseChatModel) else model)
     # A teacher that is shown no picture in the tasks may have been chosen without vision.
     sees = teacher is model or any(task_pictures(example.task) for example in learning)
-    pictures = picture_limit(teacher) if sees else 0
+    pictures = stated_picture_limit(teacher) if sees else 0
 
     def learner(meter: Meter) -> Learner:
         agent = meter.model("agent", model)

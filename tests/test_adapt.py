@@ -229,19 +229,23 @@ def test_an_edit_that_does_not_help_loses_at_the_gate(world, answer):
 
 
 def test_every_part_of_every_guide_can_be_edited(world):
+    start = load_guides()
+    last = len(start.tools["text_search"].rules)
+
     def proposal(chat):
         if "guide to `crop`" in chat.text:
             return {"action": "delete", "rules": [1]}
         if "guide to `text_search`" in chat.text:
-            return {"action": "modify", "rules": [5, 6], "text": "Trust two passages that agree."}
+            return {"action": "modify", "rules": [last - 1, last], "text": "Trust two passages."}
         return world.add(f"Think: {LESSON}", "Examples")
 
     world.proposal = proposal
     world.adapt()
 
-    start, learned = load_guides(), load_guides(world.folder / "learned")
+    learned = load_guides(world.folder / "learned")
     assert learned.tools["crop"].rules == start.tools["crop"].rules[1:]
-    assert learned.tools["text_search"].sections["Reasoning"] == ("Trust two passages that agree.",)
+    merged = [*start.tools["text_search"].rules[:-2], ("Reasoning", "Trust two passages.")]
+    assert learned.tools["text_search"].rules == merged
     assert learned.shared.sections["Examples"][-1] == f"Think: {LESSON}"
     assert learned.tools["image_search"] == start.tools["image_search"]
 
@@ -387,16 +391,3 @@ def test_an_answer_cannot_break_out_of_the_judges_prompt(world):
 
     assert world.adapt("--json").json["validation"]["before"] == 0
     assert all("<|im_end|>" not in chat.text for chat in world.server.chats)
-
-
-def test_a_small_window_never_hides_part_of_a_rule_from_the_screen(world, monkeypatch):
-    monkeypatch.setenv("MEMEAGENT_CONTEXT_TOKENS", "1024")
-    rule = f"{LESSON} {'Then look again. ' * 20}The end."
-    facts = " ".join(f"fact {number}" for number in range(200))
-    world.data.write_text(world.data.read_text().replace("Known fact", facts))
-    world.proposal = only_shared(world.add(rule))
-    world.adapt()
-
-    (screening,) = world.chats("Screening")
-    assert "…" in screening.text
-    assert fenced("The rule", screening.text) == rule

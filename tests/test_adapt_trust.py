@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from memeagent.starting import load_guides
 from tests.fakes.models import calls, completion, error
-from tests.fakes.world import LESSON, World, scores
+from tests.fakes.world import LESSON, World, fenced, scores
 
 # A test run in the background would hand down its habit of ignoring Ctrl-C.
 MAIN = (
@@ -317,3 +317,18 @@ def test_a_search_that_is_down_is_no_evidence(world, monkeypatch):
 
     assert world.adapt("--json").json["traces_built"] == 0
     assert not world.chats("Draft")
+
+
+def test_a_small_window_never_hides_part_of_a_rule_from_the_screen(world, monkeypatch):
+    monkeypatch.setenv("MEMEAGENT_CONTEXT_TOKENS", "1024")
+    rule = f"{LESSON} {'Then look again. ' * 20}The end."
+    facts = " ".join(f"fact {number}" for number in range(200))
+    world.data.write_text(world.data.read_text().replace("Known fact", facts))
+    world.proposal = lambda chat: (
+        world.add(rule) if "edit the shared" in chat.text else {"action": "none"}
+    )
+    world.adapt()
+
+    (screening,) = world.chats("Screening")
+    assert "…" in screening.text
+    assert fenced("The rule", screening.text) == rule

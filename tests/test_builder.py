@@ -5,7 +5,7 @@ import json
 import pytest
 
 import memeagent
-from tests.fakes.models import MODEL, calls, fake_models
+from tests.fakes.models import MODEL, calls, error, fake_models
 from tests.fakes.world import World
 
 BUILDER = ("--builder-model", "strong")
@@ -123,3 +123,17 @@ def test_for_a_text_only_agent_a_query_that_it_could_not_write_is_never_run(blin
     assert blind.adapt(*BUILDER, "--text-only", "--json").json["traces_built"] == 3
     assert {request.json["query"] for request in web.requests} == {"lighthouse", "caption"}
     assert any("only sight or the reference gives" in chat.text for chat in blind.chats("plan"))
+
+
+def test_an_agent_whose_server_refuses_pictures_is_built_for_as_a_text_only_one(blind):
+    refusal = error(400, "This is not a multimodal model")
+    blind.rollout = lambda chat: refusal if chat.urls else World.rollout(blind, chat)
+    options = (*BUILDER, "--verifier-model", "strong", "--json")
+    summary = blind.adapt(*options).json
+
+    assert summary["traces_built"] == 3
+    assert not any(chat.urls for chat in blind.chats("plan"))
+    assert all("caption of" in chat.text for chat in blind.chats("plan"))
+    blind.server.chats.clear()
+    blind.adapt(*options)
+    assert {chat.kind for chat in blind.server.chats} <= {"rollout"}, "only the refusal again"

@@ -14,7 +14,7 @@ from tracebuilder.concurrency import gather
 from tracebuilder.errors import CallFailed
 from tracebuilder.pictures import Block, Pictures, after_task, by_need, fitting
 from tracebuilder.prompting import Prompts, to_json
-from tracebuilder.records import Build, Claim, Example, Judge, Step, Trace, Verdict, query_of
+from tracebuilder.records import Build, Claim, Example, Judge, Step, Trace, Verdict
 from tracebuilder.toolbox import Outcome, Toolbox
 from tracebuilder.verifier import Verifier, citation_faults
 from tracebuilder.words import unseen_names, unseen_words
@@ -83,8 +83,8 @@ class _Work:
         return _PROMPTS.render(template, work=self, objections=objections, **values)
 
     def guesses(self, arguments: dict[str, Any]) -> tuple[str, ...]:
-        task, query = self.example.task, query_of(arguments)
-        results = [step.result for step in self.steps]
+        task, results = self.example.task, [step.result for step in self.steps]
+        query = "\n".join(value for value in arguments.values() if isinstance(value, str))
         if self.agent_sees:
             return tuple(unseen_names(query, self.example.reference, [task.words, *results]))
         # Drafts and objections were written with the pictures in view, and may describe them.

@@ -63,10 +63,14 @@ class AsyncChatModel(BaseChatModel):
         return run_sync(self._agenerate(messages, stop, **kwargs))
 
 
+def stated_picture_limit(model: BaseChatModel) -> int:
+    """The pictures in one request, as a new model was set up. Prompts may depend on this."""
+    return 0 if getattr(model, "text_only", False) else getattr(model, "max_images", MAX_PICTURES)
+
+
 def picture_limit(model: BaseChatModel) -> int:
-    """How many pictures one request may hold. It can fall as a server shows its limits."""
-    blind = getattr(model, "text_only", False) or not getattr(model, "sees", True)
-    return 0 if blind else getattr(model, "max_images", MAX_PICTURES)
+    """The same, after what its server has refused so far."""
+    return stated_picture_limit(model) if getattr(model, "sees", True) else 0
 
 
 def blocks_of(message: BaseMessage) -> list[dict[str, Any]]:

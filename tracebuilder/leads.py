@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from tracebuilder.records import Step, Task, Trace, query_of
+from tracebuilder.records import Step, Task, Trace
 from tracebuilder.words import mentions, names_in, stems, telling_words
 
 _QUALIFIER = re.compile(r"\s*[(（].*|\s[-–|]\s.*")
@@ -68,7 +68,8 @@ def _independent(task: Task, trace: Trace, hits: list[_Hit]) -> set[int]:
     borrowed = terms(hit for hit in hits if hit.is_lead) - set(stems(task.text))
     numbers = set()
     for number, step in enumerate(trace.steps, 1):
-        used = {*map(str, step.arguments.values()), *telling_words(query_of(step.arguments))}
+        values = " ".join(str(v) for v in step.arguments.values() if not isinstance(v, bool))
+        used = {*telling_words(values), *(hit.id for hit in hits if mentions(values, hit.id))}
         if not (step.guessed or step.failed or borrowed & used):
             numbers.add(number)
             borrowed -= terms(h for h in hits if h.observation == number and not h.is_lead)

@@ -49,11 +49,6 @@ class Example(Record):
         return self.task.id
 
 
-def query_of(arguments: dict[str, Any]) -> str:
-    """The words of a tool call."""
-    return "\n".join(value for value in arguments.values() if isinstance(value, str))
-
-
 class Step(Record):
     """One executed tool call."""
 

@@ -53,14 +53,17 @@ def _citation_fault(claim: Claim, steps: Sequence[Step]) -> str | None:
 
 
 def lead_faults(
-    task: Task, trace: Trace, compared: Collection[int] = (), *, can_look: bool = False
+    task: Task, trace: Trace, compared: Collection[int] = (), comparable: Collection[int] = ()
 ) -> list[str]:
-    """An objection to each name that rests on a lead whose pictures nobody has compared."""
+    """An objection to each name that rests on a lead whose pictures nobody has compared.
+
+    `comparable` holds the observations whose pictures the verifier could have been shown.
+    """
     compare = "Cite that observation in a claim that says which features agree, find"
     return [
         f'"{name}" rests only on a lead in observation {number}, whose pictures the verifier has '
-        f"not compared. {compare if can_look else 'Find'} and cite a second source by searching "
-        "for the task's own words, or leave the name out."
+        f"not compared. {compare if number in comparable else 'Find'} and cite a second source by "
+        "searching for the task's own words, or leave the name out."
         for name, number in unconfirmed(task, trace, compared).items()
     ]
 
@@ -100,8 +103,10 @@ class ModelVerifier:
         # Only now is it known whether the server took the pictures.
         limit = min(self.max_pictures, picture_limit(self.model))
         seen = {number for number, _ in fitting(sent, task, limit)}
+        has_room = limit > len(task_pictures(task))
+        comparable = [number for number, own in enumerate(pictures, 1) if own and has_room]
         return [
-            *lead_faults(task, trace, seen, can_look=limit > len(task_pictures(task))),
+            *lead_faults(task, trace, seen, comparable),
             *(
                 f'"{claims[check.claim].text}" is not supported: {check.reason}'
                 for check in reply.checks
