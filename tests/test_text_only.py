@@ -3,16 +3,20 @@
 import json
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 
 from memeagent import description
+from memeagent.explainer import open_explainer
+from memeagent.inputs import load
 from memeagent.models.pictures import PicturesRefused, pictures_needed, without_pictures
+from memeagent.settings import load_settings
 from tests.fakes.commands import run
 from tests.fakes.models import calls, error, fake_models
 from tests.fakes.world import RIGHT, WRONG, World, scores
 from tests.tooling.drawing import captioned, page, scene
 from tooling import ocr
 from tooling.boxes import Box
+from tracebuilder.toolbox import Toolbox
 
 REFUSALS = [
     error(400, "deepseek/x is not a multimodal model"),
@@ -204,3 +208,24 @@ def test_adapt_shows_pictures_only_to_the_roles_with_another_model(
     assert shown == (set() if asked else {"rollout"})
     assert "x1, y1" not in json.dumps([chat.body for chat in world.chats("plan")])
     assert ran.err.count("--text-only") == (not asked)
+
+
+async def test_a_builder_with_vision_gets_the_hits_pictures_and_the_agent_none(
+    comic, words, quick_embedders
+):
+    run("library", "add", comic)
+    search = AIMessage("", tool_calls=[{"id": "1", "name": "image_search", "args": {}}])
+    with fake_models(by_kind) as server:
+        settings = load_settings(base_url=server.base_url, text_only=True, builder_model="seer")
+        async with open_explainer(settings) as explainer:
+            builder = await explainer.roles.model(
+                await explainer.roles.choice("builder"), "builder", 0
+            )
+            subject = await explainer.subject("comic", lambda: load(comic))
+            tools = [
+                Toolbox(explainer.tools(model, subject)) for model in (explainer.model, builder)
+            ]
+            pictures = [(await toolbox.answer(search, 1))[0].pictures for toolbox in tools]
+
+    assert [len(shown) for shown in pictures] == [0, 1]
+    assert tools[0].definitions == tools[1].definitions
