@@ -103,7 +103,7 @@ class Canvas:
         return Overlay(
             detail=float(agreeing.sum() / detailed.sum()),
             core=float(agreeing[core].sum() / max(detailed[core].sum(), 1)),
-            colour=float((abs(our_colours - their_colours).max(axis=2) < 40).mean()),
+            colour=_agreement(our_colours, their_colours),
             box=self._outline(known, matrix),
         )
 
@@ -111,6 +111,17 @@ class Canvas:
         corners = np.array([[x, y, 1] for x in (0, known.width) for y in (0, known.height)])
         placed = (corners @ matrix.T / self._pixels.shape[1::-1]).clip(0, 1) * self._size
         return Box(*map(int, (*np.floor(placed.min(axis=0)), *np.ceil(placed.max(axis=0)))))
+
+
+def same_colours(known: Image.Image, part: Image.Image) -> float:
+    """The share of patches that have the same colour when one is stretched over the other."""
+    size = (_PATCHES_ALONG, _PATCHES_ALONG)
+    small = (one.convert("RGB").resize(size, Image.Resampling.BOX) for one in (known, part))
+    return _agreement(*(np.asarray(one, np.float32) for one in small))
+
+
+def _agreement(ours: Floats, theirs: Floats) -> float:
+    return float((abs(ours - theirs).max(axis=2) < 40).mean())
 
 
 def _known_keypoints(known: Image.Image) -> Keypoints:

@@ -32,6 +32,12 @@ class Box(NamedTuple):
     def area(self) -> int:
         return self.width * self.height
 
+    def shared(self, other: "Box") -> int:
+        """The area that lies in both."""
+        width = min(self.right, other.right) - max(self.left, other.left)
+        height = min(self.bottom, other.bottom) - max(self.top, other.top)
+        return max(0, width) * max(0, height)
+
 
 def to_pixels(
     numbers: Sequence[float],

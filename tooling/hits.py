@@ -1,5 +1,6 @@
 """What a search returns, whoever ran it."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -34,3 +35,13 @@ class Hit(BaseModel):
     """What the entry is a picture or a note of, where the library says."""
     picture_url: str | None = None
     """Where a web result's picture can be fetched."""
+
+
+def one_per_entity(hits: Iterable[Hit], limit: int) -> list[Hit]:
+    """The first hit of each entity, and of each entry that has none."""
+    first: dict[tuple[str | None, ...], Hit] = {}
+    for hit in hits:
+        first.setdefault((hit.entity,) if hit.entity else (None, hit.id), hit)
+        if len(first) >= limit:
+            break
+    return list(first.values())[:limit]

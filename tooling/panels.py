@@ -12,6 +12,8 @@ from tooling.images import shrink
 
 Pixels = NDArray[np.int16]
 
+WHOLE = "whole picture"
+
 _WORKING_SIDE = 640
 _NOISE = 14
 """How far JPEG moves a pixel of a plain area."""
@@ -50,6 +52,22 @@ def find_layout(picture: Image.Image) -> Layout:
         return Box(*(round(edge * by) for edge, by in zip(box, (across, down) * 2, strict=True)))
 
     return Layout(list(map(full_size, _reading_order(panels))), list(map(full_size, groups)))
+
+
+def name_region(box: Box, size: tuple[int, int], panels: list[Box]) -> str:
+    """`whole picture`, `panel 2`, `panels 1, 2` or, failing those, a place such as `top left`."""
+    width, height = size
+    covered = [n for n, panel in enumerate(panels, 1) if box.shared(panel) > 0.5 * panel.area]
+    if box.area > 0.8 * width * height:
+        return WHOLE
+    numbers = covered or [
+        n for n, panel in enumerate(panels, 1) if box.shared(panel) > 0.5 * box.area
+    ]
+    if numbers:
+        return f"panel{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+    row = ("top", "", "bottom")[min(2, 3 * (box.top + box.bottom) // (2 * height))]
+    column = ("left", "", "right")[min(2, 3 * (box.left + box.right) // (2 * width))]
+    return f"{row} {column}".strip() or "middle"
 
 
 def trim_margins(picture: Image.Image) -> Image.Image:

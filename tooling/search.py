@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, zip_longest
 
 from PIL import Image
@@ -49,14 +50,21 @@ class Sources:
             searches.append(self.web.search_words(query, pictures=pictures, limit=count))
         return _merged(await asyncio.gather(*searches))
 
-    async def search_picture(self, picture: Image.Image) -> Found:
+    async def search_picture(self, picture: Image.Image, *, similar: bool = False) -> Found:
+        """Copies and, with `similar`, look-alikes after them."""
         count = LIMIT + _SPARES
         searches: list[Awaitable[Found]] = []
         if (library := self.library) and self._library_pictures:
-            searches.append(_in_library(lambda: library.search_picture(picture, count)))
+            search = partial(library.search_picture, picture, count, similar=similar)
+            searches.append(_in_library(search))
         if self.web and self.web.can_search_pictures:
-            searches.append(self.web.search_picture(picture, limit=count))
-        return _merged(await asyncio.gather(*searches))
+            searches.append(self.web.search_picture(picture, similar=similar, limit=count))
+        hits, notes = _merged(await asyncio.gather(*searches))
+        return Found(sorted(hits, key=lambda hit: hit.match != "copy"), notes)
+
+    async def in_full(self, id: str) -> Hit | None:
+        """The library's entry of that id, with all that is written of it and of its entity."""
+        return await asyncio.to_thread(self.library.in_full, id) if self.library else None
 
     async def picture_of(self, hit: Hit) -> Image.Image | None:
         """The picture behind a hit, if it has one and it can be had."""

@@ -1,14 +1,16 @@
-"""Laying out an animation or a very tall screenshot as one picture of ordinary shape."""
+"""Laying out an animation, a very tall screenshot or a search's hits as one picture."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 _TALL_ASPECT = 4
 _TALL_PIXELS = 2048
+_CELL = 240
+_LABEL = 28
 
 
 def contact_sheet(frames: Sequence[Image.Image]) -> Image.Image:
@@ -17,6 +19,17 @@ def contact_sheet(frames: Sequence[Image.Image]) -> Image.Image:
         return frames[0]
     wide = frames[0].width > frames[0].height
     return _grid(frames, 2 if len(frames) == 4 else 1 if wide else len(frames))
+
+
+def labelled_sheet(pictures: Mapping[str, Image.Image]) -> Image.Image:
+    """Pictures of one size, each under its label, which must be a few letters of ASCII."""
+    font, cells = ImageFont.load_default(_LABEL - 8), []
+    for label, picture in pictures.items():
+        cell = Image.new("RGB", (_CELL, _LABEL + _CELL))
+        cell.paste(ImageOps.pad(picture, (_CELL, _CELL), color="white"), (0, _LABEL))
+        ImageDraw.Draw(cell).text((6, _LABEL // 2), label, "white", font, anchor="lm")
+        cells.append(cell)
+    return _grid(cells, len(cells) if len(cells) < 4 else math.ceil(len(cells) / 2))
 
 
 def fold(picture: Image.Image) -> Image.Image:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import textwrap
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from contextvars import Context
@@ -17,28 +18,33 @@ from PIL import Image
 from pydantic import BaseModel, Field, create_model
 
 from tooling.boxes import Box, BoxError, Scale, to_pixels
-from tooling.hits import Hit
+from tooling.hits import LIBRARY, Hit
 from tooling.images import data_uri, enlarge, fit
-from tooling.panels import find_panels
+from tooling.panels import WHOLE, find_panels
 from tooling.search import LIMIT, Sources
+from tooling.sheets import labelled_sheet
 from tooling.web import Found
 
 MEME = "meme"
-NO_MATCH = "No match: no copy of this picture was found."
+NO_MATCH = "No match: no copy of this picture was found, and nothing close."
+LEAD = "A look-alike is only a lead. It may be someone or something else."
+DOUBT = "None of the look-alikes stands out from the others."
+STANDS_OUT = 0.8
+"""The score from which a library's look-alike is clearly ahead."""
 DESCRIPTIONS = {
     "text_search": "Search for passages, or on request pictures, about a name, phrase, event or "
-    "meme format.",
-    "image_search": "Find copies of the meme's picture or of one of its crops, such as its "
-    "template, with their titles and background.",
+    "meme format. Or give a result's id, to read it in full.",
+    "image_search": "Find who or what the meme, or one of its crops, shows. Returns copies of the "
+    "picture and look-alikes, best first, with their titles and background.",
     "crop": "Cut out one region of the meme to see it enlarged. Returns an id for image_search.",
 }
 
 _CROP_ID = re.compile(r"crop-(\d{1,6})-(\d{1,6})-(\d{1,6})-(\d{1,6})")
+_KINDS = {"copy": "copy", "similar": "look-alike", None: ""}
 _HIT_CHARACTERS = 600
-_HIT_PICTURES = 2
+_PAGE_CHARACTERS = 4000
 _CROP_SECONDS = 30
 """Long enough for a group to share a crop. All of a data set's would fill the memory."""
-_HIT_PIXELS = 320 * 320
 _CROP_PIXELS = (512 * 512, 768 * 768)
 """A crop is enlarged to the first, as Qwen's own zoom tool does, and reduced to the second."""
 
@@ -48,8 +54,9 @@ Locate = Callable[[str], Awaitable[list[float]]]
 
 
 class TextSearch(BaseModel):
-    query: str = Field(min_length=1, description="A few keywords, or an exact phrase.")
+    query: str = Field("", description="A few keywords, or an exact phrase.")
     pictures: bool = Field(False, description="True to get pictures of the subject.")
+    id: str = Field("", description="In place of a query: the id of a result that ends in …")
 
 
 class ImageSearch(BaseModel):
@@ -115,8 +122,10 @@ class Workbench:
     sources: Sources
     scale: Scale | None = "thousandths"
     show_hits: bool = True
-    """Whether the model is shown the pictures that a search finds."""
+    """Whether a search's result comes with a sheet of the pictures that it found."""
     withhold: Callable[[Hit], Awaitable[bool]] | None = None
+    seen: dict[str, Hit] = field(default_factory=dict)
+    """The web's hits so far, which can be read in full by their ids."""
     _searches: dict[Hashable, "asyncio.Future[Result]"] = field(default_factory=dict)
 
     @cached_property
@@ -149,18 +158,38 @@ class Workbench:
             if available
         ]
 
-    async def text_search(self, query: str, pictures: bool = False) -> Result:
+    async def text_search(self, query: str = "", pictures: bool = False, id: str = "") -> Result:
         async def search() -> Result:
             found = await self.sources.search_words(query, pictures=pictures)
             return await self.report(found, "No results.", show=pictures)
 
+        if id.strip() and (read := await self._read(id.strip())):
+            return read
+        if not query.strip():
+            unknown = "No result has that id. " if id.strip() else ""
+            raise ToolException(f"{unknown}Give a query, or an id from a result.")
         return await self._once((query, pictures), search)
+
+    async def _read(self, name: str) -> Result | None:
+        """A hit in full. A long one has further pages, which are `id#2` and so on."""
+        bare = name.removeprefix("[").removesuffix("]")
+        paged = re.fullmatch(r"(.+)#([1-9]\d{0,5})", bare)
+        for id, page in [(name, 1), (bare, 1), *([(paged[1], int(paged[2]))] if paged else [])]:
+            hit = await self.sources.in_full(id) or self.seen.get(id)
+            if hit and not await self._withheld(hit):
+                pages = textwrap.wrap(hit.text, _PAGE_CHARACTERS) or [""]
+                if page > len(pages):
+                    raise ToolException(f"Its last page is {len(pages)}.")
+                hit = hit.model_copy(update={"text": pages[page - 1], "match": None})
+                more = f"\n\nIt goes on under the id {id}#{page + 1}" * (page < len(pages))
+                return _describe(hit, _PAGE_CHARACTERS) + more, {"hits": [hit.model_dump()]}
+        return None
 
     async def image_search(self, image: str = MEME) -> Result:
         async def search() -> Result:
             picture = await asyncio.to_thread(self._picture_called, image.strip())
-            found = await self.sources.search_picture(picture)
-            return await self.report(found, NO_MATCH, show=True)
+            found = await self.sources.search_picture(picture, similar=True)
+            return await self.report(found, NO_MATCH, show=True, query=picture)
 
         return await self._once(image, search)
 
@@ -226,27 +255,56 @@ class Workbench:
         return text, artifact
 
     async def report(
-        self, found: Found, nothing: str, *, show: bool = False, limit: int = LIMIT
+        self,
+        found: Found,
+        nothing: str,
+        *,
+        show: bool = False,
+        query: Image.Image | None = None,
+        limit: int = LIMIT,
     ) -> Result:
         """The text never repeats the query, or a model could quote its own words as evidence."""
-        hits = [hit for hit in found.hits if not (self.withhold and await self.withhold(hit))]
-        hits = hits[:limit]
-        shown = hits[:_HIT_PICTURES] if show and self.show_hits else []
-        pictures = await asyncio.gather(*map(self.sources.picture_of, shown))
-        text = "\n\n".join([*map(_describe, hits), *found.notes] if hits else found.notes)
+        hits = [hit for hit in found.hits if not await self._withheld(hit)][:limit]
+        self.seen |= {hit.id: hit for hit in hits if hit.origin != LIBRARY}
+        leads = [hit.id for hit in hits if hit.match == "similar"]
+        parts = [_describe(hit, _HIT_CHARACTERS, await self._goes_on(hit)) for hit in hits]
+        if leads:
+            unclear = all(h.match == "similar" and h.score < STANDS_OUT for h in hits)
+            parts.append(f"{DOUBT} {LEAD}" if unclear and len(hits) > 1 else LEAD)
         failed = not hits and any("failed" in note for note in found.notes)
         if not hits and not failed:
-            text = f"{nothing}\n\n{text}".strip()
-        return text, {
+            parts = [nothing]
+        return "\n\n".join([*parts, *found.notes]), {
             "hits": [hit.model_dump() for hit in hits],
+            "leads": leads,
             "notes": found.notes,
             "failed": failed,
-            "pictures": [
-                {"label": f"[{hit.id}]", "url": data_uri(picture, max_pixels=_HIT_PIXELS)}
-                for hit, picture in zip(shown, pictures, strict=True)
-                if picture
-            ],
+            "pictures": await self._sheet(hits, query) if show and self.show_hits else [],
         }
+
+    async def _withheld(self, hit: Hit) -> bool:
+        return bool(self.withhold and await self.withhold(hit))
+
+    async def _goes_on(self, hit: Hit) -> bool:
+        whole = await self.sources.in_full(hit.id) if hit.origin == LIBRARY else None
+        return bool(whole and whole.text.split() != hit.text.split())
+
+    async def _sheet(self, hits: list[Hit], query: Image.Image | None) -> list[dict[str, str]]:
+        """One picture for them all, with the parts of the query that they matched."""
+        pictures = await asyncio.gather(*map(self.sources.picture_of, hits))
+        shown = [(hit, picture) for hit, picture in zip(hits, pictures, strict=True) if picture]
+        if not shown:
+            return []
+        cells: dict[str, Image.Image] = {}
+        if query:
+            for hit, _ in shown:
+                cells.setdefault(f"Query: {hit.region or WHOLE}", query.crop(hit.box))
+        labels = []
+        for number, (hit, picture) in enumerate(shown, 1):
+            cells[f"{number} {_KINDS[hit.match]}"] = picture
+            labels.append(f"{number} is [{hit.id}]")
+        url = await asyncio.to_thread(lambda: data_uri(labelled_sheet(cells)))
+        return [{"label": ", ".join(labels), "url": url}]
 
 
 def _forget(bench: "weakref.ref[Workbench]", key: Hashable) -> None:
@@ -254,9 +312,9 @@ def _forget(bench: "weakref.ref[Workbench]", key: Hashable) -> None:
         alive._searches.pop(key, None)
 
 
-def _describe(hit: Hit) -> str:
+def _describe(hit: Hit, most: int, goes_on: bool = False) -> str:
     """Two lines, whatever the hit's text holds, so that it cannot pose as a second hit."""
-    matched = f"; matches {hit.region}" if hit.region else ""
+    matched = f"; {_KINDS[hit.match]}, matches {hit.region or WHOLE}" if hit.match else ""
     heading = " ".join(f"[{hit.id}] {hit.title[:200]} ({hit.origin}{matched})".split())
     text = " ".join(hit.text.split())
-    return f"{heading}\n{text[:_HIT_CHARACTERS]}{'…' * (len(text) > _HIT_CHARACTERS)}".strip()
+    return f"{heading}\n{text[:most]}{'…' * (goes_on or len(text) > most)}".strip()

@@ -52,6 +52,10 @@ def add(
         list[str],
         typer.Argument(metavar="SOURCE...", help="Folders, files, memegen or imgflip."),
     ],
+    entity_folders: Annotated[
+        bool,
+        typer.Option("--entity-folders", help="Each folder in SOURCE is one character or thing."),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Add pictures, notes, tables or a public template collection."""
@@ -66,7 +70,12 @@ def add(
         _counting("Entries") as count,
     ):
         report = add_sources(
-            library, sources, offline=settings.offline, progress=count, workers=workers
+            library,
+            sources,
+            offline=settings.offline,
+            entity_folders=entity_folders,
+            progress=count,
+            workers=workers,
         )
         size = len(library)
     for problem in report.problems:
@@ -98,6 +107,9 @@ def search(
     pictures: Annotated[
         bool, typer.Option("--pictures", help="With --text, find only entries with pictures.")
     ] = False,
+    similar: Annotated[
+        bool, typer.Option("--similar", help="With --image, find look-alikes as well as copies.")
+    ] = False,
     limit: Annotated[int, typer.Option(min=1, max=100, metavar="N", help="Hits a query.")] = 5,
     as_json: AsJson = False,
 ) -> None:
@@ -111,6 +123,8 @@ def search(
 
     if bool(image) == (text is not None):
         raise BadInput("Give either --image FILE... or --text WORDS.")
+    if similar and not image:
+        raise BadInput("--similar compares pictures. Give --image FILE..., or leave it out.")
     with open_library(settings) as library:
         if text is not None:
             words = " ".join([text, *(more or ())])
@@ -126,22 +140,26 @@ def search(
                     print_json({"query": name_of(source), "error": str(error)})
                 readable.append(False)
                 continue
-            _print_hits(name_of(source), library.search_picture(picture, limit), as_json)
+            hits = library.search_picture(picture, limit, similar=similar, fill=True)
+            _print_hits(
+                name_of(source), hits, as_json, "Nothing close." if similar else "No match."
+            )
             readable.append(True)
     raise typer.Exit(0 if all(readable) else FAILED if any(readable) else BAD_INPUT)
 
 
-def _print_hits(query: str, hits: list["Hit"], as_json: bool) -> None:
+def _print_hits(query: str, hits: list["Hit"], as_json: bool, nothing: str = "No match.") -> None:
     from memeagent.cli.terminal import print_json, say
 
     if as_json:
-        fields = {"id", "title", "score", "region", "url", "text"}
+        fields = {"id", "title", "score", "region", "url", "text", "match", "entity"}
         return print_json({"query": query, "hits": [h.model_dump(include=fields) for h in hits]})
     say(query, "bold")
     for hit in hits:
-        region = f" (matches {hit.region})" if hit.region else ""
+        how = "looks like" if hit.match == "similar" else "matches"
+        region = f" ({how} {hit.region})" if hit.region else ""
         say(f"{hit.score:.2f}  {hit.title} [{hit.id}]{region}", indent=2)
-    return None if hits else say("No match.", indent=2)
+    return None if hits else say(nothing, indent=2)
 
 
 @app.command("list")

@@ -46,7 +46,8 @@ def print_explanation(result: "Explanation", *, with_name: bool) -> None:
         say()
         say("Sources" if result.sources[0].cited else "Sources consulted", "bold")
     for source in result.sources:
-        matched = f", matches {source.region}" if source.region else ""
+        how = "only looks like" if source.match == "similar" else "matches"
+        matched = f", {how} {source.region or 'the picture'}" if source.match else ""
         say(f"{source.title} [{source.id}] ({source.origin}{matched})", indent=2)
         if source.region and source.text:
             say(clip(" ".join(source.text.split()), 600), "italic", indent=4)

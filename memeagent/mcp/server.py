@@ -23,6 +23,7 @@ from memeagent.settings import Settings
 from memeagent.sources import open_sources
 from memeagent.starting import load_guides
 from tooling.errors import BadInput, ModelUnavailable, SearchError, installed
+from tooling.hits import Hit
 from tooling.images import data_uri
 from tooling.search import Sources
 from tooling.tools import DESCRIPTIONS, MEME, Result, TextSearch, Workbench
@@ -64,6 +65,7 @@ class _Tools:
     pictures: HostPictures
     stack: AsyncExitStack
     _explainer: "Explainer | None" = None
+    _seen: dict[str, Hit] = field(default_factory=dict)
     _opening: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def explain_meme(
@@ -80,13 +82,12 @@ class _Tools:
 
     async def text_search(
         self,
-        query: Annotated[str, TextSearch.model_fields["query"]],
+        query: Annotated[str, TextSearch.model_fields["query"]] = "",
         pictures: Annotated[bool, TextSearch.model_fields["pictures"]] = False,
+        id: Annotated[str, TextSearch.model_fields["id"]] = "",
     ) -> Reply:
-        def no_meme() -> Any:
-            raise AssertionError("A search by words looks at no meme.")
-
-        return _found(await Workbench(no_meme, self.sources).text_search(query, pictures))
+        bench = Workbench(_no_meme, self.sources, seen=self._seen)
+        return _found(await bench.text_search(query, pictures, id))
 
     async def image_search(
         self,
@@ -117,7 +118,7 @@ class _Tools:
 
     async def _bench(self, image: str) -> Workbench:
         picture = await self.pictures.read(image)
-        return Workbench(lambda: picture, self.sources)
+        return Workbench(lambda: picture, self.sources, seen=self._seen)
 
     @cached_property
     def _slots(self) -> asyncio.Semaphore:
@@ -185,13 +186,17 @@ def _with_plain_errors(tool: Callable[..., Awaitable[Reply]]) -> Callable[..., A
     return run
 
 
+def _no_meme() -> Any:
+    raise AssertionError("A search by words looks at no meme.")
+
+
 def _found(result: Result) -> Reply:
     text, artifact = result
     # Our own agent cites ids. A host has to give its user a link.
     links = [" ".join(f"[{h['id']}] {h['url']}".split()) for h in artifact["hits"] if h["url"]]
     reply: Reply = [_data("\n".join([text, "", *links]))]
-    for picture in artifact["pictures"]:
-        reply += [_text(as_data(f"Picture of {picture['label']}")), _image(picture["url"])]
+    for picture in artifact.get("pictures", ()):
+        reply += [_text(as_data(f"In this picture, {picture['label']}")), _image(picture["url"])]
     return reply
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import ConfigDict, Field
 
 from memeagent.answers import Explanation, ToolStep
+from tooling.hits import Match
 from tracebuilder.records import Record
 
 Kind = Literal[
@@ -59,7 +60,10 @@ class Result(Message):
     url: str | None
     origin: str
     region: str | None
-    """For a look-alike, the part of the searched picture that matched."""
+    """For a picture search, the part of the searched picture that matched."""
+    match: Match | None
+    """For a picture search, `copy` or `similar`."""
+    entity: str | None
     thumbnail: str | None
     """A data URI, for a library entry that has a picture."""
 

@@ -23,7 +23,7 @@ _PARAMETERS = {
 }
 
 
-def fake_serpapi(pages=PAGES, *, pictures=PICTURES, key=KEY, failures=()):
+def fake_serpapi(pages=PAGES, *, pictures=PICTURES, copies=(), key=KEY, failures=()):
     """A context manager with `.url` and `.requests`. `failures` are the first replies."""
     failures, uploads = list(failures), []
 
@@ -44,7 +44,9 @@ def fake_serpapi(pages=PAGES, *, pictures=PICTURES, key=KEY, failures=()):
         name, results = {
             "google": ("organic_results", pages),
             "google_images": ("images_results", pictures),
-            "google_lens": ("visual_matches", pictures),
+            "google_lens": ("exact_matches", list(copies))
+            if query.get("type") == "exact_matches"
+            else ("visual_matches", pictures),
         }[engine]
         found = {name: results} if results else {"error": "Google hasn't returned any results."}
         return Reply({"search_metadata": {"status": "Success"}, **found})

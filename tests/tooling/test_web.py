@@ -116,11 +116,28 @@ async def test_lens_uploads_within_the_size_limit_and_only_once(tmp_path):
     noise = Image.frombytes("RGB", (1024, 1024), random.Random(0).randbytes(3 * 1024**2))
     with fake_serpapi() as server:
         lens = web({"serpapi": server}, upload_images=True, cache_dir=tmp_path)
-        found = await lens.search_picture(noise)
-        assert await lens.search_picture(noise) == found
+        found = await lens.search_picture(noise, similar=True)
+        assert await lens.search_picture(noise, similar=True) == found
 
     assert [hit.title for hit in found.hits] == ["Doge photo"]
-    assert [request.path for request in server.requests] == ["/image", "/search.json"]
+    assert [request.path for request in server.requests] == ["/image", *["/search.json"] * 2]
+
+
+async def test_lens_marks_copies_and_look_alikes_and_asks_only_for_what_is_wanted():
+    shoe = {"title": "The shoe", "link": "https://shop.example/shoe"}
+    laces = {"title": "Laces", "link": "https://shop.example/laces"}
+    with fake_serpapi(pictures=[laces, shoe], copies=[shoe]) as server:
+        lens, picture = web({"serpapi": server}, upload_images=True), Image.new("RGB", (64, 64))
+        copies = await lens.search_picture(picture)
+        both = await lens.search_picture(picture, similar=True)
+
+    assert [(hit.title, hit.match) for hit in copies.hits] == [("The shoe", "copy")]
+    assert [(hit.title, hit.match) for hit in both.hits] == [
+        ("The shoe", "copy"),
+        ("Laces", "similar"),
+    ]
+    asked = [request.query["type"] for request in server.requests if request.method == "GET"]
+    assert asked == ["exact_matches", "exact_matches", "visual_matches"]
 
 
 async def test_no_picture_leaves_the_machine_unasked():

@@ -1,5 +1,6 @@
 """What the embedders have in common."""
 
+import hashlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ Vectors = NDArray[np.float32]
 """One row of unit length for each input, so that a dot product is a cosine."""
 
 T = TypeVar("T")
+
+_REMEMBERED = 64
 
 
 class PictureEmbedder(Protocol):
@@ -67,11 +70,27 @@ class LazyModel(Generic[T]):
                 yield self._model
 
 
+class Recent:
+    """A model's outputs for its last few pictures, so that one crop is encoded once."""
+
+    def __init__(self, encode: Callable[[Vectors], Vectors]) -> None:
+        self._encode = encode
+        self._outputs: dict[bytes, Vectors] = {}
+
+    def __call__(self, inputs: Sequence[Vectors]) -> Vectors:
+        keys = [hashlib.sha256(one.tobytes()).digest() for one in inputs]
+        known = dict(self._outputs)
+        if new := {key: one for key, one in zip(keys, inputs, strict=True) if key not in known}:
+            known.update(zip(new, self._encode(np.stack(list(new.values()))), strict=True))
+        self._outputs = dict(list(known.items())[-_REMEMBERED:])
+        return np.stack([known[key] for key in keys])
+
+
 def in_batches(items: Sequence[T], size: int, embed: Callable[[Sequence[T]], ArrayLike]) -> Vectors:
     """Embed `size` items at a time, and scale the rows to unit length."""
     if not items:
         return np.empty((0, 0), dtype=np.float32)
     parts = [embed(items[start : start + size]) for start in range(0, len(items), size)]
     rows = np.concatenate([np.asarray(part, dtype=np.float32) for part in parts])
-    rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+    rows /= np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
     return rows

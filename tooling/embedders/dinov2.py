@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tooling.embedders.base import LazyModel, Vectors, in_batches
+from tooling.embedders.base import LazyModel, Recent, Vectors, in_batches
 from tooling.hub import best_device, fetch_model, quiet_transformers
 
 DEFAULT_MODEL = "facebook/dinov2-small"
+GRID = 16
+"""Patches along each side of a picture."""
 
+_BATCH = 8
 _SIDE = 224
 _MEAN = np.array([0.485, 0.456, 0.406], dtype=np.float32)
 _DEVIATION = np.array([0.229, 0.224, 0.225], dtype=np.float32)
@@ -21,16 +24,25 @@ class Dinov2:
         self.name = f"dinov2:{model}"
         self.sure: float | None = 0.85 if model == DEFAULT_MODEL else None
         self._model = LazyModel(self.name, lambda: _load(model))
+        self._recent = Recent(self._encode)
 
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> Vectors:
-        return in_batches(pictures, 8, self._embed)
+        return in_batches(pictures, _BATCH, lambda some: self._tokens(some)[:, 0])
 
-    def _embed(self, pictures: Sequence[Image.Image]) -> Any:
+    def embed_patches(self, pictures: Sequence[Image.Image]) -> Vectors:
+        """For each picture, a grid of unit vectors."""
+        patches = in_batches(pictures, _BATCH, lambda some: self._tokens(some)[:, -(GRID**2) :])
+        return patches.reshape(len(pictures), GRID, GRID, -1)
+
+    def _tokens(self, pictures: Sequence[Image.Image]) -> Vectors:
+        return self._recent([_pixels(picture) for picture in pictures])
+
+    def _encode(self, pixels: Vectors) -> Any:
         import torch
 
-        pixels = torch.from_numpy(np.stack([_pixels(picture) for picture in pictures]))
         with self._model.use() as model:
-            return model(pixel_values=pixels.to(model.device)).pooler_output.cpu().numpy()
+            batch = torch.from_numpy(pixels).to(model.device)
+            return model(pixel_values=batch).last_hidden_state.cpu().numpy()
 
 
 def _pixels(picture: Image.Image) -> Vectors:

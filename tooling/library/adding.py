@@ -57,6 +57,7 @@ def add_sources(
     sources: Sequence[str],
     *,
     offline: bool = False,
+    entity_folders: bool = False,
     progress: Callable[[int], None] | None = None,
     workers: Workers = HERE,
 ) -> AddReport:
@@ -69,9 +70,10 @@ def add_sources(
         BadInput: A source does not exist, or the embedder is not the library's. Nothing is added.
     """
     download = _refuse_download if offline else _download
-    records = chain.from_iterable([_open(source, download, offline) for source in sources])
+    records = chain(*(_open(source, download, offline, entity_folders) for source in sources))
     fillers: dict[Items, Filler | BadInput] = {
         "pictures": library.picture_filler(offline=offline),
+        "figures": library.figure_filler(),
         "passages": library.passage_filler(),
     }
     working = [filler for filler in fillers.values() if isinstance(filler, Filler)]
@@ -104,7 +106,9 @@ def check_sources(sources: Sequence[str], *, offline: bool = False) -> None:
         _open(source, _refuse_download, offline)
 
 
-def _open(source: str, download: Download, offline: bool) -> Iterator[Record | Problem]:
+def _open(
+    source: str, download: Download, offline: bool, entity_folders: bool = False
+) -> Iterator[Record | Problem]:
     """Check a source now, and read it later. A collection's name wins over a folder's."""
     if source in CATALOGUES:
         if offline:
@@ -116,7 +120,7 @@ def _open(source: str, download: Download, offline: bool) -> Iterator[Record | P
     except OSError as error:
         raise BadInput(f"{source} cannot be read ({error.strerror}). Check the path.") from error
     if is_folder:
-        return read_folder(path)
+        return read_folder(path, entity_folders=entity_folders)
     if not is_file:
         raise BadInput(
             f"'{source}' is not a file or a folder, nor a collection ({', '.join(CATALOGUES)}). "
@@ -196,6 +200,10 @@ def _say_what_lacks_vectors(library: Library, fillers: dict[Items, Filler | BadI
             for items, reason in fillers.items()
             if isinstance(reason, BadInput) and lacks_vectors(db, items)
         }
+    if "pictures" in reasons:
+        reasons.pop("figures", None)
+    elif reason := reasons.pop("figures", None):
+        log.warning("The library finds copies of its pictures, but no look-alikes. %s", reason)
     if reasons:
         log.warning(
             "Some %s are stored without vectors, so only keywords find them until a later "

@@ -1,7 +1,8 @@
 """The SQLite file that holds a library: opening it, its format version, and transactions.
 
 It keeps SQLite's rollback journal rather than a write-ahead log, so that a library at rest is one
-file, which can be copied, and searched from a read-only folder or a network drive.
+file, which can be copied, and searched from a read-only folder or a network drive. For the same
+reason an older format is read as it is, and upgraded only by the first write.
 """
 
 import sqlite3
@@ -14,10 +15,11 @@ from pathlib import Path
 from tooling.errors import BadInput
 
 FILE_NAME = "library.sqlite"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _APPLICATION_ID = int.from_bytes(b"MEME")
 _PATIENCE_SECONDS = 60
+_AS_IF_UPGRADED = "CREATE TEMP VIEW entries AS SELECT *, NULL AS entity FROM main.entries"
 _DAMAGED = "is damaged, or is not a library. Restore it, or add the sources to a new folder."
 _READ_ONLY = "cannot be written. Make its folder writable, or copy it to one that is."
 _FAILURES = {
@@ -50,6 +52,8 @@ class Database:
                 if create and self._is_blank():
                     self._create()
                 self._check_format()
+                if self._version() == 1:
+                    self._connection.execute(_AS_IF_UPGRADED)
         except BaseException:
             self.close()
             raise
@@ -78,6 +82,7 @@ class Database:
     def writing(self) -> Iterator[sqlite3.Connection]:
         """Changes that are kept all together or not at all, even if the process is killed."""
         with self._lock, self._explained(), self._connection as db:
+            self._upgrade()
             db.execute("BEGIN IMMEDIATE")
             before = db.total_changes
             yield db
@@ -121,24 +126,38 @@ class Database:
         return not self._connection.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchall()
 
     def _create(self) -> None:
-        schema = files("tooling.library").joinpath("schema.sql").read_text(encoding="utf-8")
+        self._reach(1, "schema.sql")
+        self._upgrade()
+
+    def _upgrade(self) -> None:
+        self._connection.execute("DROP VIEW IF EXISTS temp.entries")
+        while (version := self._version()) < FORMAT_VERSION:
+            self._reach(version + 1, f"upgrade_{version}.sql")
+
+    def _reach(self, version: int, script: str) -> None:
+        statements = files("tooling.library").joinpath(script).read_text(encoding="utf-8")
         try:
             self._connection.executescript(
-                f"BEGIN IMMEDIATE; {schema} PRAGMA application_id = {_APPLICATION_ID}; "
-                f"PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+                f"PRAGMA foreign_keys = OFF; BEGIN IMMEDIATE; {statements} "
+                f"PRAGMA application_id = {_APPLICATION_ID}; "
+                f"PRAGMA user_version = {version}; COMMIT;"
             )
         except sqlite3.OperationalError:
             self._connection.rollback()
-            if self._is_blank():  # Otherwise another process has just created it.
+            if self._version() < version:  # Otherwise another process has just done the same.
                 raise
+        finally:
+            self._connection.execute("PRAGMA foreign_keys = ON")
+
+    def _version(self) -> int:
+        return int(self._connection.execute("PRAGMA user_version").fetchone()[0])
 
     def _check_format(self) -> None:
         if self._is_blank():
             raise self._missing()
         if self._connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise BadInput(f"{self._path} belongs to another program. Choose another folder.")
-        version = self._connection.execute("PRAGMA user_version").fetchone()[0]
-        if version > FORMAT_VERSION:
+        if (version := self._version()) > FORMAT_VERSION:
             raise BadInput(
                 f"{self._path} has format {version}, and this memeagent reads format "
                 f"{FORMAT_VERSION}. Upgrade memeagent."

@@ -20,6 +20,8 @@ class Entry(BaseModel):
     aliases: tuple[str, ...] = ()
     kind: str | None = None
     has_picture: bool = False
+    entity: str | None = None
+    """Entries that share one are pictures and notes of the same thing."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,9 @@ class Record:
     def digest(self, picture_digest: str | None) -> str:
         """Covers everything but the id."""
         entry = self.entry
-        return digest(entry.title, entry.text, entry.url, entry.aliases, entry.kind, picture_digest)
+        parts = entry.title, entry.text, entry.url, entry.aliases, entry.kind, picture_digest
+        # Without an entity it is the digest of format 1, so an unchanged entry is still skipped.
+        return digest(*parts, entry.entity) if entry.entity else digest(*parts)
 
     def body_digest(self, picture_digest: str | None) -> str:
         """Covers what a copied file would share."""

@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from tooling.errors import BadInput
@@ -15,6 +16,7 @@ from tooling.library.rows import (
     as_text,
     make_entry,
     read_rows,
+    slug,
     source_name,
     title_from_name,
 )
@@ -24,6 +26,12 @@ NOTE_SUFFIXES = frozenset({".txt", ".md", ".markdown"})
 MAX_NOTE_BYTES = 5_000_000
 
 _TEMPLATE_FILE = "config.yml"
+_NAMELESS = frozenset(
+    {"img", "image", "images", "pic", "picture", "pictures", "photo", "photos", "screenshot"}
+    | {"screenshots", "dsc", "pxl", "front", "back", "side", "icon", "meme", "memes", "template"}
+    | {"templates", "download", "downloads"}
+)
+"""Words in the name of a file or a folder that do not say what it shows."""
 _HEADING = re.compile(r"\s*# +(.+)")
 
 
@@ -46,8 +54,11 @@ def read_file(path: Path) -> Iterator[Record | Problem]:
             yield record
 
 
-def read_folder(folder: Path) -> Iterator[Record | Problem]:
-    """Tables first, then the pictures and notes that no table has named."""
+def read_folder(folder: Path, *, entity_folders: bool = False) -> Iterator[Record | Problem]:
+    """Tables first, then the pictures and notes that no table has named.
+
+    A folder below it is an entity if its files' names show that, or with `entity_folders`.
+    """
     unreadable: list[OSError] = []
     paths: list[Path] = []
     for parent, folders, names in os.walk(folder, onerror=unreadable.append):
@@ -69,8 +80,43 @@ def read_folder(folder: Path) -> Iterator[Record | Problem]:
     for path in paths:
         if not used or os.path.realpath(path) not in used:
             namesakes[path.with_suffix("")].append(path)
+    entities = _entities(folder, chain.from_iterable(namesakes.values()), entity_folders)
     for group in namesakes.values():
-        yield from _read_namesakes(group)
+        yield from _read_namesakes(group, entities.get(group[0].parent, ""))
+
+
+def _entities(source: Path, paths: Iterable[Path], always: bool) -> dict[Path, str]:
+    """The entity of each folder that has one. `Rex/1.png` is Rex, but `dogs/rex.png` is no Dogs."""
+    by_folder: dict[Path, list[Path]] = defaultdict(list)
+    for path in paths:
+        by_folder[path.parent].append(path)
+    if always:
+        tops = {
+            one: (*one.relative_to(source).parts, source.resolve().name)[0] for one in by_folder
+        }
+        return {folder: title_from_name(top) for folder, top in tops.items()}
+    return {
+        folder: title_from_name(folder.name)
+        for folder, files in by_folder.items()
+        if folder != source and _is_about_one_thing(folder, files)
+    }
+
+
+def _is_about_one_thing(folder: Path, files: list[Path]) -> bool:
+    def words(name: str) -> set[str]:
+        return set(re.findall(r"[^\W\d_]+", name.casefold())) - _NAMELESS
+
+    name = words(folder.name)
+    pictures = [path for path in files if path.suffix.lower() in PICTURE_SUFFIXES]
+    notes = {path.stem for path in files} - {path.stem for path in pictures}
+    if not name or not pictures:
+        return False
+    if any(words(note) == name for note in notes):
+        return True
+    # Numbered pictures with a note each are a collection.
+    captioned = len(files) > len(pictures) + len(notes)
+    stems = [words(path.stem) for path in pictures]
+    return all(stem == name or not (stem or captioned) for stem in stems)
 
 
 def _is_hidden(name: str) -> bool:
@@ -85,7 +131,7 @@ def _read_descriptions(path: Path) -> Iterable[Record | Problem]:
     return [_read_template(path)] if path.name == _TEMPLATE_FILE else read_rows(path)
 
 
-def _read_namesakes(paths: list[Path]) -> Iterator[Record | Problem]:
+def _read_namesakes(paths: list[Path], entity: str = "") -> Iterator[Record | Problem]:
     """Files that differ only in suffix. Each picture is an entry, and the notes are its text."""
     pictures = [path for path in paths if path.suffix.lower() in PICTURE_SUFFIXES]
     notes = [path for path in paths if path.suffix.lower() in NOTE_SUFFIXES]
@@ -100,8 +146,9 @@ def _read_namesakes(paths: list[Path]) -> Iterator[Record | Problem]:
         return
     heading = _HEADING.match(text)
     for path in pictures or notes[:1]:
-        title = heading[1] if heading else title_from_name(path.stem)
-        entry = make_entry(path.stem, title, text[heading.end() :] if heading else text)
+        title = heading[1] if heading else entity or title_from_name(path.stem)
+        id = path.stem if slug(entity) in slug(path.stem) else f"{slug(entity)}-{path.stem}"
+        entry = make_entry(id, title, text[heading.end() :] if heading else text, entity=entity)
         yield Record(
             entry,
             source_name(path.parent),

@@ -1,13 +1,12 @@
-"""Giving vectors to the pictures and passages that lack them."""
+"""Giving vectors to the pictures, their figures and the passages that lack them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from sqlite3 import Connection
 from typing import Any
 
-import numpy as np
-
-from tooling import embedders
+from tooling import embedders, likeness
 from tooling.embedders import PictureEmbedder, Vectors
 from tooling.library import store
 from tooling.library.database import Database
@@ -15,15 +14,24 @@ from tooling.library.spaces import STORED_TYPE, Space, check_dimensions, dimensi
 from tooling.library.workers import HERE, Workers
 
 # A kill loses at most one batch a worker. Passages come in many, so that like lengths can meet.
-_BATCH = {"pictures": 16, "passages": 256}
+_BATCH = {"pictures": 16, "figures": 16, "passages": 256}
 
 
-def embed_jpegs(embedder: Callable[[], PictureEmbedder], jpegs: list[bytes]) -> Vectors:
-    return embedder().embed_pictures([store.decode(jpeg) for jpeg in jpegs])
+Embedded = Sequence[tuple[Vectors, *tuple[bytes, ...]]]
+"""For each item its vector, and its details where the table has such a column."""
 
 
-def embed_texts(texts: list[str]) -> Vectors:
-    return embedders.sentence_encoder().embed(texts)
+def embed_jpegs(embedder: Callable[[], PictureEmbedder], jpegs: list[bytes]) -> Embedded:
+    return list(zip(embedder().embed_pictures([store.decode(jpeg) for jpeg in jpegs])))
+
+
+def embed_figures(jpegs: list[bytes]) -> Embedded:
+    encoder = likeness.figure_encoder()
+    return encoder.describe([encoder.find(store.decode(jpeg))[0] for jpeg in jpegs])
+
+
+def embed_texts(texts: list[str]) -> Embedded:
+    return list(zip(embedders.sentence_encoder().embed(texts)))
 
 
 def _jpegs(db: Connection, rows: list[int]) -> dict[int, bytes]:
@@ -43,7 +51,7 @@ class Filler:
     """Gives a vector to each item that lacks one in a space. It looks at no item twice."""
 
     def __init__(
-        self, database: Database, space: Space, embed: Callable[[list[Any]], Vectors]
+        self, database: Database, space: Space, embed: Callable[[list[Any]], Embedded]
     ) -> None:
         self.space = space
         self._database = database
@@ -57,6 +65,10 @@ class Filler:
         return cls(database, space, partial(embed_jpegs, embedder))
 
     @classmethod
+    def of_figures(cls, database: Database, space: Space) -> "Filler":
+        return cls(database, space, embed_figures)
+
+    @classmethod
     def of_passages(cls, database: Database, space: Space) -> "Filler":
         return cls(database, space, embed_texts)
 
@@ -65,11 +77,11 @@ class Filler:
         size = _BATCH[self.space.items]
         while rows := self._missing(size * workers.count):
             with self._database.reading() as db:
-                found = (_jpegs if self.space.items == "pictures" else _texts)(db, rows)
+                found = (_texts if self.space.items == "passages" else _jpegs)(db, rows)
             inputs = list(found.values())
             shares = [inputs[start : start + size] for start in range(0, len(inputs), size)]
             if shares:
-                self._keep(list(found), np.concatenate(workers.map(self._embed, shares)))
+                self._keep(list(found), list(chain(*workers.map(self._embed, shares))))
             self._last = rows[-1]
             yield len(found)
 
@@ -86,17 +98,18 @@ class Filler:
                 self._last = db.execute(f"SELECT ifnull(max(row), 0) FROM {items}").fetchone()[0]
         return [row for (row,) in found]
 
-    def _keep(self, rows: list[int], vectors: Vectors) -> None:
+    def _keep(self, rows: list[int], embedded: Embedded) -> None:
         items = self.space.items
+        columns, marks = ("vector, details", "?, ?") if items == "figures" else ("vector", "?")
         with self._database.writing() as db:
-            check_dimensions(self.space, dimensions(db, self.space), vectors)
+            check_dimensions(self.space, dimensions(db, self.space), embedded[0][0][None])
             # Selecting skips an item or a space that another writer has removed meanwhile.
             db.executemany(
-                f"""INSERT OR IGNORE INTO {items}_vectors (space, item, vector)
-                SELECT spaces.row, {items}.row, ? FROM spaces, {items}
+                f"""INSERT OR IGNORE INTO {items}_vectors (space, item, {columns})
+                SELECT spaces.row, {items}.row, {marks} FROM spaces, {items}
                 WHERE spaces.row = ? AND {items}.row = ?""",
                 [
-                    (vector.tobytes(), self.space.row, item)
-                    for item, vector in zip(rows, vectors.astype(STORED_TYPE), strict=True)
+                    (vector.astype(STORED_TYPE).tobytes(), *details, self.space.row, item)
+                    for item, (vector, *details) in zip(rows, embedded, strict=True)
                 ],
             )

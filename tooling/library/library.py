@@ -3,27 +3,30 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
 from PIL import Image
 
-from tooling import embedders
+from tooling import embedders, likeness
+from tooling.copies import Match, find_copies
 from tooling.embedders import DEFAULT_EMBEDDER, JINA_URL, PictureEmbedder, WordEmbedder, full_name
 from tooling.errors import BadInput, ModelUnavailable
-from tooling.hits import Hit
+from tooling.hits import Hit, one_per_entity
 from tooling.library import spaces, store
 from tooling.library.database import Database
 from tooling.library.entries import Entry, storable
 from tooling.library.filling import Filler
 from tooling.library.index import Index
+from tooling.library.lookalikes import Lookalike, find_lookalikes
 from tooling.library.spaces import Space
 from tooling.library.text_search import CANDIDATES, Meaning, search_passages
 
-if TYPE_CHECKING:
-    from tooling.lookalike import Match
-
 log = logging.getLogger(__name__)
+
+_MATCHES = 40
+_ROUGHLY_CLOSE = 0.6
 
 
 class Library:
@@ -54,9 +57,10 @@ class Library:
         self.folder = Path(folder).expanduser()
         self.database = Database(self.folder, create=create)
         self._picture_index = Index(self.database, "pictures")
+        self._figure_index = Index(self.database, "figures")
         self._passage_index = Index(self.database, "passages")
         self._notices: set[str] = set()
-        self._keywords_only = False
+        self._keywords_only = self._copies_only = False
 
     def __enter__(self) -> Self:
         return self
@@ -121,6 +125,12 @@ class Library:
             found = db.execute(query, [storable(id)]).fetchone()
         return store.decode(found[0]) if found else None
 
+    def in_full(self, id: str) -> Hit | None:
+        """An entry with all its text, and all else that is written of its entity."""
+        with self.database.reading() as db:
+            hit = self._hit(storable(id), 0)
+            return hit and hit.model_copy(update={"text": store.full_text(db, hit.id)})
+
     def search_text(self, words: str, limit: int = 5) -> list[Hit]:
         """The relevant entries, each with its best passage. There may be none."""
         return self._search_passages(words, limit, pictured=False)
@@ -133,12 +143,10 @@ class Library:
             return by_text
         (near,) = self.nearest_entries(search[0], search[1].embed_words([storable(words)]), limit)
         by_looks = [hit for id, cosine in near if (hit := self._hit(id, cosine))]
-        return _merged(by_looks, by_text)[:limit]
+        return one_per_entity(_merged(by_looks, by_text), limit)
 
-    def match_picture(self, picture: Image.Image, limit: int = 5) -> list["Match"]:
+    def match_picture(self, picture: Image.Image, limit: int = 5) -> list[Match]:
         """The most similar entries, whether or not they are similar enough to claim."""
-        from tooling.lookalike import find_lookalikes
-
         if (search := self._picture_search()) is None:
             return []
         space, embedder = search
@@ -150,14 +158,51 @@ class Library:
             # A blank stands in for an entry that was removed during the search.
             return self.picture(id) or Image.new("RGB", (64, 64))
 
-        return find_lookalikes(
+        return find_copies(
             picture, nearest=nearest, picture_of=picture_of, limit=limit, sure=embedder.sure
         )
 
-    def search_picture(self, picture: Image.Image, limit: int = 5) -> list[Hit]:
-        """The entries whose picture is in this one, each with the region where it is."""
-        claimed = [match for match in self.match_picture(picture, limit) if match.claimed]
-        return [hit for one in claimed if (hit := self._hit(one.id, one.score, one.region))]
+    def search_picture(
+        self, picture: Image.Image, limit: int = 5, *, similar: bool = False, fill: bool = False
+    ) -> list[Hit]:
+        """The entries whose picture is in this one and then, with `similar`, the look-alikes.
+
+        There are none if nothing is close. If something is, `fill` adds runners-up that are not.
+        """
+        matches = self.match_picture(picture, max(limit, _MATCHES))
+        copies = [one for one in matches if one.claimed]
+        alike = self._lookalikes(picture, matches) if similar and matches else []
+        # A look-alike's score has a scale of its own, which here ends at the weakest copy's.
+        top = min((one.score for one in copies), default=1)
+        hits = chain(
+            (
+                self._hit(id, score, region=at, box=box, match="copy")
+                for id, score, at, box, _ in copies
+            ),
+            (
+                self._hit(id, top * score, region=at, box=box, match="similar")
+                for id, score, at, box, close in alike
+                if close or fill
+            ),
+        )
+        return one_per_entity(filter(None, hits), limit)
+
+    def _lookalikes(self, picture: Image.Image, matches: list[Match]) -> list[Lookalike]:
+        """By their figures or, where those cannot be compared, by the vectors for copies."""
+        with self.database.reading() as db:
+            space = spaces.find_space(db, "figures")
+            described = spaces.dimensions(db, space)
+        try:
+            if not space or not described or space.embedder != likeness.figure_encoder().name:
+                likeness.figure_encoder()
+                raise BadInput(f"Run: memeagent library reembed --library {self.folder}")
+            if not self._copies_only:
+                return find_lookalikes(picture, self.database, self._figure_index, space)
+        except (BadInput, ModelUnavailable) as error:
+            self._copies_only = isinstance(error, ModelUnavailable)
+            self._notice(f"Look-alikes are only roughly found in this library. {error}")
+        rough = [Lookalike(*one[:4], close=one.score >= _ROUGHLY_CLOSE) for one in matches]
+        return rough if any(one.close for one in rough) else []
 
     def remove(self, ids: Iterable[str]) -> list[str]:
         """Remove entries, and return the ids of those that were there."""
@@ -170,12 +215,13 @@ class Library:
     def update_index(self) -> None:
         """Cluster a large library's vectors, if enough has changed since they last were."""
         self._picture_index.update()
+        self._figure_index.update()
         self._passage_index.update()
 
     def reembed(
         self, embedder: str | None = None, progress: Callable[[int], None] | None = None
     ) -> None:
-        """Give every picture a new vector, and every passage one if it lacks it.
+        """Give every picture a new vector, and every figure and passage one if it lacks it.
 
         The old vectors answer searches until the new ones are complete, and an interrupted run
         is resumed. `progress` is given the number of pictures or passages in each batch.
@@ -186,6 +232,8 @@ class Library:
             space = spaces.ensure_space(db, "pictures", model.name, live=False)
         self._replace(Filler.of_pictures(self.database, space, lambda: model), progress)
         self._wanted = model.name
+        if isinstance(figures := self.figure_filler(), Filler):
+            self._replace(figures, progress)
         try:
             encoder = embedders.sentence_encoder()
         except BadInput:
@@ -218,6 +266,15 @@ class Library:
                     raise
                 return error
         return Filler.of_pictures(self.database, space, embedder)
+
+    def figure_filler(self) -> Filler | BadInput:
+        """What describes the figures of new pictures, or the reason why nothing here can."""
+        try:
+            name = likeness.figure_encoder().name
+        except BadInput as error:
+            return error
+        with self.database.writing() as db:
+            return Filler.of_figures(self.database, spaces.ensure_space(db, "figures", name))
 
     def passage_filler(self) -> Filler | BadInput:
         """What embeds new passages, or the reason why nothing here can."""
@@ -274,12 +331,13 @@ class Library:
             ids = dict(db.execute(query, [store.as_json(row for near in found for row, _ in near)]))
         return [[(ids[row], cosine) for row, cosine in near if row in ids] for near in found]
 
-    def _hit(self, id: str, score: float, region: str | None = None) -> Hit | None:
+    def _hit(self, id: str, score: float, **how: Any) -> Hit | None:
         with self.database.reading() as db:
             if (entry := store.entry_with_id(db, id)) is None:
                 return None
             text = store.opening(db, id)
-        return Hit(id=id, title=entry.title, text=text, url=entry.url, score=score, region=region)
+        shown = entry.model_dump(include={"id", "title", "url", "entity"})
+        return Hit(**shown, text=text, score=score, **how)
 
     def _search_passages(self, words: str, limit: int, *, pictured: bool) -> list[Hit]:
         if not words.strip() or limit < 1:

@@ -18,6 +18,7 @@ _COLUMNS = {
     "url": ("url", "link", "page_url", "source_url"),
     "aliases": ("aliases", "alias", "alternate_names", "alternative_names", "keywords", "tags"),
     "kind": ("kind", "type", "category"),
+    "entity": ("entity", "character"),
     "picture": ("image", "picture", "img", "image_path", "image_url", "file_name", "filename"),
 }
 _KNOWN = frozenset(name for names in _COLUMNS.values() for name in names)
@@ -58,14 +59,14 @@ def _record(
 
     picture = _picture(first("picture"), path.parent)
     text = "\n".join(dict.fromkeys(map(as_text, values("text"))))
-    title = first("title") or title_from_name(key or "")
+    entity = _whole_number(first("entity"))
+    title = first("title") or title_from_name(key or "") or entity
     if not (title or text or picture):
         return Problem(
             f"{where} has no title, text or image. Name its columns so "
             f"(it has: {', '.join(fields) or 'none'})."
         )
-    # A spreadsheet may have turned the id 12 into 12.0.
-    id = re.sub(r"^(\d+)\.0$", r"\1", first("id")) or key or slug(title)
+    id = _whole_number(first("id")) or key or slug(title)
     if not id:
         id = picture.stem if isinstance(picture, Path) else digest(text, picture)[:12]
     if not title:
@@ -78,6 +79,7 @@ def _record(
         url=first("url"),
         aliases=[alias for value in values("aliases") for alias in as_list(value)],
         kind=first("kind"),
+        entity=entity,
     )
     return Record(entry, source_name(path), entry.id, where, picture)
 
@@ -90,6 +92,7 @@ def make_entry(
     url: str = "",
     aliases: list[str] | None = None,
     kind: str = "",
+    entity: str = "",
 ) -> Entry:
     """An entry that is safe to store and to print, and whose names fit on a line."""
 
@@ -106,6 +109,7 @@ def make_entry(
         url=plain(url) or None,
         aliases=tuple(dict.fromkeys(filter(None, map(line, aliases or [])))),
         kind=line(kind) or None,
+        entity=line(entity) or None,
     )
 
 
@@ -142,6 +146,11 @@ def slug(title: str) -> str:
 
 def source_name(path: Path) -> str:
     return storable(str(path.resolve()))
+
+
+def _whole_number(cell: str) -> str:
+    """A spreadsheet may have turned the name 12 into 12.0."""
+    return re.sub(r"^(\d+)\.0$", r"\1", cell)
 
 
 def _picture(cell: str, folder: Path) -> Path | str | None:

@@ -1,3 +1,5 @@
+-- Format 1. A new library starts from this, and takes each upgrade as an old one does.
+
 -- Every `row` is AUTOINCREMENT, so none is ever reused: an index built from this file stays
 -- valid for the rows it has, and catches up by reading the rows beyond its last.
 

@@ -12,7 +12,7 @@ from tooling.errors import BadInput
 from tooling.library import store
 from tooling.library.database import Database
 
-Items = Literal["pictures", "passages"]
+Items = Literal["pictures", "figures", "passages"]
 
 STORED_TYPE = np.dtype("<f2")
 

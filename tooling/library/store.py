@@ -20,6 +20,7 @@ Outcome = Literal["added", "updated", "skipped"]
 _ENTRIES = """
     SELECT *, EXISTS (SELECT 1 FROM pictures WHERE entry = entries.row) AS has_picture FROM entries
 """
+_WITH_ITS_ENTITY = "id = :id OR entity = (SELECT entity FROM entries WHERE id = :id)"
 
 
 class Passage(NamedTuple):
@@ -30,6 +31,7 @@ class Passage(NamedTuple):
     title: str
     aliases: list[str]
     url: str | None
+    entity: str | None
     opens: bool
     has_picture: bool
 
@@ -41,7 +43,7 @@ def as_json(numbers: Iterable[int]) -> str:
 
 def passages_at(db: Connection, rows: Iterable[int]) -> list[Passage]:
     found = db.execute(
-        """SELECT passages.row, passages.text, id, title, aliases, url,
+        """SELECT passages.row, passages.text, id, title, aliases, url, entity,
         passages.row = (SELECT min(row) FROM passages WHERE entry = entries.row),
         EXISTS (SELECT 1 FROM pictures WHERE entry = entries.row)
         FROM passages JOIN entries ON entries.row = entry
@@ -49,8 +51,8 @@ def passages_at(db: Connection, rows: Iterable[int]) -> list[Passage]:
         [as_json(rows)],
     )
     return [
-        Passage(row, text, id, title, json.loads(aliases), url, bool(opens), bool(pictured))
-        for row, text, id, title, aliases, url, opens, pictured in found
+        Passage(row, text, id, title, json.loads(aliases), url, entity, bool(opens), bool(pictured))
+        for row, text, id, title, aliases, url, entity, opens, pictured in found
     ]
 
 
@@ -65,13 +67,21 @@ def entry_with_id(db: Connection, id: str) -> Entry | None:
 
 
 def opening(db: Connection, id: str) -> str:
-    """An entry's first passage, which usually says what the entry is."""
+    """An entry's first passage, which usually says what it is, or failing that its entity's."""
     found = db.execute(
-        """SELECT passages.text FROM passages JOIN entries ON entries.row = entry
-        WHERE id = ? ORDER BY passages.row LIMIT 1""",
-        [id],
+        f"""SELECT passages.text FROM passages JOIN entries ON entries.row = entry
+        WHERE ({_WITH_ITS_ENTITY}) AND passages.text != ''
+        ORDER BY id != :id, passages.row LIMIT 1""",
+        {"id": id},
     ).fetchone()
     return str(found[0]) if found else ""
+
+
+def full_text(db: Connection, id: str) -> str:
+    """An entry's text, followed by whatever else is written of its entity."""
+    query = f"SELECT text FROM entries WHERE ({_WITH_ITS_ENTITY}) ORDER BY id != :id, row"
+    texts = dict.fromkeys(text for (text,) in db.execute(query, {"id": id}) if text)
+    return "\n\n".join(texts)
 
 
 def decode(jpeg: bytes) -> Image.Image:
@@ -107,7 +117,8 @@ def put(db: Connection, record: Record, picture: StoredPicture | None) -> Outcom
         row = old["row"]
         db.execute(
             """UPDATE entries SET title = :title, text = :text, url = :url, aliases = :aliases,
-            kind = :kind, digest = :digest, body_digest = :body_digest WHERE row = :row""",
+            kind = :kind, entity = :entity, digest = :digest, body_digest = :body_digest
+            WHERE row = :row""",
             values | {"row": row},
         )
     elif _is_duplicate(db, record, picture_digest):
@@ -116,8 +127,9 @@ def put(db: Connection, record: Record, picture: StoredPicture | None) -> Outcom
     else:
         row = db.execute(
             """INSERT INTO entries
-            (id, source, key, digest, body_digest, title, aliases, url, kind, text) VALUES
-            (:id, :source, :key, :digest, :body_digest, :title, :aliases, :url, :kind, :text)""",
+            (id, source, key, digest, body_digest, title, aliases, url, kind, text, entity)
+            VALUES (:id, :source, :key, :digest, :body_digest, :title, :aliases, :url, :kind,
+            :text, :entity)""",
             values | {"id": _free_id(db, entry.id)},
         ).lastrowid
     if not old or any(old[name] != values[name] for name in ("title", "text", "aliases")):

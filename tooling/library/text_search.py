@@ -9,7 +9,7 @@ from sqlite3 import Connection
 from typing import NamedTuple
 
 from tooling.embedders import Vectors
-from tooling.hits import Hit
+from tooling.hits import Hit, one_per_entity
 from tooling.library import spaces, store
 from tooling.library.spaces import Space
 from tooling.library.store import Passage
@@ -72,7 +72,7 @@ class _Evidence(NamedTuple):
 def search_passages(
     db: Connection, words: str, meaning: Meaning | None, limit: int, *, pictured: bool = False
 ) -> list[Hit]:
-    """The best relevant passage of each entry, or with `pictured` of each that has a picture."""
+    """The best relevant passage of each entity or lone entry. `pictured` ones have a picture."""
     found = weigh_passages(db, words, meaning, limit, pictured=pictured)
     scored = [
         # Between like passages of one entry, the first usually says what the entry is.
@@ -80,12 +80,18 @@ def search_passages(
         for passage, evidence in found
         if evidence.relevant
     ]
-    hits: dict[str, Hit] = {}
-    for score, one in sorted(scored, key=lambda pair: -pair[0]):
-        if one.id not in hits and len(hits) < limit:
-            text = one.text or store.opening(db, one.id)
-            hits[one.id] = Hit(id=one.id, title=one.title, text=text, url=one.url, score=score)
-    return list(hits.values())
+    hits = (
+        Hit(
+            id=one.id,
+            title=one.title,
+            text=one.text or store.opening(db, one.id),
+            url=one.url,
+            score=score,
+            entity=one.entity,
+        )
+        for score, one in sorted(scored, key=lambda pair: -pair[0])
+    )
+    return one_per_entity(hits, limit)
 
 
 def weigh_passages(

@@ -10,6 +10,7 @@ import httpx
 from pydantic import SecretStr
 
 from tooling.errors import BadInput, SearchError, require
+from tooling.hits import Match
 from tooling.web.config import WebConfig
 from tooling.web.fetch import tls_context
 from tooling.web.results import Raw
@@ -17,6 +18,7 @@ from tooling.web.urls import Domains, web_url
 
 MAX_QUERY = 400
 MAX_RESULTS = 20
+_ENOUGH_COPIES = 5
 MAX_UPLOAD_BYTES = 500_000
 _MOST_SITE_OPERATORS = 8
 
@@ -117,16 +119,22 @@ class SerpApi(Provider):
         results = _in(reply, "organic_results")
         return [Raw(r.get("link"), r.get("title"), r.get("snippet")) for r in results]
 
-    async def lens(self, jpeg: bytes) -> list[Raw]:
+    async def lens(self, jpeg: bytes, *, similar: bool) -> list[Raw]:
+        """Copies and then, with `similar`, look-alikes. Each kind is a search of its own."""
         upload = await self._call(
             "POST",
             "/image",
             data={"api_key": self.key.get_secret_value()},
             files={"image": ("picture.jpg", jpeg, "image/jpeg")},
         )
-        reply = await self._search(engine="google_lens", image_id=upload["image_id"], type="all")
-        matches = _in(reply, "exact_matches") + _in(reply, "visual_matches")
-        return [_serpapi_picture(match) for match in matches]
+
+        async def find(kind: str, match: Match) -> list[Raw]:
+            reply = await self._search(engine="google_lens", image_id=upload["image_id"], type=kind)
+            return [_serpapi_picture(one)._replace(match=match) for one in _in(reply, kind)]
+
+        copies = await find("exact_matches", "copy")
+        wanted = similar and len(copies) < _ENOUGH_COPIES
+        return copies + (await find("visual_matches", "similar") if wanted else [])
 
     async def _search(self, **params: str) -> dict[str, Any]:
         params["api_key"] = self.key.get_secret_value()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import httpx
 
-from tooling.hits import Hit
+from tooling.hits import Hit, Match
 from tooling.web.urls import Domains, host_of, page_key, web_url
 
 MAX_TITLE = 200
@@ -33,6 +33,7 @@ class Raw(NamedTuple):
     title: object
     text: object = None
     picture_url: object = None
+    match: Match | None = None
 
 
 def one_line(text: str) -> str:
@@ -75,6 +76,7 @@ def to_hits(results: Iterable[Raw], origin: str, *, secret: str, pictures: bool)
                 text=plain(result.text, MAX_TEXT),
                 url=str(url),
                 origin=origin,
+                match=result.match,
                 picture_url=str(picture) if picture else None,
             )
         )
@@ -90,8 +92,8 @@ def merge(rankings: Sequence[Sequence[Hit]], domains: Domains, limit: int) -> li
         for rank, page in enumerate(dict.fromkeys(hit.id for hit in wanted)):
             scores[page] = scores.get(page, 0) + _RANK_OFFSET / (_RANK_OFFSET + rank)
         for hit in wanted:
-            if hit.id not in pages or len(hit.text) > len(pages[hit.id].text):
-                pages[hit.id] = hit
+            versions = pages.get(hit.id, hit), hit
+            pages[hit.id] = max(versions, key=lambda one: (one.match == "copy", len(one.text)))
     best = sorted(scores, key=lambda page: -scores[page])[:limit]
     return [pages[page].model_copy(update={"score": scores[page]}) for page in best]
 

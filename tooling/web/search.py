@@ -84,13 +84,16 @@ class Web:
         notes += [note for answer in answers for note in answer.notes]
         return Found(merge([answer.hits for answer in answers], self._domains, limit), notes)
 
-    async def search_picture(self, picture: Image.Image, *, limit: int = 5) -> Found:
-        """Pages that show a look-alike. The picture is uploaded to SerpAPI for Google Lens."""
+    async def search_picture(
+        self, picture: Image.Image, *, similar: bool = False, limit: int = 5
+    ) -> Found:
+        """Pages with a copy, and with `similar` a look-alike. The picture goes to SerpAPI."""
         if self._lens is None:
             return Found([], ["Searching the web by picture is off."])
         jpeg = await asyncio.to_thread(_small_jpeg, picture)
-        asked = ("lens", hashlib.sha256(jpeg).hexdigest())
-        answer = await self._ask(self._lens, asked, partial(self._lens.lens, jpeg), False)
+        asked = ("lens", hashlib.sha256(jpeg).hexdigest(), similar)
+        lens = partial(self._lens.lens, jpeg, similar=similar)
+        answer = await self._ask(self._lens, asked, lens, False)
         return Found(merge([answer.hits], self._domains, limit), list(answer.notes))
 
     async def aclose(self) -> None:

@@ -7,8 +7,9 @@ const TOOL_NAMES = new Map([
   ["crop", "Looked closer"],
 ]);
 
-function originOf({ origin, region }) {
-  return el("span.soft", region ? `${origin}, matches ${region}` : origin);
+function originOf({ origin, region, match }) {
+  const how = match === "similar" ? "only looks like" : "matches";
+  return el("span.soft", match ? `${origin}, ${how} ${region ?? "the picture"}` : origin);
 }
 
 function hitView(hit) {
@@ -21,9 +22,9 @@ function hitView(hit) {
 
 /** `earlier` holds the events of the steps before this one. */
 function stepView({ step, thought, failed, hits }, earlier, picture) {
-  const { query, description, panel, image } = step.arguments;
+  const { query, id, description, panel, image } = step.arguments;
   const cut = earlier.findIndex((e) => e.step.box && e.step.result.includes(`${image}.`));
-  const words = query || description;
+  const words = query || id || description;
   const subject = words ? `“${words}”` : panel ? `at panel ${panel}` : cut >= 0 && `to crop ${cut + 1}`;
   const body = el(
     "div.stack",

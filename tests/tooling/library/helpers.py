@@ -9,8 +9,10 @@ import numpy as np
 from PIL import Image
 
 from tests.fakes.http import Reply
-from tooling import embedders
+from tooling import embedders, likeness
+from tooling.boxes import Box
 from tooling.embedders.base import in_batches
+from tooling.figures import Figure
 from tooling.library import add_sources
 
 JINA_KEY = "jina_canary123"
@@ -34,6 +36,23 @@ class Thumbnails:
         return in_batches(pictures, 99, lambda some: [looks(one, self.side) for one in some])
 
 
+class WholeFigures:
+    """Takes each panel, or else the picture, for a figure, and its thumbnail for its looks."""
+
+    name = "whole figures"
+
+    def __init__(self):
+        self.thumbnails = Thumbnails(self.name, 6)
+
+    def find(self, picture, panels=()):
+        boxes = panels or [Box(0, 0, *picture.size)]
+        return [Figure(box, picture.crop(box).convert("RGBA")) for box in boxes]
+
+    def describe(self, figures):
+        vectors = self.thumbnails.embed_pictures([figure.picture for figure in figures])
+        return list(map(likeness.appearance, figures, vectors))
+
+
 class HashedWords(embedders.SentenceEncoder):
     """Knows no meanings except that a toad is a frog."""
 
@@ -55,6 +74,7 @@ class Models:
     def __init__(self):
         self.dinov2 = Thumbnails(embedders.full_name("dinov2"), 8)
         self.open_clip = Thumbnails(embedders.full_name("open_clip"), 6)
+        self.figures = WholeFigures()
         self.sentences = HashedWords()
         self._real = embedders.picture_embedder
 
@@ -65,6 +85,7 @@ class Models:
     def install(self, setattr=setattr):
         setattr(embedders, "picture_embedder", self.picture_embedder)
         setattr(embedders, "sentence_encoder", lambda: self.sentences)
+        setattr(likeness, "figure_encoder", lambda: self.figures)
         return self
 
 

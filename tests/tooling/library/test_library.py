@@ -75,7 +75,7 @@ def test_a_missing_foreign_or_newer_library_is_refused_and_left_alone(library, t
     with pytest.raises(BadInput, match="damaged"):
         Library(tmp_path, create=True)
 
-    sql(library.folder, "PRAGMA user_version = 2")
+    sql(library.folder, "PRAGMA user_version = 3")
     with pytest.raises(BadInput, match="Upgrade"):
         Library(library.folder)
 

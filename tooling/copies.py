@@ -4,19 +4,16 @@ Vectors of the meme and its panels suggest candidates. Overlaying each one decid
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from PIL import Image, ImageOps
 
-from tooling.alignment import Canvas, Overlay
+from tooling.alignment import Canvas, Overlay, same_colours
 from tooling.boxes import Box
-from tooling.panels import Layout, find_layout
+from tooling.panels import Layout, find_layout, name_region
 
 Nearest = Callable[[Sequence[Image.Image], int], list[list[tuple[str, float]]]]
 """For each picture, the ids of the `k` nearest library pictures with their cosines, best first."""
-
-WHOLE = "whole picture"
 
 _MAX_REGIONS = 10
 _CANDIDATES = 40
@@ -24,10 +21,13 @@ _MIN_DETAIL = 0.3
 # A first choice of the embedder needs less: it is often the next frame of the same film.
 _FAVOURITE_COSINE = 0.5
 _FAVOURITE_CORE = 0.1
+# That trust holds only while the crowd is well behind. Pictures in one style are all near.
+_CROWD = 10
+_LEAD = 0.15
+_SURE_COLOUR = 0.7
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(NamedTuple):
     id: str
     score: float
     """The cosine, raised towards 1 by how well a confirmed overlay agrees."""
@@ -44,13 +44,15 @@ class _Candidate(NamedTuple):
     box: Box
     rank: int
     """Its best place among the neighbours of any region."""
+    lead: float
+    """How far its cosine is above that of the crowd."""
 
     @property
     def favourite(self) -> bool:
-        return self.rank == 0 and self.cosine >= _FAVOURITE_COSINE
+        return self.rank == 0 and self.cosine >= _FAVOURITE_COSINE and self.lead >= _LEAD
 
 
-def find_lookalikes(
+def find_copies(
     picture: Image.Image,
     *,
     nearest: Nearest,
@@ -60,20 +62,25 @@ def find_lookalikes(
 ) -> list[Match]:
     """Rank library pictures against the whole picture and its parts, claimed ones first.
 
-    A match is claimed when its overlay agrees with the picture, or its cosine reaches `sure`.
+    A match is claimed when its overlay agrees with the picture, or else when its cosine reaches
+    `sure`, stands out, and its colours lie in the same places.
     """
     layout = find_layout(picture)
     candidates = _candidates(picture, layout, nearest, max(limit, _CANDIDATES))
     canvas = Canvas(picture)
     matches = []
     for candidate in candidates:
-        id, score, box, _ = candidate
-        claimed = sure is not None and score >= sure
-        if laid := _confirm(candidate, picture_of(id), canvas):
+        id, score, box, _, lead = candidate
+        known = picture_of(id)
+        claimed = sure is not None and score >= sure and lead >= _LEAD
+        claimed = claimed and same_colours(known, picture.crop(box)) >= _SURE_COLOUR
+        if laid := _confirm(candidate, known, canvas):
             # Colour is no condition of a claim, but it ranks variants of one drawing.
             score += (1 - score) * (laid.detail + laid.colour) / 2
             claimed, box = True, laid.box
-        matches.append(Match(id, score, _name(box, picture.size, layout.panels), box, claimed))
+        matches.append(
+            Match(id, score, name_region(box, picture.size, layout.panels), box, claimed)
+        )
     return sorted(matches, key=lambda match: (not match.claimed, -match.score, match.id))[:limit]
 
 
@@ -95,15 +102,19 @@ def _candidates(
     views = [picture.crop(box) for box in regions]
     if layout.panels:
         views.append(_emptied(picture, layout.panels))
-    best: dict[str, tuple[float, Box]] = {}
+    best: dict[str, tuple[float, Box, float]] = {}
     ranks: dict[str, int] = {}
     for index, neighbours in enumerate(nearest(views, count)):
+        crowd = neighbours[_CROWD - 1][1] if len(neighbours) >= _CROWD else 0.0
         for rank, (id, cosine) in enumerate(neighbours):
             ranks[id] = min(rank, ranks.get(id, rank))
             # All empty frames look alike, so that view may only suggest.
-            seen = (cosine, regions[index]) if index < len(regions) else (0.0, regions[0])
-            best[id] = max(seen, best.get(id, seen), key=lambda pair: pair[0])
-    found = [_Candidate(id, *best[id], rank) for id, rank in ranks.items()]
+            cosine, box = (cosine, regions[index]) if index < len(regions) else (0.0, regions[0])
+            seen = cosine, box, cosine - crowd
+            best[id] = max(seen, best.get(id, seen), key=lambda one: one[0])
+    found = [
+        _Candidate(id, cosine, box, ranks[id], lead) for id, (cosine, box, lead) in best.items()
+    ]
     return sorted(found, key=lambda one: (one.rank, -one.cosine, one.id))[:count]
 
 
@@ -119,27 +130,6 @@ def _regions(size: tuple[int, int], layout: Layout) -> list[Box]:
     """The parts worth embedding: the largest first, and none much like an earlier one."""
     regions = [Box(0, 0, *size)]
     for box in sorted([*layout.panels, *layout.groups], key=lambda box: -box.area):
-        if all(_shared(box, other) < 0.85 * other.area for other in regions):
+        if all(box.shared(other) < 0.85 * other.area for other in regions):
             regions.append(box)
     return regions[:_MAX_REGIONS]
-
-
-def _name(box: Box, size: tuple[int, int], panels: list[Box]) -> str:
-    width, height = size
-    covered = [n for n, panel in enumerate(panels, 1) if _shared(box, panel) > 0.5 * panel.area]
-    if box.area > 0.8 * width * height:
-        return WHOLE
-    numbers = covered or [
-        n for n, panel in enumerate(panels, 1) if _shared(box, panel) > 0.5 * box.area
-    ]
-    if numbers:
-        return f"panel{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
-    row = ("top", "", "bottom")[min(2, 3 * (box.top + box.bottom) // (2 * height))]
-    column = ("left", "", "right")[min(2, 3 * (box.left + box.right) // (2 * width))]
-    return f"{row} {column}".strip() or "middle"
-
-
-def _shared(a: Box, b: Box) -> int:
-    width = min(a.right, b.right) - max(a.left, b.left)
-    height = min(a.bottom, b.bottom) - max(a.top, b.top)
-    return max(0, width) * max(0, height)

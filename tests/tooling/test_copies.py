@@ -5,7 +5,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageOps
 
 from tests.tooling.drawing import captioned, compressed, page, scene
-from tooling.lookalike import find_lookalikes
+from tooling.copies import find_copies
 from tooling.panels import find_panels
 
 LIBRARY = {name: scene(seed) for seed, name in enumerate(["cat", "dog", "frog"])}
@@ -18,7 +18,7 @@ def search(picture, library=LIBRARY, cosine=0.4, **options):
     def nearest(pictures, k):
         return [[(id, cosine) for id in library][:k] for _ in pictures]
 
-    return find_lookalikes(picture, nearest=nearest, picture_of=library.__getitem__, **options)
+    return find_copies(picture, nearest=nearest, picture_of=library.__getitem__, **options)
 
 
 def claims(matches):
@@ -88,10 +88,21 @@ def test_colour_ranks_variants_of_one_drawing():
     assert [search(library[colour], library)[0].id for colour in library] == list(library)
 
 
-def test_a_cosine_the_embedder_is_sure_of_needs_no_overlay():
-    library = {"cat": LIBRARY["cat"]}
-    assert claims(search(STRANGER, library, cosine=0.9, sure=0.85)) == [("cat", "whole picture")]
-    assert claims(search(STRANGER, library, cosine=0.9)) == []
+def test_a_sure_cosine_claims_a_picture_too_smooth_to_align_only_with_its_colours():
+    smooth = Image.radial_gradient("L")
+    red, blue = (ImageOps.colorize(smooth, colour, "white") for colour in ("red", "blue"))
+    assert claims(search(red, {"red": red}, cosine=0.9, sure=0.85)) == [("red", "whole picture")]
+    assert claims(search(red, {"red": red}, cosine=0.9)) == []
+    assert claims(search(blue, {"red": red}, cosine=0.9, sure=0.85)) == []
+
+
+def test_among_pictures_of_one_style_only_a_full_overlay_is_a_copy():
+    crowd = LIBRARY | {f"other {seed}": scene(seed) for seed in range(10, 20)}
+    part = STRANGER.copy()
+    part.paste(LIBRARY["cat"].crop((90, 70, 230, 170)), (90, 70))
+    assert claims(search(part, cosine=0.9, sure=0.85))[0][0] == "cat"
+    assert claims(search(part, crowd, cosine=0.9, sure=0.85)) == []
+    assert claims(search(LIBRARY["cat"], crowd, cosine=0.9)) == [("cat", "whole picture")]
 
 
 def test_an_emptied_frame_suggests_a_template_but_cannot_claim_it():
@@ -104,7 +115,7 @@ def test_an_emptied_frame_suggests_a_template_but_cannot_claim_it():
     def nearest(pictures, k):
         return [[(id, 0.99) for id in library if np.mean(picture) > 240] for picture in pictures]
 
-    matches = find_lookalikes(meme, nearest=nearest, picture_of=library.get, sure=0.85)
+    matches = find_copies(meme, nearest=nearest, picture_of=library.get, sure=0.85)
     assert [(match.id, match.claimed) for match in matches] == [("frame", True), ("blank", False)]
 
 
