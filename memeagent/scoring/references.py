@@ -15,6 +15,7 @@ from tracebuilder.words import stems
 _EXTRAS = ("\n\nWhat the picture shows: ", "\n\nBackground: ")
 _ANOTHER = "\n\nAnother reference: "
 _COPIED_RUN = 8
+_COPIED_SHARE = 0.9
 
 
 def full_reference(meme: Meme) -> str:
@@ -47,7 +48,10 @@ def is_answer_key(
         found = stems(f"{hit.title}\n{hit.text}")
         for words in map(stems, meme.references):
             length = min(_COPIED_RUN, len(words))
-            if length >= 4 and _runs(words, length) & _runs(found, length):
+            runs = _runs(words, length)
+            # A reference often quotes what is written of a character, and that is fair to find.
+            needed = _COPIED_SHARE * len(runs) if hit.entity else 1
+            if length >= 4 and len(runs & _runs(found, length)) >= needed:
                 return True
         return False
 
