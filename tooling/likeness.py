@@ -16,7 +16,7 @@ from tooling.errors import require
 from tooling.figures import Figure, find_figures
 
 CANDIDATES = 100
-CLOSE = 0.72
+CLOSE = 0.74
 """The cosine under SigLIP2 from which a figure is worth offering."""
 
 _COARSE, _FINE = (8, 10, 10), (24, 32, 32)

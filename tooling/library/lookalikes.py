@@ -42,7 +42,8 @@ def find_lookalikes(
         if any(close for _, _, close in ranked):
             total = sum(weight for _, weight, _ in ranked)
             found += [
-                Lookalike(id, w / total, region, figure.box, close) for id, w, close in ranked
+                Lookalike(id, w / total, region, figure.box, close or id == ranked[0][0])
+                for id, w, close in ranked
             ]
     return sorted(found, key=lambda one: -one.score)
 
