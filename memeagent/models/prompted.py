@@ -22,6 +22,12 @@ FINAL = "final_answer"
 THOUGHT_CHARACTERS = 300
 
 _PROMPTS = Prompts("memeagent")
+# A small model heeds only the end of its prompt. Without these it answers at once.
+_AFTER_REQUEST = "First find out what you do not know yet. Which tool do you call: {}?"
+_AFTER_RESULT = (
+    "Say what this result tells you. If you still lack something, make a different call. "
+    f"Otherwise give the {FINAL}, with the names and facts that you found."
+)
 _TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 
 
@@ -81,10 +87,14 @@ class PromptedTools:
         for message in messages:
             if isinstance(message, AIMessage):
                 names |= {call["id"]: call["name"] for call in message.tool_calls}
+                names |= {call["id"]: "the call" for call in message.invalid_tool_calls}
                 message = AIMessage(self._action(message))
             elif isinstance(message, ToolMessage):
                 name = inert(names.get(message.tool_call_id, "the call"))
-                message = HumanMessage(f"Result of {name}:\n{message.text}")
+                message = HumanMessage(f"Result of {name}:\n{message.text}\n{_AFTER_RESULT}")
+            elif isinstance(message, HumanMessage) and self.tools and not names:
+                offered = " or ".join(tool["name"] for tool in self.tools)
+                message = _joined(message, HumanMessage(_AFTER_REQUEST.format(offered)))
             if turns and turns[-1].type == message.type == "human":
                 message = _joined(turns.pop(), message)
             turns.append(message)
