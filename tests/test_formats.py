@@ -15,6 +15,7 @@ from memeagent.evidence import encoders, load_ranker
 from tests.fakes.commands import run
 from tests.fakes.world import LESSON
 from tests.test_evidence import PICTURE, HashedPieces
+from tests.tooling.library.helpers import noise
 from tooling.library import Library
 from tracebuilder.journal import Journal
 
@@ -23,7 +24,9 @@ SAMPLES = Path(__file__).parent / "formats"
 
 @pytest.fixture(params=sorted(path.name for path in SAMPLES.iterdir()))
 def stored(request, tmp_path, quick_embedders):
-    return shutil.copytree(SAMPLES / request.param, tmp_path / "stored")
+    """A later folder holds only the formats that changed."""
+    shutil.copytree(SAMPLES / "1", tmp_path / "stored")
+    return shutil.copytree(SAMPLES / request.param, tmp_path / "stored", dirs_exist_ok=True)
 
 
 def test_guides(stored):
@@ -46,9 +49,16 @@ def test_a_run(stored):
 
 def test_a_library(stored, meme):
     with Library(stored / "library") as library:
-        assert [entry.id for entry in library.entries()] == ["dots", "tower"]
+        assert [entry.id for entry in library.entries()][:2] == ["dots", "tower"]
         assert library.search_text("圆点")[0].url == "https://dots.example/"
         assert library.search_picture(Image.open(meme))[0].id == "dots"
+
+
+def test_a_library_with_entities_and_figures(tmp_path, quick_embedders, caplog):
+    with Library(shutil.copytree(SAMPLES / "2" / "library", tmp_path / "stored")) as library:
+        hits = library.search_picture(Image.blend(noise(1), noise(50), 0.35), similar=True)
+
+    assert [(hit.entity, hit.match) for hit in hits] == [("Rex", "similar")] and not caplog.text
 
 
 def test_patterns_and_demonstrations(stored):

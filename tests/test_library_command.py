@@ -1,9 +1,11 @@
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from tests.fakes.commands import run
 from tests.fakes.world import draw
+from tests.tooling.library.helpers import noise
 
 pytestmark = pytest.mark.usefixtures("quick_embedders")
 
@@ -22,6 +24,24 @@ def test_add_search_list_and_remove(meme):
     assert run("library", "list").out.startswith("meme\t")
     assert "no entry nope" in run("library", "remove", "meme", "nope", code=2).err
     assert run("library", "list").out == ""
+
+
+def test_similar_gives_five_entities_each_marked_or_says_that_nothing_is_close():
+    for number in range(12):
+        (folder := Path("cast", f"Dog {number // 2}")).mkdir(parents=True, exist_ok=True)
+        noise(number).save(folder / f"pose-{number}.png")
+    Image.blend(noise(3), noise(50), 0.35).save("alike.png")
+    noise(77).save("stranger.png")
+    run("library", "add", "cast", "--entity-folders")
+    search = ("library", "search", "--image", "alike.png", "stranger.png")
+
+    alike, stranger = (line["hits"] for line in run(*search, "--similar", "--json").lines)
+    assert (alike[0]["entity"], alike[0]["match"], stranger) == ("Dog 1", "similar", [])
+    assert len({hit["entity"] for hit in alike}) == 5
+    assert [line["hits"] for line in run(*search, "--json").lines] == [[], []]
+    printed = run(*search, "--similar").out
+    assert "looks like whole picture" in printed and "Nothing close." in printed
+    assert "--image" in run("library", "search", "--text", "dog", "--similar", code=2).err
 
 
 def test_a_query_with_another_embedder_is_refused_until_reembedded(meme):
