@@ -23,6 +23,7 @@ import psutil
 from PIL import Image
 
 from tooling import embedders
+from tooling.errors import BadInput
 from tooling.images import encode
 from tooling.library import Library, add_sources, spaces
 
@@ -48,6 +49,7 @@ class Invented(embedders.SentenceEncoder):
         self._chance = np.random.default_rng(seed)
         embedders.sentence_encoder = lambda: self
         embedders.picture_embedder = lambda name, **options: self
+        Library.figure_filler = lambda library: BadInput("Invented pictures have no figures.")
 
     def embed(self, items: Sequence[Any]) -> np.ndarray:
         vectors = self._centres[skewed(self._chance, SUBJECTS, len(items), 0.5)]

@@ -101,10 +101,12 @@ def strangers(split: str, libraries: dict[str, Library]) -> Table:
     for name, library in libraries.items():
         rows = memes(name, split)[:30]
         absent = {entity for row in rows for entity in row["entities"]}
-        with tempfile.TemporaryDirectory() as scratch:
-            with Library(shutil.copytree(library.folder, Path(scratch, "less"))) as less:
-                less.remove([entry.id for entry in less.entries() if entry.entity in absent])
-                found = [less.search_picture(load_picture(r["image"]), similar=True) for r in rows]
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            Library(shutil.copytree(library.folder, Path(scratch, "less"))) as less,
+        ):
+            less.remove([entry.id for entry in less.entries() if entry.entity in absent])
+            found = [less.search_picture(load_picture(row["image"]), similar=True) for row in rows]
         table["Its character removed, anything offered", name] = list(map(bool, found))
         table["Its character removed, a hit stands out", name] = [
             bool(hits) and hits[0].score >= STANDS_OUT for hits in found

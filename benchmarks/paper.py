@@ -67,7 +67,7 @@ def memeagent(*arguments: object) -> dict[str, Any]:
 
 def first_memes(given: argparse.Namespace, size: int) -> Path:
     path = given.out / f"first-{size}.jsonl"
-    memes = read_dataset(given.adapt).memes[:size]
+    memes = read_dataset(given.adapt, keyed="keys" in given.judges).memes[:size]
     lines = (meme.model_dump_json(exclude={"where", "label"}) + "\n" for meme in memes)
     path.write_text("".join(lines), encoding="utf-8")
     return Path(path)

@@ -65,6 +65,7 @@ class _Context:
     policy: Policy
     toolbox: Toolbox
     max_rounds: int
+    sees: bool
     on_step: Callable[[Step], None]
 
 
@@ -86,7 +87,7 @@ async def _use_tools(state: _State, runtime: Runtime[_Context]) -> dict[str, Any
         runtime.context.on_step(step)
         replies.append(ToolMessage(as_data(step.result), tool_call_id=call_id))
     # Servers refuse or ignore pictures in tool messages, so these follow in one user message.
-    if pictures := picture_blocks(outcomes):
+    if runtime.context.sees and (pictures := picture_blocks(outcomes)):
         replies.append(HumanMessage([*pictures]))
     return {"messages": replies, "steps": [outcome.step for outcome in outcomes], "rounds": rounds}
 
@@ -124,9 +125,10 @@ async def run_agent(
     toolbox: Toolbox,
     *,
     max_rounds: int = MAX_ROUNDS,
+    sees: bool = True,
     on_step: Callable[[Step], None] | None = None,
 ) -> Trace:
     start = _State(messages=messages, steps=[], rounds=0, answer="")
-    context = _Context(policy, toolbox, max_rounds, on_step or (lambda step: None))
+    context = _Context(policy, toolbox, max_rounds, sees, on_step or (lambda step: None))
     state = await _GRAPH.ainvoke(start, context=context)
     return Trace(steps=tuple(state["steps"]), answer=state["answer"])

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import logging
 from dataclasses import dataclass, field
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage
@@ -53,11 +53,6 @@ class TextView:
     transcript: str
     _description: Description | None = None
     _reading: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-    @cached_property
-    def bench_with_pictures(self) -> Workbench:
-        """The same tools for a builder with vision, which compares the pictures of the hits."""
-        return Workbench(self.bench.load, self.bench.sources, None, withhold=self.bench.withhold)
 
     async def description(self) -> Description:
         async with self._reading:

@@ -103,8 +103,8 @@ async def evaluate(
     if request.against:
         arms.append(load_guides(None if request.against == STARTING else request.against))
     async with open_explainer(settings, arms[0]) as explainer:
-        if shown and explainer.choice.embedded:
-            raise SetupError("The embedded model cannot use demonstrations. Give --base-url.")
+        if shown and explainer.is_assisted:
+            raise SetupError("This embedded model cannot use demonstrations. Give --base-url.")
         if "clipscore" in request.metrics:
             model_for_clip = metrics.clip_model(explainer.sources.library)
             await asyncio.to_thread(model_for_clip.embed_pictures, [Image.new("RGB", (32, 32))])

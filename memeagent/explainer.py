@@ -34,7 +34,6 @@ from tooling.images import data_uri
 from tooling.search import Sources
 from tooling.tools import Workbench
 from tracebuilder.asking import ask, bounded
-from tracebuilder.chat import picture_limit
 from tracebuilder.errors import CallFailed
 from tracebuilder.prompting import Prompts, as_data
 from tracebuilder.records import Step, Task, Trace
@@ -135,7 +134,7 @@ class Explainer:
             {"type": "text", "text": request},
         ]
         scale = box_scale(self.settings, self.choice.name)
-        by_panel = Workbench(load, self.sources, None, show_hits=False, withhold=withhold)
+        by_panel = Workbench(load, self.sources, None, withhold=withhold)
         subject = Subject(
             Task(id=id, content=content, words=words or text),
             Workbench(load, self.sources, scale, show_hits=not assisted, withhold=withhold),
@@ -163,10 +162,7 @@ class Explainer:
             except CallFailed as error:
                 raise ToolException("That region was not found. Give a box or a panel.") from error
 
-        if not self.text_only:
-            return subject.bench.tools(locate)
-        view = subject.text_view
-        return (view.bench_with_pictures if picture_limit(model) else view.bench).tools()
+        return subject.text_view.bench.tools() if self.text_only else subject.bench.tools(locate)
 
     def assisted(
         self, model: BaseChatModel, subject: Subject, guides: Guides, toolbox: Toolbox
@@ -191,10 +187,12 @@ class Explainer:
             if shown.is_described:
                 # The toolbox may date from before the server refused a picture.
                 kept = [tool for tool in shown.bench.tools() if tool.name in toolbox.tools]
-                tools = Toolbox(kept, toolbox._journal)
+                tools = Toolbox(kept, toolbox.journal)
                 earlier = await asyncio.to_thread(lambda: [*map(with_descriptions, before)])
             messages = [system(list(tools.tools)), *earlier, HumanMessage([*shown.task.content])]
-            return await run_agent(policy(shown, tools), messages, tools, on_step=on_step)
+            return await run_agent(
+                policy(shown, tools), messages, tools, sees=not shown.is_described, on_step=on_step
+            )
 
         return await self.show(subject, work)
 

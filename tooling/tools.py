@@ -33,7 +33,7 @@ STANDS_OUT = 0.8
 """The score from which a library's look-alike is clearly ahead."""
 DESCRIPTIONS = {
     "text_search": "Search for passages, or on request pictures, about a name, phrase, event or "
-    "meme format. Or give a result's id, to read it in full.",
+    "meme format.",
     "image_search": "Find who or what the meme, or one of its crops, shows. Returns copies of the "
     "picture and look-alikes, best first, with their titles and background.",
     "crop": "Cut out one region of the meme to see it enlarged. Returns an id for image_search.",
@@ -54,9 +54,13 @@ Locate = Callable[[str], Awaitable[list[float]]]
 
 
 class TextSearch(BaseModel):
-    query: str = Field("", description="A few keywords, or an exact phrase.")
+    query: str = Field(min_length=1, description="A few keywords, or an exact phrase.")
     pictures: bool = Field(False, description="True to get pictures of the subject.")
-    id: str = Field("", description="In place of a query: the id of a result that ends in …")
+
+
+class SearchOrRead(TextSearch):
+    query: str = Field("", description=TextSearch.model_fields["query"].description)
+    id: str = Field("", description="In place of a query: a result's id, to read it in full.")
 
 
 class ImageSearch(BaseModel):
@@ -86,7 +90,10 @@ def crop_arguments(scale: Scale | None, panels: int = 0) -> type[BaseModel]:
 
 
 def definitions() -> list[dict[str, Any]]:
-    """All three tools as OpenAI defines tools, for an agent that runs them itself."""
+    """All three tools as OpenAI defines tools, for an agent that runs them itself.
+
+    Its own functions take these arguments, so none may be added: `text_search` has no `id` here.
+    """
     forms: list[type[BaseModel]] = [TextSearch, ImageSearch, crop_arguments("thousandths")]
     tools = dict(zip(DESCRIPTIONS, map(convert_to_openai_tool, forms), strict=True))
     for name, tool in tools.items():
@@ -142,7 +149,7 @@ class Workbench:
 
         panels = 0 if self.scale else len(self.panels)
         offered: list[tuple[Callable[..., Awaitable[Result]], type[BaseModel], Any]] = [
-            (self.text_search, TextSearch, self.sources.has_words),
+            (self.text_search, SearchOrRead, self.sources.has_words),
             (self.image_search, ImageSearch, self.sources.has_pictures),
             (crop, crop_arguments(self.scale, panels), self.scale or panels > 1),
         ]

@@ -51,7 +51,7 @@ class Toolbox:
 
     def __init__(self, tools: Sequence[BaseTool], journal: Journal | None = None) -> None:
         self.tools = {tool.name: tool for tool in tools}
-        self._journal = journal
+        self.journal = journal
 
     @cached_property
     def definitions(self) -> list[dict[str, Any]]:
@@ -88,13 +88,13 @@ class Toolbox:
 
     async def _run(self, call: ToolCall, name: str) -> dict[str, Any]:
         with place(name):
-            if not self._journal:
+            if not self.journal:
                 return await self._execute(call)
             key = next_key(call["name"], call["args"])
-            found: dict[str, Any] | None = self._journal.get(key)
+            found: dict[str, Any] | None = self.journal.get(key)
             if found is None:
                 found = await self._execute(call)
-                self._journal.put(key, {"arguments": call["args"], **found})
+                self.journal.put(key, {"arguments": call["args"], **found})
             return {**found, "key": key}
 
     async def _execute(self, call: ToolCall) -> dict[str, Any]:

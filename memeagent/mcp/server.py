@@ -26,7 +26,7 @@ from tooling.errors import BadInput, ModelUnavailable, SearchError, installed
 from tooling.hits import Hit
 from tooling.images import data_uri
 from tooling.search import Sources
-from tooling.tools import DESCRIPTIONS, MEME, Result, TextSearch, Workbench
+from tooling.tools import DESCRIPTIONS, MEME, Result, SearchOrRead, Workbench
 from tracebuilder.errors import Error
 from tracebuilder.prompting import as_data, inert, to_json
 
@@ -82,9 +82,9 @@ class _Tools:
 
     async def text_search(
         self,
-        query: Annotated[str, TextSearch.model_fields["query"]] = "",
-        pictures: Annotated[bool, TextSearch.model_fields["pictures"]] = False,
-        id: Annotated[str, TextSearch.model_fields["id"]] = "",
+        query: Annotated[str, SearchOrRead.model_fields["query"]] = "",
+        pictures: Annotated[bool, SearchOrRead.model_fields["pictures"]] = False,
+        id: Annotated[str, SearchOrRead.model_fields["id"]] = "",
     ) -> Reply:
         bench = Workbench(_no_meme, self.sources, seen=self._seen)
         return _found(await bench.text_search(query, pictures, id))

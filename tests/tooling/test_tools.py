@@ -10,7 +10,7 @@ from tooling.hits import Hit
 from tooling.images import load_picture
 from tooling.library import Library
 from tooling.search import Sources
-from tooling.tools import DOUBT, LEAD, NO_MATCH, Workbench
+from tooling.tools import DOUBT, LEAD, NO_MATCH, Workbench, definitions
 from tooling.web import Found
 
 LONG = " ".join(f"Sentence {number} is about Rex." for number in range(300))
@@ -111,3 +111,12 @@ async def test_a_withheld_hit_cannot_be_read_by_its_id(sources):
 
     with pytest.raises(ToolException, match="No result has that id"):
         await Workbench(lambda: noise(0), sources, withhold=withhold).text_search(id="rex")
+
+
+def test_the_exported_search_keeps_the_arguments_that_users_functions_take():
+    arguments = definitions()[0]["function"]["parameters"]
+
+    assert (list(arguments["properties"]), arguments["required"]) == (
+        ["query", "pictures"],
+        ["query"],
+    )
