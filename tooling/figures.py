@@ -7,7 +7,7 @@ outside that area give their outlines. `benchmarks/fit_foreground.py` fits the p
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -101,8 +101,8 @@ def _outlined(pixels: NDArray[np.uint8], odds: Vectors) -> Mask:
     return np.asarray(filled if plain else cv2.morphologyEx(filled, cv2.MORPH_OPEN, brush))
 
 
-def _shares(counts: NDArray[np.floating]) -> NDArray[np.floating]:
-    return counts / max(counts.sum(), 1e-9)
+def _shares(counts: NDArray[Any]) -> NDArray[np.float64]:
+    return np.asarray(counts / max(counts.sum(), 1e-9))
 
 
 def _chance(odds: Vectors) -> Vectors:
