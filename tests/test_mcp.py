@@ -237,7 +237,9 @@ async def test_our_model_is_opened_once_and_only_for_explain_meme(folder, web):
             "https://facts.example/lighthouse"
         ]
     assert "German" in server.chats[0].text
-    assert [request.path for request in server.requests].count("/v1/models") == 1
+    # Once for the model's name, and once for what it can do.
+    asked = [request.path for request in server.requests if request.method == "GET"]
+    assert asked == ["/v1/models", "/v1/models", "/props"]
 
 
 async def test_a_refused_key_is_explained_but_not_repeated_and_the_server_lives_on(folder):

@@ -210,7 +210,7 @@ def test_adapt_shows_pictures_only_to_the_roles_with_another_model(
     assert ran.err.count("--text-only") == (not asked)
 
 
-async def test_a_builder_with_vision_gets_the_hits_pictures_and_the_agent_none(
+async def test_the_searches_of_a_text_only_agent_keep_their_sheets_for_those_who_see(
     comic, words, quick_embedders
 ):
     run("library", "add", comic)
@@ -227,5 +227,5 @@ async def test_a_builder_with_vision_gets_the_hits_pictures_and_the_agent_none(
             ]
             pictures = [(await toolbox.answer(search, 1))[0].pictures for toolbox in tools]
 
-    assert [len(shown) for shown in pictures] == [0, 1]
+    assert [len(shown) for shown in pictures] == [1, 1]
     assert tools[0].definitions == tools[1].definitions

@@ -88,6 +88,13 @@ def test_colour_ranks_variants_of_one_drawing():
     assert [search(library[colour], library)[0].id for colour in library] == list(library)
 
 
+@pytest.mark.xfail(strict=True, reason="The overlay compares lines, so it passes any recolouring.")
+def test_the_same_lines_in_other_colours_are_no_copy():
+    grey = LIBRARY["cat"].convert("L")
+    red, blue = (ImageOps.colorize(grey, colour, "white") for colour in ("red", "blue"))
+    assert claims(search(red, {"blue": blue})) == []
+
+
 def test_a_sure_cosine_claims_a_picture_too_smooth_to_align_only_with_its_colours():
     smooth = Image.radial_gradient("L")
     red, blue = (ImageOps.colorize(smooth, colour, "white") for colour in ("red", "blue"))

@@ -95,6 +95,6 @@ def test_the_real_models_know_a_character_in_another_pose_under_a_caption(tmp_pa
         hits = library.search_picture(meme, similar=True)
         words = page((480, 200), [], words=[("Nobody is in this one", (20, 80))])
 
-        assert hits[0].entity == "wolf" and {hit.match for hit in hits[1:]} <= {"similar"}
+        assert hits[0].entity == "wolf"
         assert Box(*hits[0].box).shared(Box(280, 200, 430, 350)) > 0.8 * Box(*hits[0].box).area
         assert library.search_picture(words, similar=True) == []

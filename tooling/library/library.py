@@ -193,14 +193,16 @@ class Library:
             space = spaces.find_space(db, "figures")
             described = spaces.dimensions(db, space)
         try:
-            if not space or not described or space.embedder != likeness.figure_encoder().name:
-                likeness.figure_encoder()
+            name = self._figure_encoder_name()
+            if not space or not described or space.embedder != name:
                 raise BadInput(f"Run: memeagent library reembed --library {self.folder}")
             if not self._copies_only:
                 return find_lookalikes(picture, self.database, self._figure_index, space)
         except (BadInput, ModelUnavailable) as error:
             self._copies_only = isinstance(error, ModelUnavailable)
-            self._notice(f"Look-alikes are only roughly found in this library. {error}")
+            self._notice(f"This library finds look-alikes only roughly, or not at all. {error}")
+        if getattr(self.picture_model(), "sure", None) is None:
+            return []  # Nothing is known of what this embedder's cosines mean.
         rough = [Lookalike(*one[:4], close=one.score >= _ROUGHLY_CLOSE) for one in matches]
         return rough if any(one.close for one in rough) else []
 
@@ -270,11 +272,19 @@ class Library:
     def figure_filler(self) -> Filler | BadInput:
         """What describes the figures of new pictures, or the reason why nothing here can."""
         try:
-            name = likeness.figure_encoder().name
+            name = self._figure_encoder_name()
         except BadInput as error:
             return error
         with self.database.writing() as db:
             return Filler.of_figures(self.database, spaces.ensure_space(db, "figures", name))
+
+    def _figure_encoder_name(self) -> str:
+        if (self.embedder or "").startswith("jina:"):
+            raise BadInput(
+                "They need local models, which are not run beside a hosted embedder. "
+                "To use them, run: memeagent library reembed --embedder dinov2"
+            )
+        return likeness.figure_encoder().name
 
     def passage_filler(self) -> Filler | BadInput:
         """What embeds new passages, or the reason why nothing here can."""

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 from PIL import Image, ImageOps
 
-from tests.tooling.library.helpers import add, counts, ids, noise, write_rows
+from tests.fakes.http import serve
+from tests.tooling.library.helpers import add, counts, ids, jina, jina_options, noise, write_rows
 from tooling import likeness
 from tooling.errors import BadInput, ModelUnavailable
 from tooling.library import Library
@@ -163,3 +164,17 @@ def test_a_released_library_gains_figures_and_loses_nothing(models, tmp_path, me
 
     assert version(folder) == 2 and not caplog.text
     assert models.figures.thumbnails.embedded
+
+
+def test_a_hosted_embedder_runs_no_local_picture_model(models, tmp_path, caplog):
+    source = lay_out(tmp_path / "source", ["rex.png"])
+    with (
+        serve(jina) as server,
+        Library(
+            tmp_path / "hosted", create=True, embedder="jina", **jina_options(server)
+        ) as hosted,
+    ):
+        add(hosted, source)
+        assert hosted.search_picture(like(0, 50), similar=True) == []
+
+    assert not models.figures.thumbnails.embedded and "--embedder dinov2" in caplog.text
