@@ -17,21 +17,23 @@ CAST = {
 }
 
 
-def animal(name, *, waving=False):
+def animal(name, *, turned=False):
     """The same face on every body, so that only colours and ears tell them apart."""
     fur, muzzle, corners = CAST[name]
     drawing = Image.new("RGBA", (240, 240))
     pen = ImageDraw.Draw(drawing)
-    for x in (70, 170):
-        pen.regular_polygon((x, 55, 42), corners, fill=fur, outline="black", width=3)
-    if not waving:
+    turn = 30 * turned
+    for x in (70, 170 - turn):
+        ear = (x, 55 - turn // 3, 42)
+        pen.regular_polygon(ear, corners, turn, fill=fur, outline="black", width=3)
+    if not turned:
         pen.rounded_rectangle((75, 160, 165, 238), 25, fur, "black", 3)
-    pen.ellipse((35, 45, 205, 195), fur, "black", 3)
-    pen.ellipse((85, 120, 155, 180), muzzle, "black", 2)
-    for x in (88, 152):
-        pen.ellipse((x - 11, 92, x + 11, 100 if waving else 116), "black")
-    pen.ellipse((110, 135, 130, 150), "black")
-    return drawing.rotate(18 * waving)
+    pen.ellipse((35, 45, 205, 195 + turn), fur, "black", 3)
+    pen.ellipse((85 + turn, 120 + turn, 155 + 2 * turn, 180 + turn // 2), muzzle, "black", 2)
+    for x in (88 + turn, 152 + turn // 2):
+        pen.ellipse((x - 11, 92, x + 11, 116 - turn // 2), "black")
+    pen.ellipse((110 + 2 * turn, 135 + turn, 130 + 2 * turn, 150 + turn), "black")
+    return drawing
 
 
 def on(ground, drawing, corner, size=(480, 480)):
@@ -79,7 +81,7 @@ def test_colour_decides_where_the_looks_are_all_the_same():
 
     known = [seen(name) for name in CAST]
     for place, name in enumerate(CAST):
-        assert likeness.compare(seen(name, waving=True), known)[0].argmax() == place
+        assert likeness.compare(seen(name, turned=True), known)[0].argmax() == place
     assert np.isfinite(likeness.compare(known[0], known[:1])[0]).all()
 
 
@@ -88,13 +90,13 @@ def test_the_real_models_know_a_character_in_another_pose_under_a_caption(tmp_pa
     for name in CAST:
         on("white", animal(name), (0, 0), (240, 240)).save(tmp_path / f"{name}.png")
     table = write_rows(tmp_path / "cast.jsonl", *({"image": f"{n}.png", "entity": n} for n in CAST))
-    small = animal("wolf", waving=True).resize((150, 150))
+    small = animal("wolf", turned=True).resize((150, 150))
     meme = compressed(captioned(on("orange", small, (280, 200)), "ME ON A MONDAY", size=44), 80)
     with Library(tmp_path / "library", create=True) as library:
         add(library, table)
         hits = library.search_picture(meme, similar=True)
         words = page((480, 200), [], words=[("Nobody is in this one", (20, 80))])
 
-        assert hits[0].entity == "wolf"
+        assert hits[0].entity == "wolf" and {hit.match for hit in hits} == {"similar"}
         assert Box(*hits[0].box).shared(Box(280, 200, 430, 350)) > 0.8 * Box(*hits[0].box).area
         assert library.search_picture(words, similar=True) == []
