@@ -106,6 +106,7 @@ def put(db: Connection, record: Record, picture: StoredPicture | None) -> Outcom
     picture_digest = picture.digest if picture else None
     values = entry.model_dump() | {
         "aliases": json.dumps(entry.aliases, ensure_ascii=False),
+        "entity": entry.entity and _known_spelling(db, record),
         "source": record.source,
         "key": record.key,
         "digest": record.digest(picture_digest),
@@ -136,6 +137,15 @@ def put(db: Connection, record: Record, picture: StoredPicture | None) -> Outcom
         _put_passages(db, row, entry)
     _put_picture(db, row, picture)
     return "updated" if old else "added"
+
+
+def _known_spelling(db: Connection, record: Record) -> str | None:
+    """`rex` joins `Rex`, since the column ignores the case of ASCII letters."""
+    found = db.execute(
+        "SELECT entity FROM entries WHERE entity = ? AND (source, key) != (?, ?) LIMIT 1",
+        [record.entry.entity, record.source, record.key],
+    ).fetchone()
+    return found[0] if found else record.entry.entity
 
 
 def _is_duplicate(db: Connection, record: Record, picture_digest: str | None) -> bool:

@@ -1,6 +1,6 @@
 -- From format 1 to 2. It runs with foreign keys off, so the vectors outlive the table of spaces.
 
-ALTER TABLE entries ADD COLUMN entity TEXT;
+ALTER TABLE entries ADD COLUMN entity TEXT COLLATE NOCASE;
 CREATE INDEX entries_by_entity ON entries (entity) WHERE entity IS NOT NULL;
 
 CREATE TABLE wider_spaces (

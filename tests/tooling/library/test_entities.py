@@ -41,7 +41,7 @@ def cast(library, tmp_path):
     rows += [{"id": f"rex{n}", "image": f"{n}.png", "entity": "Rex"} for n in range(3)]
     for number in range(10):
         noise(number).save(tmp_path / f"{number}.png")
-    note = {"id": "rex-note", "text": "Rex fears the postman.", "character": "Rex"}
+    note = {"id": "rex-note", "text": "Rex fears the postman.", "character": "REX"}
     add(library, write_rows(tmp_path / "cast.jsonl", *rows, note))
     return library
 
@@ -55,6 +55,10 @@ def test_look_alikes_come_only_when_asked_for_and_one_for_each_entity(cast):
     assert len({hit.entity for hit in hits}) == 5 and {hit.match for hit in hits} == {"similar"}
     assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
     assert ids(cast.search_picture(query, similar=True)) == ["rex1"]
+
+
+def test_an_entity_typed_in_another_case_is_the_same_one(cast):
+    assert entities(cast)["rex-note"] == "Rex"
 
 
 def test_a_copy_comes_before_the_look_alikes_and_is_not_repeated(cast):
