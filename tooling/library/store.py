@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 from sqlite3 import Connection, Row
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from PIL import Image
 
@@ -104,7 +104,7 @@ def put(db: Connection, record: Record, picture: StoredPicture | None) -> Outcom
     """Add or update an entry. What has not changed keeps its rows, and so its vectors."""
     entry = record.entry
     picture_digest = picture.digest if picture else None
-    values = entry.model_dump() | {
+    values: dict[str, Any] = entry.model_dump() | {
         "aliases": json.dumps(entry.aliases, ensure_ascii=False),
         "entity": entry.entity and _known_spelling(db, record),
         "source": record.source,
