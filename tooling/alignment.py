@@ -26,6 +26,8 @@ _PATCHES_ALONG = 13
 _MIN_CONTRAST = 2.5
 _MIN_CORRELATION = 0.7
 _MIN_PATCHES = 8
+_MIN_CHROMA = 4
+_MIN_HUE_CORRELATION = 0.3
 _REMEMBERED = 1024
 
 
@@ -41,6 +43,8 @@ class Overlay(NamedTuple):
     """The same without the top and bottom quarters, where captions and watermarks go."""
     colour: float
     """The share of all patches that have the same colour."""
+    recoloured: bool
+    """Whether the lines that agree are filled with other colours, as no filter or tint would."""
     box: Box
 
 
@@ -104,6 +108,7 @@ class Canvas:
             detail=float(agreeing.sum() / detailed.sum()),
             core=float(agreeing[core].sum() / max(detailed[core].sum(), 1)),
             colour=_agreement(our_colours, their_colours),
+            recoloured=_recoloured(our_colours[agreeing], their_colours[agreeing]),
             box=self._outline(known, matrix),
         )
 
@@ -122,6 +127,16 @@ def same_colours(known: Image.Image, part: Image.Image) -> float:
 
 def _agreement(ours: Floats, theirs: Floats) -> float:
     return float((abs(ours - theirs).max(axis=2) < 40).mean())
+
+
+def _recoloured(ours: Floats, theirs: Floats) -> bool:
+    """Whether both have colours, and they vary from patch to patch in unrelated ways."""
+    chromas = [colours - colours.mean(axis=1, keepdims=True) for colours in (ours, theirs)]
+    # A tint moves every patch the same way, so centring undoes it.
+    first, second = (chroma - chroma.mean(axis=0) for chroma in chromas)
+    if min(first.std(), second.std()) < _MIN_CHROMA:
+        return False
+    return bool((first * second).mean() < _MIN_HUE_CORRELATION * first.std() * second.std())
 
 
 def _known_keypoints(known: Image.Image) -> Keypoints:

@@ -75,7 +75,7 @@ def find_copies(
         claimed = sure is not None and score >= sure and lead >= _LEAD
         claimed = claimed and same_colours(known, picture.crop(box)) >= _SURE_COLOUR
         if laid := _confirm(candidate, known, canvas):
-            # Colour is no condition of a claim, but it ranks variants of one drawing.
+            # A grey or tinted copy is claimed too, but the one in the same colours ranks first.
             score += (1 - score) * (laid.detail + laid.colour) / 2
             claimed, box = True, laid.box
         matches.append(
@@ -87,9 +87,9 @@ def find_copies(
 def _confirm(candidate: _Candidate, known: Image.Image, canvas: Canvas) -> Overlay | None:
     for view in [known, ImageOps.mirror(known)] if candidate.favourite else [known]:
         laid = canvas.overlay(view)
-        if laid and laid.detail >= _MIN_DETAIL:
-            return laid
-        if laid and candidate.favourite and laid.core >= _FAVOURITE_CORE:
+        if laid is None or laid.recoloured:
+            continue
+        if laid.detail >= _MIN_DETAIL or (candidate.favourite and laid.core >= _FAVOURITE_CORE):
             return laid
     return None
 

@@ -33,8 +33,9 @@ def claims(matches):
         lambda meme: meme.resize((320, 320)),
         lambda meme: meme.crop((60, 0, 320, 240)),
         ImageOps.grayscale,
+        lambda meme: Image.blend(meme, Image.new("RGB", meme.size, "red"), 0.5),
     ],
-    ids=["as it is", "enlarged", "stretched", "cropped", "grey"],
+    ids=["as it is", "enlarged", "stretched", "cropped", "grey", "tinted"],
 )
 def test_a_captioned_template_is_claimed_and_comes_first(change):
     matches = search(compressed(change(captioned(LIBRARY["frog"], "IT IS", "WEDNESDAY"))))
@@ -88,7 +89,6 @@ def test_colour_ranks_variants_of_one_drawing():
     assert [search(library[colour], library)[0].id for colour in library] == list(library)
 
 
-@pytest.mark.xfail(strict=True, reason="The overlay compares lines, so it passes any recolouring.")
 def test_the_same_lines_in_other_colours_are_no_copy():
     grey = LIBRARY["cat"].convert("L")
     red, blue = (ImageOps.colorize(grey, colour, "white") for colour in ("red", "blue"))
