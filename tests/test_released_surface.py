@@ -1,0 +1,42 @@
+"""A program written against the release keeps working: its surface may only grow."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.surface import surface
+
+RELEASED = json.loads(Path(__file__).with_name("released_surface.json").read_text("utf-8"))
+
+
+def lost(then, now, where=""):
+    if isinstance(then, dict) and isinstance(now, dict):
+        return [
+            gone for name in then for gone in lost(then[name], now.get(name), f"{where}/{name}")
+        ]
+    if isinstance(then, list) and isinstance(now, list):
+        return [f"{where}/{item}" for item in then if item not in now]
+    return [] if then == now else [f"{where} was {then}, and is {now}"]
+
+
+@pytest.fixture
+def now():
+    return json.loads(json.dumps(surface()))
+
+
+def test_nothing_released_is_lost_or_changed(now):
+    assert lost(RELEASED, now) == []
+
+
+def test_no_function_requires_a_new_argument(now):
+    for name, then in RELEASED["python"].items():
+        for argument, form in now["python"][name].get("parameters", {}).items():
+            assert argument in then["parameters"] or form["default"] != "required"
+
+
+def test_a_loss_is_noticed(now):
+    now["commands"]["memeagent adapt"]["switches"].remove("--fresh")
+    now["python"]["adapt"]["parameters"]["epochs"]["default"] = "4"
+
+    assert len(lost(RELEASED, now)) == 2
