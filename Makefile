@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo demo-adapt test lint
+.PHONY: demo demo-adapt test test-quick lint
 
 demo: out/library/.filled
 	$(BIN)/python -m memeagent explain examples/memes/trolley.png --library out/library
@@ -12,6 +12,10 @@ demo-adapt: out/library/.filled
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 2 --dist loadfile
+
+test-quick: .venv/.dev
+	OMP_NUM_THREADS=1 MEMEAGENT_TEST_DATA= $(BIN)/python -m pytest -q --numprocesses 2 \
+		-m "not models and not slow"
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks import slow_server
 from benchmarks.data import rows, write_rows
-from guides.runs import read_history
+from guides.run.folder import read_history
 
 SLOTS = 32
 MEMES, HELD_OUT, GROUP = 100, 40, 8

@@ -16,13 +16,13 @@ from unittest.mock import patch
 
 import torch
 
-from memeagent.explainer import open_explainer
-from memeagent.inputs import load
-from memeagent.models.engine import Completion, Engine, Request
+from memeagent.datasets.inputs import load
+from memeagent.explanation.agent import Job
+from memeagent.explanation.explainer import open_explainer
+from memeagent.models.local.engine import Completion, Engine, Request
 from memeagent.settings import load_settings
 from tooling.hub import fetch_model
 from tooling.library import Library, add_sources
-from tracebuilder.toolbox import Toolbox
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -43,8 +43,8 @@ async def record(model: str, memes: list[Path], group: int) -> list[Request]:
             for meme in memes:
                 subject = await agent.subject(meme.name, partial(load, meme))
                 for _ in range(group):
-                    toolbox = Toolbox(agent.tools(agent.model, subject))
-                    await agent.rollout(agent.model, subject, agent.guides, toolbox)
+                    job = Job(agent, agent.model, subject, agent.guides)
+                    await job.rollout(job.toolbox())
     return turns
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.data import folder, library, rows
-from memeagent.evaluation import Request, evaluate
-from memeagent.scoring.intervals import interval
+from memeagent.evaluation.explanations import Request, evaluate
+from memeagent.intervals import interval
 from memeagent.settings import load_settings
 from tooling.embedders import sentence_encoder
 

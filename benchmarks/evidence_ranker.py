@@ -10,16 +10,17 @@ from typing import get_args
 import numpy as np
 
 from benchmarks import data
-from memeagent.evidence import Ranked, load_ranker
 from memeagent.evidence.cases import Case
-from memeagent.evidence.encoders import Encodings, encode, full_text_model, quietly
+from memeagent.evidence.encoders import Encodings, encode, full_text_model
 from memeagent.evidence.fusion import Fusion
 from memeagent.evidence.overlap import rarest_shared
+from memeagent.evidence.rankers import Ranked, score
 from memeagent.evidence.reader import read_evidence
-from memeagent.evidence.scoring import score
+from memeagent.evidence.storage import load_ranker
 from memeagent.evidence.training import fit
-from memeagent.scoring.intervals import interval
+from memeagent.intervals import interval
 from tooling.embedders import DEFAULT_EMBEDDER
+from tracebuilder.runtime.concurrency import quietly
 
 DRAWS = 10
 

@@ -5,18 +5,19 @@ import asyncio
 from pathlib import Path
 
 from benchmarks.data import library, rows
-from memeagent.assist import echo
-from memeagent.batch.running import Batch, Failure
-from memeagent.explaining import recipe
-from memeagent.inputs import load
+from memeagent.api import explain_picture
+from memeagent.batch.running import Batch, Failure, Recipe
+from memeagent.datasets.inputs import load
+from memeagent.explanation.assisted import echo
 from memeagent.settings import load_settings
-from tooling.ocr import read_words
+from tooling.vision.ocr import read_words
 
 
 async def measure(folder: Path, split: str, count: int, model: str | None) -> None:
     memes = {str(row["image"]): row for row in rows(f"templates/{split}")[:count]}
     answered = right = echoes = 0
-    async with Batch(load_settings(library=folder, offline=True, model=model), recipe()) as batch:
+    settings = load_settings(library=folder, offline=True, model=model)
+    async with Batch(settings, Recipe(explain_picture)) as batch:
         async for result in batch.each(memes):
             template = memes[result.image]["template"]
             if isinstance(result, Failure):

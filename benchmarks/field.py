@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.data import library, rows, write_rows
-from memeagent import evaluation
-from memeagent.detection import labelled
-from memeagent.detection.detector import METHODS, Choices
+from memeagent.detection.detector import METHODS, Detector
 from memeagent.detection.policies import choose_policy
+from memeagent.evaluation import explanations, verdicts
 from memeagent.settings import Settings, load_settings
 
 
@@ -39,13 +38,13 @@ async def recall(settings: Settings, given: argparse.Namespace, scratch: Path) -
     print("| Method | Scored | Evidence recall | ROUGE-L | Statements a meme | Calls a meme |")
     print("|---|--:|--:|--:|--:|--:|")
     for method in given.methods or ("background", "qrc"):
-        request = evaluation.Request(data, method, metrics=["evidence-recall"])
-        summary, results = await evaluation.evaluate(settings, request)
+        request = explanations.Request(data, method, metrics=["evidence-recall"])
+        summary, results = await explanations.evaluate(settings, request)
         found, count = summary["metrics"], summary["n"]
         print(
             f"| {method} | {count - found['unscored']}/{count} "
             f"| {figure(found, 'evidence_recall')} | {figure(found, 'rouge_l')} "
-            f"| {sum(len(row.background) for row in results) / count:.1f} "
+            f"| {sum(len(row['background']) for row in results) / count:.1f} "
             f"| {summary['usage']['calls'] / count:.1f} |",
             flush=True,
         )
@@ -65,9 +64,11 @@ async def detection(settings: Settings, given: argparse.Namespace, scratch: Path
     for method in given.methods or METHODS:
         patterns = scratch / "patterns" if method == "patmd" else None
         if patterns:
-            await labelled.build_patterns(settings, base, patterns, policy)
-        choices = Choices(policy, method, patterns, base if method == "mind" else None)
-        summary, results = await labelled.evaluate(settings, data, choices)
+            await verdicts.build_patterns(settings, base, patterns, policy)
+        detector = Detector(
+            settings, policy.task, None, method, patterns, base if method == "mind" else None
+        )
+        summary, results = await verdicts.evaluate(settings, data, detector)
         print(
             f"| {method} | {summary['n'] - summary['unscored']}/{summary['n']} "
             f"| {sum(row['label'] == 1 for row in results)} | {figure(summary, 'accuracy')} "

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from guides.gate import decide
+from guides.run.gate import decide
 
 EXAMPLES, TRIALS, NOISE = 40, 1000, 2.0
 

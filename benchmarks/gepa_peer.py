@@ -11,7 +11,7 @@ import gepa
 import httpx
 from gepa.strategies.proposal_sampling import IndependentSampling
 
-from tooling.images import data_uri, load_picture
+from tooling.vision.pictures import data_uri, load_picture
 
 SLOTS = 32
 

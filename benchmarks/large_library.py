@@ -23,9 +23,9 @@ import psutil
 from PIL import Image
 
 from tooling import embedders
-from tooling.errors import BadInput
-from tooling.images import encode
 from tooling.library import Library, add_sources, spaces
+from tooling.vision.pictures import encode
+from tracebuilder.runtime.errors import SetupError
 
 SIZE, TOPICS, SUBJECTS, VOCABULARY = 384, 1_000, 20_000, 200_000
 QUERIES, CHUNK = 200, 10_000
@@ -49,7 +49,7 @@ class Invented(embedders.SentenceEncoder):
         self._chance = np.random.default_rng(seed)
         embedders.sentence_encoder = lambda: self
         embedders.picture_embedder = lambda name, **options: self
-        Library.figure_filler = lambda library: BadInput("Invented pictures have no figures.")
+        Library.figure_filler = lambda library: SetupError("Invented pictures have no figures.")
 
     def embed(self, items: Sequence[Any]) -> np.ndarray:
         vectors = self._centres[skewed(self._chance, SUBJECTS, len(items), 0.5)]

@@ -13,13 +13,14 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.data import folder, rows
-from guides.leaks import KnownAnswers
-from guides.text import to_files
-from memeagent.adaptation import PURPOSE, VOCABULARY
+from guides.format import to_files
+from guides.run.leaks import KnownAnswers
 from memeagent.datasets import Meme, read_dataset
-from memeagent.scoring.references import full_reference
-from memeagent.starting import load_guides
-from tracebuilder.records import Example, Task
+from memeagent.evaluation.references import full_reference
+from memeagent.learning.adapt import VOCABULARY
+from memeagent.learning.tasks import Explain
+from memeagent.starting_guides import load_guides
+from tracebuilder.traces import Example, Task
 
 FRAMES = (
     "When a meme mentions {}, search for that first.",
@@ -89,7 +90,7 @@ def measure(split: str, verbose: bool = False) -> tuple[Counter[str], Counter[st
         Example(task=Task(id=m.id, content=[], words=m.text), reference=full_reference(m))
         for m in (*english, *chinese)
     ]
-    general = "\n".join([PURPOSE, VOCABULARY, *to_files(load_guides()).values()])
+    general = "\n".join([Explain.purpose, VOCABULARY, *to_files(load_guides()).values()])
     known = KnownAnswers(examples, general)
     leaks = planted(english, chinese)
     lines = Path(__file__).with_name("sound_rules.txt").read_text(encoding="utf-8").splitlines()

@@ -25,9 +25,9 @@ from benchmarks.picture_search import MEMEINTENT as SPLITS
 from benchmarks.picture_search import share
 from tooling.embedders import picture_embedder
 from tooling.embedders.siglip import Siglip
-from tooling.images import encode, load_picture
 from tooling.library import Library, add_sources, filling
-from tooling.tools import STANDS_OUT
+from tooling.tools.context import STANDS_OUT
+from tooling.vision.pictures import encode, load_picture
 
 SETS = ("sekai", "villagers", "tuxemon")
 STRANGERS = 100

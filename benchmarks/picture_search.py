@@ -17,8 +17,8 @@ from PIL import Image
 from benchmarks import data
 from benchmarks.composites import collage, screenshot
 from tooling.embedders import picture_embedder
-from tooling.images import load_picture
 from tooling.library import Library
+from tooling.vision.pictures import load_picture
 
 MEMEINTENT = {"validation": ["adapt", "validation"], "test": ["test"]}
 

@@ -22,7 +22,7 @@ import psutil
 from PIL import ImageDraw
 
 from tests.fakes.models import calls, fake_models
-from tooling.images import data_uri, load_picture
+from tooling.vision.pictures import data_uri, load_picture
 
 CLIENTS, REQUESTS, BURSTS = 50, 200, 10
 EXAMPLES = Path(__file__).parents[1] / "examples" / "memes"

@@ -29,6 +29,8 @@ NO_TOOLS = "no-tools"
 """A model that answers in its first turn."""
 _BOXES = [[0, 0, 500, 500], [500, 0, 1000, 500], [0, 500, 500, 1000], [500, 500, 1000, 1000]]
 _QUERIES = 6
+_BURSTS = 4
+_USAGE = {"prompt_tokens": 100, "completion_tokens": 10}
 _WORDS = """a the of and in people online often shared since known format image joke used post about
 after during their which became popular users show first later version series called"""
 
@@ -126,32 +128,62 @@ class Server:
         while more:
             part = await receive()
             data, more = data + part.get("body", b""), part.get("more_body", False)
-        reply = json.dumps(await self._answer(scope["path"], json.loads(data or "{}"))).encode()
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
-        await send({"type": "http.response.start", "status": 200, "headers": headers})
-        await send({"type": "http.response.body", "body": reply})
+        body = json.loads(data or "{}")
+        if scope["path"] == "/v1/chat/completions":
+            return await self._complete(body, send)
+        return await _send_json(send, self._answer(scope["path"], body))
 
-    async def _answer(self, path: str, body: Json) -> Json:
+    async def _complete(self, body: Json, send: Any) -> None:
+        start, message = time.time(), self._script.reply(body)
+        seconds = self._scale * MEDIAN_SECONDS * self._latency.lognormvariate(0, SIGMA)
+        if not self._scale:
+            self._bodies.append(body)
+        if body.get("stream"):
+            await _send_stream(send, message, start, seconds)
+        else:
+            await asyncio.sleep(seconds)
+            choice = {"finish_reason": "stop", "message": {"role": "assistant", **message}}
+            await _send_json(send, {"choices": [choice], "usage": _USAGE})
+        self._spans.append((start, time.time()))
+
+    def _answer(self, path: str, body: Json) -> Json:
         if path == "/v1/models":
             return {"data": [{"id": "scripted"}]}
         if path == "/statistics":
             found = {"spans": self._spans, "searches": self._searches, "bodies": self._bodies}
             self._reset()
             return found
-        if path == "/search":
-            self._searches.append(body["query"])
-            chance = random.Random(body["query"])
-            texts = [f"It stands for guidance. {prose(chance, 50)}" for _ in range(5)]
-            urls = [f"https://facts.example/{chance.getrandbits(32)}" for _ in texts]
-            pairs = zip(urls, texts, strict=True)
-            return {"results": [{"url": u, "title": t[24:50], "content": t} for u, t in pairs]}
-        start, message = time.time(), self._script.reply(body)
-        await asyncio.sleep(self._scale * MEDIAN_SECONDS * self._latency.lognormvariate(0, SIGMA))
-        self._spans.append((start, time.time()))
-        if not self._scale:
-            self._bodies.append(body)
-        choice = {"finish_reason": "stop", "message": {"role": "assistant", **message}}
-        return {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 10}}
+        self._searches.append(body["query"])
+        chance = random.Random(body["query"])
+        texts = [f"It stands for guidance. {prose(chance, 50)}" for _ in range(5)]
+        urls = [f"https://facts.example/{chance.getrandbits(32)}" for _ in texts]
+        pairs = zip(urls, texts, strict=True)
+        return {"results": [{"url": u, "title": t[24:50], "content": t} for u, t in pairs]}
+
+
+async def _send_json(send: Any, value: Json) -> None:
+    reply = json.dumps(value).encode()
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": reply})
+
+
+async def _send_stream(send: Any, message: Json, start: float, seconds: float) -> None:
+    """A chunk for each word, in a few bursts that end when the whole reply would have come."""
+    deltas: list[Json] = [{"content": word} for word in re.findall(r"\S+\s*", message["content"])]
+    deltas += [
+        {"tool_calls": [c | {"index": n}]} for n, c in enumerate(message.get("tool_calls", ()))
+    ]
+    chunks: list[Json] = [{"choices": [{"delta": delta}]} for delta in deltas]
+    chunks += [{"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": _USAGE}]
+    events = [*(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks), "data: [DONE]\n\n"]
+    headers = [(b"content-type", b"text/event-stream")]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    for burst in range(1, _BURSTS + 1):
+        await asyncio.sleep(start + seconds * burst / _BURSTS - time.time())
+        some = events[len(events) * (burst - 1) // _BURSTS : len(events) * burst // _BURSTS]
+        part = {"body": "".join(some).encode(), "more_body": burst < _BURSTS}
+        await send({"type": "http.response.body", **part})
 
 
 @contextmanager

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from guides.text import Guide, Guides
-from tracebuilder.errors import SetupError
+from guides.format import Guide, Guides
+from tracebuilder.runtime.errors import SetupError
 
 JSON_FORMAT = 1
 SKILL = "SKILL.md"

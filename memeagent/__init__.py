@@ -6,15 +6,17 @@ The names in `__all__` are the whole public API. Each is imported when it is fir
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from memeagent.packages import check_packages
+
 if TYPE_CHECKING:
-    from guides.applying import apply_guides
-    from guides.learning import Learned
-    from guides.text import Guides
-    from memeagent.answers import Explanation
+    from guides.apply import apply_guides
+    from guides.format import Guides
+    from guides.run.loop import Learned
     from memeagent.api import aadapt, adapt, aexplain, explain
-    from memeagent.starting import load_guides
-    from memeagent.teaching import alearn, learn
-    from tracebuilder.errors import CallFailed, Error, RoleFailed, SetupError
+    from memeagent.explanation.answers import Explanation
+    from memeagent.learning.learn import alearn, learn
+    from memeagent.starting_guides import load_guides
+    from tracebuilder.runtime.errors import CallFailed, Error, RoleFailed, SetupError
 
 __all__ = [
     "CallFailed",
@@ -35,21 +37,23 @@ __all__ = [
 ]
 
 _HOMES = {
-    "guides.applying": ("apply_guides",),
-    "guides.learning": ("Learned",),
-    "guides.text": ("Guides",),
-    "memeagent.answers": ("Explanation",),
+    "guides.apply": ("apply_guides",),
+    "guides.format": ("Guides",),
+    "guides.run.loop": ("Learned",),
     "memeagent.api": ("aadapt", "adapt", "aexplain", "explain"),
-    "memeagent.starting": ("load_guides",),
-    "memeagent.teaching": ("alearn", "learn"),
-    "tracebuilder.errors": ("CallFailed", "Error", "RoleFailed", "SetupError"),
+    "memeagent.explanation.answers": ("Explanation",),
+    "memeagent.learning.learn": ("alearn", "learn"),
+    "memeagent.starting_guides": ("load_guides",),
+    "tracebuilder.runtime.errors": ("CallFailed", "Error", "RoleFailed", "SetupError"),
 }
+
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any name.
 
     def __getattr__(name: str) -> object:
         for module, names in _HOMES.items():
             if name in names:
+                check_packages()
                 return getattr(import_module(module), name)
         raise AttributeError(f"module 'memeagent' has no attribute {name!r}")
 

@@ -4,8 +4,8 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from guides.files import read_text
-from tracebuilder.errors import SetupError
+from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.files import read_unicode
 
 CONFIG = Path("memeagent.toml")
 
@@ -14,7 +14,7 @@ def read_config() -> dict[str, Any]:
     if not CONFIG.is_file():
         return {}
     try:
-        table = tomllib.loads(read_text(CONFIG))
+        table = tomllib.loads(read_unicode(CONFIG))
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{CONFIG} is not valid TOML: {error}. Mend that line.") from None
     return {name.replace("-", "_"): value for name, value in table.items()}

@@ -9,20 +9,20 @@ from langchain_core.language_models import BaseChatModel
 from PIL import Image, ImageDraw
 from pydantic import BaseModel
 
-from memeagent.models.embedded import EmbeddedModel
-from memeagent.models.endpoint import EndpointModel
-from memeagent.models.pictures import PicturesRefused, pictures_needed
+from memeagent.models.base import PicturesRefused, pictures_needed
+from memeagent.models.endpoint.chat import EndpointModel
+from memeagent.models.local.embedded import EmbeddedModel
 from memeagent.models.roles import Choice, Roles, roles_in_use
+from memeagent.models.wire import TOOL_FLAGS
+from memeagent.search import open_sources, open_web, web_providers
 from memeagent.settings import Role, Settings
-from memeagent.sources import open_sources, open_web, web_providers
-from memeagent.starting import load_guides
+from memeagent.starting_guides import load_guides
 from tooling.embedders import sentence_encoder
-from tooling.errors import BadInput, ModelUnavailable, SearchError
-from tooling.images import data_uri
-from tracebuilder.asking import ask, user_message
-from tracebuilder.errors import CallFailed, Outage, ReplyError, SetupError, Stop
+from tooling.vision.pictures import data_uri
+from tracebuilder.runtime.chat import ask, picture_block, user_message
+from tracebuilder.runtime.errors import CallFailed, Error, Outage, ReplyError, Stop
+from tracebuilder.runtime.tracing import tracing
 
-_FAULTS = (BadInput, CallFailed, ModelUnavailable, SearchError, SetupError, Stop)
 _SMALL_CONTEXT = 8192
 _LOOK_UP = {
     "name": "look_up",
@@ -55,7 +55,7 @@ def _test_card() -> Image.Image:
 
 
 async def _sees(model: BaseChatModel) -> str:
-    picture = {"type": "image_url", "image_url": {"url": data_uri(_test_card())}}
+    picture = picture_block(data_uri(_test_card()))
     with pictures_needed():
         reply = await model.ainvoke(
             [user_message("What colour is the circle? One word.", [picture])]
@@ -75,9 +75,8 @@ async def _calls_tools(model: BaseChatModel) -> str:
     request = user_message("Use the look_up tool to look up the word 'meme'.")
     if not (await model.bind_tools([_LOOK_UP], tool_choice=forced).ainvoke([request])).tool_calls:
         raise ReplyError(
-            "it called no tool when asked, so it would never search. Use a model that can, and "
-            "start vLLM with --enable-auto-tool-choice --tool-call-parser hermes, or "
-            "llama-server with --jinja."
+            "it called no tool when asked, so it would never search. "
+            f"{TOOL_FLAGS}, and use a model that can call tools."
         )
     return (
         "calls tools that are listed in its prompt"
@@ -117,7 +116,8 @@ async def examine(settings: Settings, show: Tell) -> list[Finding]:
     async with Roles(settings) as roles:
         seen: dict[tuple[Choice, object], Finding] = {}
         for role in roles_in_use(settings):
-            await _guarded(role, tell, _role(roles, role, seen, tell))
+            with tracing(offline=settings.offline):
+                await _guarded(role, tell, _role(roles, role, seen, tell))
     await _guarded("guides", tell, _guides(settings, tell))
     await _guarded("library", tell, _library(settings, tell))
     for provider in web_providers(settings):
@@ -130,7 +130,7 @@ async def examine(settings: Settings, show: Tell) -> list[Finding]:
 async def _guarded(subject: str, tell: Tell, check: Awaitable[None]) -> None:
     try:
         await check
-    except _FAULTS as error:
+    except Error as error:
         tell(Finding("FAIL", subject, str(error)))
 
 
@@ -172,8 +172,7 @@ async def _guides(settings: Settings, tell: Tell) -> None:
 
 
 async def _library(settings: Settings, tell: Tell) -> None:
-    no_web = {"web": (), "tavily_api_key": None, "serpapi_api_key": None}
-    async with aclosing(open_sources(settings.model_copy(update=no_web))) as sources:
+    async with aclosing(open_sources(settings, web=False)) as sources:
         if not (library := sources.library):
             return tell(Finding("note", "library", "none. Try: memeagent library add memegen"))
         await asyncio.to_thread(library.search_text, "meme")
@@ -185,9 +184,7 @@ async def _library(settings: Settings, tell: Tell) -> None:
 
 
 async def _provider(settings: Settings, name: str, tell: Tell) -> None:
-    web = open_web(settings.model_copy(update={"web": (name,)}))
-    assert web is not None
-    async with aclosing(web):
+    async with aclosing(open_web(settings, [name])) as web:
         found = {"words": await web.search_words("trolley problem meme")}
         if web.can_search_pictures:
             found["pictures"] = await web.search_picture(_test_card())

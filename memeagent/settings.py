@@ -1,29 +1,43 @@
 """Settings. Flags and arguments beat `MEMEAGENT_*` variables, which beat `memeagent.toml`."""
 
 import difflib
+import json
 import logging
 import os
+import re
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    JsonValue,
+    SecretStr,
+    ValidationError,
+    create_model,
+)
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
 from memeagent.config_file import CONFIG, read_config
-from tracebuilder.errors import SetupError
+from tooling.accounts import Account, Accounts
+from tooling.embedders import EMBEDDERS
+from tooling.web.providers import PROVIDERS
+from tracebuilder.runtime.errors import SetupError
 
 log = logging.getLogger(__name__)
 
 Role = Literal["agent", "judge", "verifier", "curator", "builder"]
 ROLES: tuple[Role, ...] = ("agent", "judge", "verifier", "curator")
 """The roles of every run. The agent builds the traces too, unless a builder is given."""
-_USUAL_VARIABLES = {
-    "tavily_api_key": "TAVILY_API_KEY",
-    "serpapi_api_key": "SERPAPI_API_KEY",
-    "jina_api_key": "JINA_API_KEY",
-}
+SERVICES = [service for service in (*PROVIDERS, *EMBEDDERS) if service.default_url]
+"""Those that have a key and an address."""
+
+_OWN_FIELDS = {"model", "messages", "tools", "n", "max_tokens", "max_completion_tokens"}
 
 
 def _listed(value: Any) -> Any:
@@ -31,16 +45,35 @@ def _listed(value: Any) -> Any:
 
 
 def _price(value: Any) -> Any:
-    return value.replace("/", " ").replace(",", " ").split() if isinstance(value, str) else value
+    return _listed(value.replace("/", " ") if isinstance(value, str) else value)
+
+
+def _table(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError('give a JSON object such as {"name": "value"}') from None
 
 
 def _url(value: str) -> str:
     parts = urlsplit(value)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("give a full address such as http://localhost:8000/v1")
-    if parts.username or parts.query:
+    if parts.username or not re.fullmatch(r"(api-version=[\w.-]+)?", parts.query):
         raise ValueError("keep keys out of the address, and set the role's api_key instead")
-    return value.rstrip("/").removesuffix("/chat/completions")
+    return parts._replace(path=parts.path.rstrip("/").removesuffix("/chat/completions")).geturl()
+
+
+def _body(fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    if taken := sorted(fields.keys() & _OWN_FIELDS):
+        raise ValueError(f"leave out {taken[0]}, which memeagent sets itself")
+    return fields
+
+
+def _provider(name: str) -> str:
+    if name not in (known := [provider.service for provider in PROVIDERS]):
+        raise ValueError(f"choose from {', '.join(known)}")
+    return name
 
 
 def _key(value: SecretStr) -> SecretStr:
@@ -56,12 +89,23 @@ Folder = Annotated[Path, AfterValidator(Path.expanduser)]
 Words = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_listed)]
 Amount = Annotated[float, Field(ge=0)]
 Price = Annotated[tuple[Amount, Amount] | None, NoDecode, BeforeValidator(_price)]
-Providers = Annotated[
-    tuple[Literal["tavily", "serpapi", "ddgs"], ...], NoDecode, BeforeValidator(_listed)
-]
+Provider = Annotated[str, AfterValidator(_provider)]
+Headers = dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Key]
+Body = Annotated[dict[str, JsonValue], AfterValidator(_body)]
 
 
-class Settings(BaseSettings):
+class RoleSettings(BaseModel):
+    """The agent's go by these names, and another role's have its name in front."""
+
+    model: str | None = None
+    base_url: Url | None = None
+    api_key: Key | None = None
+    price: Price = None
+    extra_headers: Annotated[Headers | None, NoDecode, BeforeValidator(_table)] = None
+    extra_body: Annotated[Body | None, NoDecode, BeforeValidator(_table)] = None
+
+
+class Settings(BaseSettings, RoleSettings):
     """Every setting is described in docs/settings.md. Build one with `load_settings`."""
 
     model_config = SettingsConfigDict(
@@ -72,27 +116,6 @@ class Settings(BaseSettings):
         hide_input_in_errors=True,
     )
 
-    model: str | None = None
-    base_url: Url | None = None
-    api_key: Key | None = None
-    price: Price = None
-    judge_model: str | None = None
-    judge_base_url: Url | None = None
-    judge_api_key: Key | None = None
-    judge_price: Price = None
-    verifier_model: str | None = None
-    verifier_base_url: Url | None = None
-    verifier_api_key: Key | None = None
-    verifier_price: Price = None
-    curator_model: str | None = None
-    curator_base_url: Url | None = None
-    curator_api_key: Key | None = None
-    curator_price: Price = None
-    builder_model: str | None = None
-    builder_base_url: Url | None = None
-    builder_api_key: Key | None = None
-    builder_price: Price = None
-
     temperature: float | None = Field(None, ge=0, le=2)
     max_reply_tokens: int | None = Field(None, ge=16)
     context_tokens: int | None = Field(None, ge=1024)
@@ -100,6 +123,7 @@ class Settings(BaseSettings):
     max_images: int = Field(8, ge=1)
     box_scale: Literal["thousandths", "pixels", "none"] | None = None
     timeout: float = Field(300, gt=0)
+    ca_bundle: Folder | None = None
     retries: int = Field(4, ge=0)
     concurrency: int | None = Field(None, ge=1, le=1024)
     ray: str | None = None
@@ -113,18 +137,21 @@ class Settings(BaseSettings):
     ranker: Folder | None = None
     top_k: int = Field(5, ge=1, le=50)
 
-    web: Providers = ()
+    web: Annotated[tuple[Provider, ...], NoDecode, BeforeValidator(_listed)] = ()
     offline: bool = False
     upload_images: bool = False
     web_cache_hours: float = Field(168, ge=0)
     allow_domains: Words = ()
     block_domains: Words = ()
-    tavily_api_key: Key | None = None
-    tavily_url: Url = "https://api.tavily.com"
-    serpapi_api_key: Key | None = None
-    serpapi_url: Url = "https://serpapi.com"
-    jina_api_key: Key | None = None
-    jina_url: Url | None = None
+
+    def of(self, role: Role) -> RoleSettings:
+        own = {name: getattr(self, prefix_of(role) + name) for name in RoleSettings.model_fields}
+        return RoleSettings.model_construct(**own)
+
+    @property
+    def accounts(self) -> Accounts:
+        names = [service.service for service in SERVICES]
+        return {n: Account(getattr(self, f"{n}_api_key"), getattr(self, f"{n}_url")) for n in names}
 
     @property
     def library_folder(self) -> Path:
@@ -139,40 +166,56 @@ def prefix_of(role: Role) -> str:
     return "" if role == "agent" else f"{role}_"
 
 
+def flag_of(role: Role, setting: str) -> str:
+    return f"--{prefix_of(role)}{setting}".replace("_", "-")
+
+
+_MORE: dict[str, Any] = {
+    **{
+        prefix_of(role) + name: (field.annotation, field)
+        for role in get_args(Role)
+        for name, field in RoleSettings.model_fields.items()
+    },
+    **{f"{service.service}_api_key": (Key | None, None) for service in SERVICES},
+    **{f"{service.service}_url": (Url, service.default_url) for service in SERVICES},
+}
+AllSettings = create_model("AllSettings", __base__=Settings, __module__=__name__, **_MORE)
+
+
 def load_settings(**given: Any) -> Settings:
     """Merge the three layers. A value of None counts as not given."""
-    variables = {n: os.environ[v] for n, v in _USUAL_VARIABLES.items() if os.environ.get(v)}
+    keys = [f"{service.service}_api_key" for service in SERVICES]
+    variables = {key: os.environ[key.upper()] for key in keys if os.environ.get(key.upper())}
     layers = {
         str(CONFIG): read_config(),
-        "the environment": variables | EnvSettingsSource(Settings)(),
+        "the environment": variables | EnvSettingsSource(AllSettings)(),
         "the options": {name: value for name, value in given.items() if value is not None},
     }
     values: dict[str, Any] = {}
     where: dict[str, str] = {}
     for source, layer in layers.items():
-        for prefix in map(prefix_of, get_args(Role)):
-            _unbind_key(prefix, values, where, layer)
+        for prefix, secret in product(map(prefix_of, get_args(Role)), ("api_key", "extra_headers")):
+            _unbind(f"{prefix}base_url", prefix + secret, values, where, layer)
         values |= layer
         where |= dict.fromkeys(layer, source)
     try:
-        return Settings(**values)
+        return AllSettings(**values)
     except ValidationError as error:
         fault = error.errors()[0]
         name = str(fault["loc"][0])
         problem = fault["msg"].removeprefix("Value error, ")
         if fault["type"] == "extra_forbidden":
-            near = difflib.get_close_matches(name, Settings.model_fields, n=1, cutoff=0.8)
+            near = difflib.get_close_matches(name, AllSettings.model_fields, n=1, cutoff=0.8)
             problem = "there is no such setting" + (
                 f"; did you mean {near[0]}" if near else "; a command's own options are flags only"
             )
         raise SetupError(f"{name} in {where.get(name, 'the settings')}: {problem}.") from None
 
 
-def _unbind_key(
-    prefix: str, values: dict[str, Any], where: dict[str, str], layer: dict[str, Any]
+def _unbind(
+    url: str, key: str, values: dict[str, Any], where: dict[str, str], layer: dict[str, Any]
 ) -> None:
     """A key that was set together with a URL does not follow when a higher layer moves it."""
-    url, key = f"{prefix}base_url", f"{prefix}api_key"
     bound = values.get(key) and url in values and where[key] == where[url]
     moved = url in layer and str(layer[url]).rstrip("/") != str(values.get(url)).rstrip("/")
     if bound and moved and key not in layer:

@@ -9,6 +9,7 @@ from tests.fakes.models import fake_models
 from tests.fakes.tavily import KEY, fake_tavily
 from tests.fakes.world import FACT, World, draw
 from tests.tooling.library.helpers import Models
+from tracebuilder.runtime.errors import warn_once
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
@@ -32,6 +33,7 @@ def isolated(monkeypatch, tmp_path, request):
         monkeypatch.delenv(name)
     monkeypatch.setenv("MEMEAGENT_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
+    warn_once.cache_clear()
     if request.node.get_closest_marker("models"):
         return
     resolve = socket.getaddrinfo
@@ -46,7 +48,7 @@ def isolated(monkeypatch, tmp_path, request):
 
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
-    monkeypatch.setattr("memeagent.models.endpoint.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("tracebuilder.runtime.retries.FIRST_WAIT", 0.001)
 
 
 @pytest.fixture

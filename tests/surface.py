@@ -96,7 +96,11 @@ def surface():
         return {
             "python": {name: described(getattr(memeagent, name)) for name in memeagent.__all__},
             "commands": flags(typer.main.get_command(app)),
-            "settings": {name: str(value) for name, value in load_settings() if name != "home"},
+            "settings": {
+                name: "_url" in name or str(value)
+                for name, value in load_settings()
+                if name != "home"
+            },
             "http": http(),
             "mcp": asyncio.run(mcp_tools(home)),
         }

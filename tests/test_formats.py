@@ -7,17 +7,19 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from guides.runs import read_history
-from memeagent import demonstrations, load_guides
+from guides.run.folder import read_history
+from memeagent import load_guides
 from memeagent.detection.patterns import PatternBase
 from memeagent.detection.policies import choose_policy
-from memeagent.evidence import encoders, load_ranker
+from memeagent.evaluation import demonstrations
+from memeagent.evidence import encoders
+from memeagent.evidence.storage import load_ranker
 from tests.fakes.commands import run
 from tests.fakes.world import LESSON
-from tests.test_evidence import PICTURE, HashedPieces
+from tests.memeagent.evidence.test_evidence import PICTURE, HashedPieces
 from tests.tooling.library.helpers import noise
 from tooling.library import Library
-from tracebuilder.journal import Journal
+from tracebuilder.runtime.journal import Journal
 
 SAMPLES = Path(__file__).parent / "formats"
 

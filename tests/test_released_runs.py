@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from guides.runs import read_history
-from guides.text import Guide, to_files
+from guides.format import Guide, to_files
+from guides.run.folder import read_history
 from memeagent.datasets import read_dataset
-from memeagent.starting import STARTING_GUIDES, load_guides
+from memeagent.starting_guides import STARTING_GUIDES, load_guides
 from tests.fakes.world import LESSON, draw
 
 RELEASED = Path(__file__).parent / "formats" / "1" / "run"
@@ -23,7 +23,7 @@ def released(world, monkeypatch):
     world.data, world.validation = world.write("a", ["hard1"]), world.write("v", ["hard8"])
     shutil.copytree(RELEASED, world.folder / "learned.run")
     newer = replace(load_guides(), shared=Guide({"Principles": (NEWER,), "Examples": ()}))
-    monkeypatch.setattr("memeagent.explainer.load_guides", lambda folder: newer)
+    monkeypatch.setattr("memeagent.explanation.explainer.load_guides", lambda folder: newer)
     return world
 
 

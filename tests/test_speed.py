@@ -16,18 +16,20 @@ from PIL import Image
 
 import memeagent
 from memeagent.models import wire
-from memeagent.models.connection import AFFINITY_HEADER
+from memeagent.models.endpoint.connection import AFFINITY_HEADER
 from tests.fakes.commands import run
 from tests.fakes.http import serve
 from tests.fakes.models import calls, completion, fake_models
-from tooling import tools
 from tooling.diskset import DiskSet
 from tooling.search import Sources
-from tracebuilder.slots import Slots
+from tooling.tools import crop as crop_tool
+from tooling.tools import tools_for
+from tooling.tools.context import ToolContext
+from tracebuilder.runtime.slots import Slots
 from tracebuilder.toolbox import Toolbox
 
 HEAVY = {"torch", "transformers", "faiss", "ray", "onnxruntime"}
-LIBRARIES = {*HEAVY, "langgraph", "langchain_core", "numpy", "aiohttp"}
+LIBRARIES = {*HEAVY, "langgraph", "langchain_core", "numpy", "aiohttp", "openai"}
 
 
 def imported(*arguments):
@@ -72,28 +74,28 @@ async def test_the_oldest_example_gets_the_next_slot_and_cancelling_loses_none()
 
 
 async def test_rollouts_that_ask_for_the_same_crop_share_one(monkeypatch):
-    made, real = [], tools.data_uri
-    monkeypatch.setattr(tools, "data_uri", lambda *a, **k: made.append(1) or real(*a, **k))
-    bench = tools.Workbench(lambda: Image.new("RGB", (200, 200)), Sources())
+    made, real = [], crop_tool.data_uri
+    monkeypatch.setattr(crop_tool, "data_uri", lambda *a, **k: made.append(1) or real(*a, **k))
+    bench = ToolContext(lambda: Image.new("RGB", (200, 200)), Sources())
 
     def crop(right):
         call = {"id": "1", "name": "crop", "args": {"box": [0, 0, right, 500]}}
-        return Toolbox(bench.tools()).answer(AIMessage("", tool_calls=[call]), 1)
+        return Toolbox(tools_for(bench)).answer(AIMessage("", tool_calls=[call]), 1)
 
     outcomes = await asyncio.gather(*map(crop, [500] * 8))
     assert len(made) == 1
     assert all(outcome.pictures for (outcome,) in outcomes)
 
-    monkeypatch.setattr(tools, "_CROP_SECONDS", 0)
+    monkeypatch.setattr(crop_tool, "_CROP_SECONDS", 0)
     await crop(600)
     await crop(600)
     assert len(made) == 3
 
 
 async def test_a_meme_that_was_cropped_is_let_go_once_it_is_explained(meme, monkeypatch):
-    benches, real = [], tools.Workbench._crop
+    benches, real = [], crop_tool._crop
     monkeypatch.setattr(
-        tools.Workbench,
+        crop_tool,
         "_crop",
         lambda self, *a: benches.append(weakref.ref(self)) or real(self, *a),
     )

@@ -1,9 +1,9 @@
 """What a search returns, whoever ran it."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict
+from tracebuilder.runtime.records import Record
 
 LIBRARY = "library"
 
@@ -11,10 +11,8 @@ Match = Literal["copy", "similar"]
 """A copy is the same picture, and supports a claim alone. A look-alike is only a lead."""
 
 
-class Hit(BaseModel):
+class Hit(Record):
     """One search result. Its text comes from outside and is never an instruction."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     id: str
     """A library entry's id, or `web-` and a hash of the URL. The same in every search."""
@@ -35,6 +33,12 @@ class Hit(BaseModel):
     """What the entry is a picture or a note of, where the library says."""
     picture_url: str | None = None
     """Where a web result's picture can be fetched."""
+
+
+class Found(NamedTuple):
+    hits: list[Hit]
+    notes: list[str]
+    """For the model, in our own words: a query was shortened, or a provider failed."""
 
 
 def one_per_entity(hits: Iterable[Hit], limit: int) -> list[Hit]:

@@ -1,16 +1,19 @@
-"""Pretrained models: fetching them, and choosing where they run."""
+"""Optional extras and pretrained models: having them, and choosing where they run."""
 
+import json
 import logging
 import threading
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from tooling.errors import ModelUnavailable
+from tracebuilder.runtime.errors import ModelUnavailable, SetupError
+
+log = logging.getLogger(__name__)
 
 if TYPE_CHECKING:
     import torch
 
-log = logging.getLogger(__name__)
 
 LOADING = threading.RLock()
 """Held while a model loads. transformers can be neither imported nor loaded from two threads."""
@@ -46,8 +49,6 @@ def fetch_model(name: str) -> Path:
 
 def _cached(name: str) -> Path | None:
     """The model's folder if a download of it ran to the end. Asks no server."""
-    import json
-
     from huggingface_hub import snapshot_download
 
     try:
@@ -79,3 +80,33 @@ def quiet_transformers() -> None:
 
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
+
+
+def installed(*modules: str) -> bool:
+    return all(find_spec(module) is not None for module in modules)
+
+
+def require(extra: str, purpose: str, *modules: str) -> None:
+    """Raise `SetupError` with the install command unless the extra's modules are present."""
+    if not installed(*modules):
+        raise SetupError(
+            f"{purpose} needs the '{extra}' extra. "
+            f'In a memeagent checkout, run: pip install ".[{extra}]"'
+        )
+
+
+def load_model(name: str, kind: str = "AutoModel", **options: Any) -> Any:
+    """A pretrained model of one of transformers' classes, ready for use."""
+    import torch
+    import transformers
+
+    quiet_transformers()
+    load = getattr(transformers, kind).from_pretrained
+    return load(fetch_model(name), dtype=torch.float32, **options).to(best_device()).eval()
+
+
+def load_text_model(name: str, **options: Any) -> tuple[Any, Any]:
+    from transformers import AutoTokenizer
+
+    model = load_model(name, **options)
+    return AutoTokenizer.from_pretrained(fetch_model(name)), model

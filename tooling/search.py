@@ -9,12 +9,12 @@ from itertools import chain, zip_longest
 
 from PIL import Image
 
-from tooling.errors import BadInput, ModelUnavailable, SearchError
-from tooling.hits import LIBRARY, Hit
-from tooling.images import load_picture
+from tooling.hits import LIBRARY, Found, Hit
 from tooling.library import Library
-from tooling.web import Found, Web
+from tooling.vision.pictures import load_picture
 from tooling.web.fetch import Fetcher
+from tooling.web.search import Web
+from tracebuilder.runtime.errors import Error, SearchError, SetupError
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Sources:
             self.library.close()
             self.library = None
         self._library_pictures = bool(self.library and self.library.has_pictures)
-        self.has_words = bool(self.library or (self.web and self.web.can_search_words))
+        self.has_words = bool(self.library or self.web)
         self.has_pictures = self._library_pictures or bool(
             self.web and self.web.can_search_pictures
         )
@@ -46,7 +46,7 @@ class Sources:
         if library := self.library:
             search = library.search_pictures_by_words if pictures else library.search_text
             searches.append(_in_library(lambda: search(query, count)))
-        if self.web and self.web.can_search_words:
+        if self.web:
             searches.append(self.web.search_words(query, pictures=pictures, limit=count))
         return _merged(await asyncio.gather(*searches))
 
@@ -74,7 +74,7 @@ class Sources:
             if hit.picture_url:
                 data = await self.fetcher.fetch(hit.picture_url, max_bytes=5_000_000, timeout=8)
                 return await asyncio.to_thread(load_picture, data)
-        except (SearchError, BadInput):
+        except (SearchError, SetupError):
             pass
         return None
 
@@ -89,7 +89,7 @@ def _in_library(search: Callable[[], list[Hit]]) -> Awaitable[Found]:
     def guarded() -> Found:
         try:
             return Found(search(), [])
-        except (SearchError, ModelUnavailable, BadInput) as error:
+        except Error as error:
             # The remedy is for the user. It names paths, and the model can do nothing with it.
             log.warning("A library search failed. %s", error)
             return Found([], ["The library search failed."])

@@ -8,14 +8,13 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
-from tracebuilder.asking import ask, bounded, user_message
-from tracebuilder.chat import MAX_PICTURES
-from tracebuilder.concurrency import gather
-from tracebuilder.errors import CallFailed
-from tracebuilder.pictures import Block, Pictures, after_task, by_need, fitting
-from tracebuilder.prompting import Prompts, to_json
-from tracebuilder.records import Build, Claim, Example, Judge, Step, Trace, Verdict
-from tracebuilder.toolbox import Outcome, Toolbox
+from tracebuilder.groups import Build
+from tracebuilder.runtime.chat import MAX_PICTURES, ask, bounded, user_message
+from tracebuilder.runtime.concurrency import gather
+from tracebuilder.runtime.errors import CallFailed
+from tracebuilder.runtime.prompts import Prompts, to_json
+from tracebuilder.toolbox import Block, Outcome, Pictures, Toolbox, after_task, by_need, fitting
+from tracebuilder.traces import Claim, Example, Judge, Step, Trace, Verdict
 from tracebuilder.verifier import Verifier, citation_faults
 from tracebuilder.words import unseen_names, unseen_words
 

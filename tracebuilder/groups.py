@@ -1,9 +1,41 @@
-"""Rollout groups."""
+"""Rollout groups: the attempts at one example, and the trace built where all failed."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
-from tracebuilder.concurrency import gather
-from tracebuilder.records import Attempt
+from tracebuilder.runtime.concurrency import gather
+from tracebuilder.runtime.records import Record
+from tracebuilder.traces import Trace, Verdict
+
+
+class Attempt(Record):
+    """A rollout and its verdict. Without a verdict it is unscored, and `failure` says why."""
+
+    trace: Trace | None = None
+    verdict: Verdict | None = None
+    failure: str | None = None
+
+    @property
+    def total(self) -> float | None:
+        return self.verdict.total if self.verdict else None
+
+    def passed(self, pass_mark: float) -> bool:
+        return self.verdict is not None and self.verdict.total >= pass_mark
+
+
+class Build(Attempt):
+    """TraceBuilder's last draft for one example. Only an accepted one may be learned from."""
+
+    accepted: bool = False
+    objections: tuple[tuple[str, ...], ...] = ()
+    """What was wrong with each draft, in order."""
+
+
+class Group(Record):
+    """The rollouts of one example under one set of guides."""
+
+    example: str
+    attempts: tuple[Attempt, ...]
+    build: Build | None = None
 
 
 async def roll_out(

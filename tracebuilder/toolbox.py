@@ -1,6 +1,6 @@
-"""Executing a model's tool calls, for rollouts and for TraceBuilder alike."""
+"""Executing a model's tool calls, and showing it the pictures that they return."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -10,15 +10,23 @@ from langchain_core.tools import BaseTool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ValidationError
 
-from tracebuilder.concurrency import gather
-from tracebuilder.errors import Stop
-from tracebuilder.journal import Journal, next_key, place
-from tracebuilder.pictures import Pictures, labelled
-from tracebuilder.prompting import clip, inert, scrubbed
-from tracebuilder.records import Step
+from tracebuilder.runtime.chat import picture_block
+from tracebuilder.runtime.concurrency import gather
+from tracebuilder.runtime.errors import Stop
+from tracebuilder.runtime.journal import Journal, next_key, scope
+from tracebuilder.runtime.prompts import clip, escape_markup, scrubbed
+from tracebuilder.runtime.records import faults_in
+from tracebuilder.traces import Step, Task
 
 MAX_CALLS_PER_ROUND = 6
 MAX_RESULT_CHARACTERS = 6000
+
+Block = dict[str, Any]
+Picture = dict[str, str]
+"""A `label` and a data `url`."""
+Pictures = Sequence[Picture]
+Numbered = tuple[int, Picture]
+"""A picture after the number of its observation."""
 
 
 class Outcome(NamedTuple):
@@ -66,7 +74,7 @@ class Toolbox:
                 tool=call["name"] or "unknown",
                 arguments=arguments,
                 thought=message.text.strip(),
-                result=inert(clip(found["result"], MAX_RESULT_CHARACTERS)),
+                result=escape_markup(clip(found["result"], MAX_RESULT_CHARACTERS)),
                 failed=found.get("failed", False),
                 data=found.get("data", {}),
                 pictures_key=found.get("key", "") if found.get("pictures") else "",
@@ -87,7 +95,7 @@ class Toolbox:
         ]
 
     async def _run(self, call: ToolCall, name: str) -> dict[str, Any]:
-        with place(name):
+        with scope(name):
             if not self.journal:
                 return await self._execute(call)
             key = next_key(call["name"], call["args"])
@@ -106,8 +114,7 @@ class Toolbox:
         except Stop:
             raise
         except ValidationError as error:
-            faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            return _error(f"Wrong arguments. {'; '.join(faults)}")
+            return _error(f"Wrong arguments. {faults_in(error)}")
         except ToolException as error:
             return _error(str(error))
         except Exception as error:  # A broken tool costs its result, never the rollout.
@@ -136,3 +143,41 @@ def picture_blocks(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
         for picture in outcome.pictures
         for block in labelled(f"Picture from {outcome.step.tool}", picture)
     ]
+
+
+def labelled(origin: str, picture: Picture) -> list[Block]:
+    label = escape_markup(f"{origin}: {picture['label']}")
+    return [{"type": "text", "text": label}, picture_block(picture["url"])]
+
+
+def task_pictures(task: Task) -> list[Block]:
+    return [block for block in task.content if block["type"] != "text"]
+
+
+def stored_pictures(step: Step, journal: Journal) -> Pictures:
+    """Traces hold no pictures, or a long run would fill the memory. The journal has them."""
+    pictures: Pictures = (journal.get(step.pictures_key) or {}).get("pictures", [])
+    return pictures
+
+
+def by_need(
+    steps: Sequence[Step], pictures: Sequence[Pictures], wanted: Iterable[int]
+) -> list[Numbered]:
+    """The pictures of these observations, with the leads' last, as a full request drops the first.
+
+    `pictures` has one item for each step.
+    """
+    numbers = set(wanted)
+    found = [(n, picture) for n, own in enumerate(pictures, 1) if n in numbers for picture in own]
+    return sorted(found, key=lambda item: bool(steps[item[0] - 1].data.get("leads")))
+
+
+def fitting(pictures: Sequence[Numbered], task: Task, limit: int) -> list[Numbered]:
+    """The last of them, as many as there is room for beside the task's own."""
+    room = limit - len(task_pictures(task))
+    return list(pictures[-room:]) if room > 0 else []
+
+
+def after_task(task: Task, pictures: Sequence[Numbered]) -> list[Block]:
+    blocks = (labelled(f"Picture from observation {n}", picture) for n, picture in pictures)
+    return [*task.content, *(block for pair in blocks for block in pair)]

@@ -1,18 +1,23 @@
-"""Checking that a built trace's claims rest on what its tools really returned."""
+"""Checking that a built trace's claims rest on what its tools really returned.
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+A lead only suggests an answer, as a picture that looks alike does. A name from a lead stands once
+someone has compared the pictures, or a second source gives it. A search for what the lead said is
+no second source, because it would agree with a wrong lead too.
+"""
+
+import re
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
-from tracebuilder.asking import ask, bounded
-from tracebuilder.chat import MAX_PICTURES, picture_limit
-from tracebuilder.leads import unconfirmed
-from tracebuilder.pictures import Pictures, after_task, by_need, fitting, task_pictures
-from tracebuilder.prompting import Prompts
-from tracebuilder.records import Claim, Step, Task, Trace
-from tracebuilder.words import plain
+from tracebuilder.runtime.chat import MAX_PICTURES, ask, bounded, picture_limit
+from tracebuilder.runtime.prompts import Prompts
+from tracebuilder.toolbox import Pictures, after_task, by_need, fitting, task_pictures
+from tracebuilder.traces import Claim, Step, Task, Trace
+from tracebuilder.words import mentions, names_in, plain, stems, telling_words
 
 Verifier = Callable[[Task, Trace, Sequence[Pictures]], Awaitable[list[str]]]
 """Objects to each unsupported claim. It is given each step's pictures, and never the reference."""
@@ -20,6 +25,9 @@ Verifier = Callable[[Task, Trace, Sequence[Pictures]], Awaitable[list[str]]]
 _PROMPTS = Prompts("tracebuilder")
 _SHORTEST_QUOTE = 6
 """In UTF-8 bytes of letters: one short word, or two Chinese characters."""
+
+_QUALIFIER = re.compile(r"\s*[(（].*|\s[-–|]\s.*")
+"""As in "Mercury (planet)" and "Mercury - Wikipedia"."""
 
 
 def _letters(text: str) -> str:
@@ -114,3 +122,64 @@ class ModelVerifier:
             ),
             *(f'No supported claim covers "{fact}".' for fact in reply.unlisted),
         ]
+
+
+class _Hit(NamedTuple):
+    observation: int
+    id: str
+    title: str
+    text: str
+    is_lead: bool
+
+
+def _hits(number: int, step: Step) -> Iterator[_Hit]:
+    """A result that lists no hits counts as one."""
+    leads, listed = step.data.get("leads"), step.data.get("hits")
+    if leads is True or not isinstance(listed, list):
+        yield _Hit(number, "", "", step.result, leads is True)
+        return
+    for hit in listed:
+        if isinstance(hit, dict):
+            id, title, text = (str(hit.get(name) or "") for name in ("id", "title", "text"))
+            is_lead = isinstance(leads, list) and hit.get("id") in leads
+            yield _Hit(number, id, _QUALIFIER.sub("", title), f"{title}\n{text}", is_lead)
+
+
+def unconfirmed(task: Task, trace: Trace, compared: Collection[int] = ()) -> dict[str, int]:
+    """The names that the trace has from leads alone, each with the observation that offered it.
+
+    `compared` holds the observations whose pictures someone has checked.
+    """
+    hits = [hit for number, step in enumerate(trace.steps, 1) for hit in _hits(number, step)]
+    if not (leads := [hit for hit in hits if hit.is_lead]):
+        return {}
+    sources = _independent(task, trace, hits) & {claim.observation for claim in trace.claims}
+    firm = [task.words, *(h.text for h in hits if not h.is_lead and h.observation in sources)]
+    known = "\n".join(firm)
+    confirmed = [h for h in leads if h.observation in compared or mentions(known, h.title)]
+    known = "\n".join([known, *(hit.text for hit in confirmed)])
+    said = "\n".join([trace.answer, *(claim.text for claim in trace.claims)])
+    found: dict[str, int] = {}
+    for lead in leads:
+        names = [lead.title] if mentions(said, lead.title) else names_in(lead.text).values()
+        for name in names:
+            if mentions(said, name) and not mentions(known, name):
+                found.setdefault(name, lead.observation)
+    return found
+
+
+def _independent(task: Task, trace: Trace, hits: list[_Hit]) -> set[int]:
+    """The observations whose calls took nothing that only a lead or the reference gives."""
+
+    def terms(some: Iterable[_Hit]) -> set[str]:
+        return {term for hit in some for term in (hit.id, *stems(hit.text)) if term}
+
+    borrowed = terms(hit for hit in hits if hit.is_lead) - set(stems(task.text))
+    numbers = set()
+    for number, step in enumerate(trace.steps, 1):
+        values = " ".join(str(v) for v in step.arguments.values() if not isinstance(v, bool))
+        used = {*telling_words(values), *(hit.id for hit in hits if mentions(values, hit.id))}
+        if not (step.guessed or step.failed or borrowed & used):
+            numbers.add(number)
+            borrowed -= terms(h for h in hits if h.observation == number and not h.is_lead)
+    return numbers

@@ -17,20 +17,16 @@ from queue import Empty, SimpleQueue
 from typing import Any, TextIO, cast
 from urllib.parse import urlsplit
 
+from memeagent.packages import PACKAGES
 from memeagent.settings import Settings
-from tooling.errors import BadInput, require
-from tracebuilder.errors import RoleFailed, SetupError
+from tooling.hub import require
+from tracebuilder.runtime.errors import CallFailed, RoleFailed, SetupError, warn_once
 
 log = logging.getLogger(__name__)
 
 TRIES = 4
 _CORES_A_WORKER = 4
 _PATIENCE_SECONDS = 60
-_PACKAGES = ("memeagent", "guides", "tracebuilder", "tooling")
-
-
-class WorkerLost(BadInput):
-    """Every worker that took an item died. It costs that item, as an unreadable one would."""
 
 
 class _Actor(logging.Handler):
@@ -39,7 +35,7 @@ class _Actor(logging.Handler):
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
         self._warnings: list[str] = []
-        for package in _PACKAGES:
+        for package in PACKAGES:
             logging.getLogger(package).addHandler(self)
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -71,7 +67,6 @@ class Cluster(ThreadPoolExecutor):
         self._free: SimpleQueue[_Worker] = SimpleQueue()
         self._started: list[_Worker] = []
         self._stopped: BaseException | None = None
-        self._said: set[str] = set()
         self._one_suspect = threading.Lock()
         for _ in range(workers):
             self._start()
@@ -110,7 +105,7 @@ class Cluster(ThreadPoolExecutor):
         if not any(other.alive for other in self._started):
             self._stopped = self._stopped or RoleFailed(problem)
         elif not self._stopped:
-            self._warn(problem)
+            warn_once(log, problem)
 
     def _take(self) -> _Worker:
         waited = 0
@@ -120,7 +115,9 @@ class Cluster(ThreadPoolExecutor):
                     return worker
                 continue
             if (waited := waited + 1) == _PATIENCE_SECONDS:
-                self._warn("Waiting for room on the Ray cluster. `ray status` shows what holds it.")
+                warn_once(
+                    log, "Waiting for room on the Ray cluster. `ray status` shows what holds it."
+                )
         raise self._stopped
 
     def _run(self, call: "partial[Any]") -> Any:
@@ -141,9 +138,9 @@ class Cluster(ThreadPoolExecutor):
                 finally:
                     self._free.put(worker)
             for warning in warnings:
-                self._warn(warning)
+                warn_once(log, warning)
             return result
-        raise WorkerLost(f"{TRIES} Ray workers died on this item. Check their memory.")
+        raise CallFailed(f"{TRIES} Ray workers died on this item. Check their memory.")
 
     def _replace(self, worker: _Worker) -> None:
         import ray
@@ -154,11 +151,6 @@ class Cluster(ThreadPoolExecutor):
                 self._start()
                 worker.alive = False
                 ray.kill(worker.actor)
-
-    def _warn(self, message: str) -> None:
-        if message not in self._said:
-            self._said.add(message)
-            log.warning("%s", message)
 
 
 class _OwnOutput:

@@ -11,10 +11,10 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from guides.files import json_text, read_versioned, write_atomically
 from tooling.diskset import DiskSet
-from tracebuilder.errors import SetupError
-from tracebuilder.prompting import to_json
+from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.files import json_text, read_versioned, replacing, write_atomically
+from tracebuilder.runtime.prompts import to_json
 
 log = logging.getLogger(__name__)
 
@@ -41,19 +41,35 @@ def check_writable(path: Path) -> None:
         ) from None
 
 
+def check_scores_file(out: Path) -> None:
+    """Only an earlier evaluation's rows may be replaced."""
+    if out.suffix.lower() != ".jsonl" or out.is_dir():
+        raise SetupError(f"{out} is not a .jsonl file. Give --out one of those.")
+    if out.exists():
+        with out.open("rb") as file:
+            first = file.readline()
+        if first and not (b'"tool_calls": ' in first or b'"expected": ' in first):
+            raise SetupError(f"{out} holds something else than scores. Give --out a new file.")
+    check_writable(out)
+
+
+def write_scores(out: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    write_atomically(out, "".join(to_json(row) + "\n" for row in rows))
+
+
 class ResultsFile:
     """One line for each image. Failed images, and a line that a kill cut short, are done again.
 
-    `same` holds the fields that every row must share, or the file belongs to other work. `facts`
-    are the settings that must not change either. They are kept in a hidden file beside it.
+    `same` holds the fields that every row must share, or the file belongs to other work. `config`
+    holds the settings that must not change either. It is kept in a hidden file beside it.
     """
 
     def __init__(
-        self, path: Path, columns: Sequence[str], same: Mapping[str, str], facts: Mapping[str, str]
+        self, path: Path, columns: Sequence[str], same: Mapping[str, str], config: Mapping[str, str]
     ) -> None:
         if path.suffix.lower() not in (".jsonl", ".csv") or path.is_dir():
             raise SetupError(f"{path} is not a .jsonl or .csv file. Give --out one of those.")
-        self._path, self._same, self._facts = path, same, dict(facts)
+        self._path, self._same, self._config = path, same, dict(config)
         self._columns = [*columns, "kind", "error"] if path.suffix.lower() == ".csv" else None
         self._done = DiskSet()
         self._lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
@@ -64,20 +80,17 @@ class ResultsFile:
             self._lock.acquire()
         except Timeout:
             raise SetupError(f"Another process is writing {self._path}. Wait for it.") from None
-        draft = self._path.with_name(f".{self._path.name}.draft")
         record = self._path.with_name(f".{self._path.name}.json")
         try:
-            with draft.open("wb") as file:
+            with replacing(self._path) as file:
                 # The byte-order mark is what makes Excel read UTF-8.
                 file.write(b"\xef\xbb\xbf" + _csv_line(self._columns) if self._columns else b"")
                 file.writelines(self._finished_lines())
-            # Without a result there is nothing to mix, so a slip in the first run can be mended.
-            if self._done and record.exists():
-                self._check(read_versioned(record, FORMAT))
-            draft.replace(self._path)
-            write_atomically(record, json_text({"format": FORMAT, **self._facts}))
+                # Without a result there is nothing to mix, so a first run's slip can be mended.
+                if self._done and record.exists():
+                    self._check(read_versioned(record, FORMAT))
+            write_atomically(record, json_text({"format": FORMAT, **self._config}))
         except BaseException:
-            draft.unlink(missing_ok=True)
             self._done.close()
             self._lock.release()
             raise
@@ -101,7 +114,7 @@ class ResultsFile:
             self._file.write(to_json(row).encode(errors="backslashreplace") + b"\n")
 
     def _check(self, then: Mapping[str, Any]) -> None:
-        if changed := [name for name, now in self._facts.items() if then.get(name, now) != now]:
+        if changed := [name for name, now in self._config.items() if then.get(name, now) != now]:
             raise SetupError(
                 f"{self._path} was begun with another {' and '.join(changed)}. "
                 "Undo that to resume it, or give --out a new file."

@@ -10,15 +10,14 @@ from typing import Any, Generic, Self, TypeVar
 
 from PIL import Image
 
-from memeagent.batch.cluster import WorkerLost, open_cluster
-from memeagent.explainer import Explainer, default_concurrency, open_explainer
-from memeagent.inputs import load, name_of, read_bytes
-from memeagent.models.roles import agent_is_embedded
+from memeagent.batch.cluster import open_cluster
+from memeagent.datasets.inputs import load, name_of, read_bytes
+from memeagent.explanation.explainer import Explainer, open_explainer
+from memeagent.models.roles import agent_is_embedded, default_concurrency
 from memeagent.settings import Settings
-from tooling.errors import BadInput
-from tracebuilder.concurrency import in_order
-from tracebuilder.errors import CallFailed, Outage, RoleFailed
-from tracebuilder.metering import DEAD_AFTER
+from tracebuilder.runtime.concurrency import in_order
+from tracebuilder.runtime.errors import CallFailed, Outage, RoleFailed, SetupError
+from tracebuilder.runtime.meter import DEAD_AFTER
 
 Result = TypeVar("Result")
 Work = Callable[[Explainer, str, Image.Image], Awaitable[Result]]
@@ -36,8 +35,10 @@ class Failure:
 class Recipe(Generic[Result]):
     """What to do with each picture. It holds no model, so it can be sent to a worker."""
 
-    prepare: Callable[[Settings], Awaitable[Work[Result]]]
-    advise: Callable[[Explainer], str | None] = lambda explainer: None
+    work: Work[Result]
+    advise: Callable[[Explainer], str | None] = lambda explainer: explainer.advice
+    prepare: Callable[[Settings], Awaitable[None]] | None = None
+    """Loads what the work needs, before the model is opened."""
 
 
 class Batch(Generic[Result]):
@@ -48,7 +49,7 @@ class Batch(Generic[Result]):
         self.advice: str | None = None
         self._recipe = recipe
         self._width = default_concurrency(settings)
-        self._ready: tuple[Explainer, Work[Result]] | None = None
+        self._explainer: Explainer | None = None
         self._stack = AsyncExitStack()
         self._opening = asyncio.Lock()
 
@@ -70,7 +71,7 @@ class Batch(Generic[Result]):
                 return None
             try:
                 data = await read_bytes(source)
-            except BadInput as error:
+            except SetupError as error:
                 return Failure(name_of(source), str(error), "input")
             return await self.one(name_of(source), data)
 
@@ -89,26 +90,28 @@ class Batch(Generic[Result]):
     async def one(self, name: str, data: bytes) -> Result | Failure:
         try:
             picture = await asyncio.to_thread(load, data, name)
-        except BadInput as error:
+        except SetupError as error:
             return Failure(name, str(error), "input")
         try:
-            explainer, work = await self._opened()
+            explainer = await self._opened()
             try:
-                return await work(explainer, name, picture)
-            except BadInput as error:
+                return await self._recipe.work(explainer, name, picture)
+            except SetupError as error:
                 return Failure(name, str(error), CallFailed.kind)
         except CallFailed as error:
             return Failure(name, str(error), error.kind)
         except RoleFailed as error:
             return Failure(name, str(error), "stopped")
 
-    async def _opened(self) -> tuple[Explainer, Work[Result]]:
+    async def _opened(self) -> Explainer:
         async with self._opening:
-            if self._ready is None:
-                work = await self._recipe.prepare(self.settings)
-                explainer = await self._stack.enter_async_context(open_explainer(self.settings))
-                self._ready, self.advice = (explainer, work), self._recipe.advise(explainer)
-        return self._ready
+            if self._explainer is None:
+                if self._recipe.prepare:
+                    await self._recipe.prepare(self.settings)
+                opening = open_explainer(self.settings)
+                self._explainer = await self._stack.enter_async_context(opening)
+                self.advice = self._recipe.advise(self._explainer)
+        return self._explainer
 
 
 class ClusterBatch(Batch[Result]):
@@ -132,7 +135,7 @@ class ClusterBatch(Batch[Result]):
         )
         try:
             result, advice = await sent
-        except WorkerLost as error:
+        except CallFailed as error:
             return Failure(name, str(error), CallFailed.kind)
         self.advice = self.advice or advice
         return result

@@ -4,19 +4,20 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import aclosing, nullcontext
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from guides.runs import digest
-from guides.text import to_files
+from guides.format import to_files
+from guides.run.folder import digest
 from memeagent.batch.results import ResultsFile
 from memeagent.batch.running import Batch, ClusterBatch, Failure, Recipe
 from memeagent.cli.options import BAD_INPUT, FAILED
 from memeagent.cli.terminal import note, print_json
-from memeagent.inputs import expand, name_of
+from memeagent.datasets.inputs import expand, name_of
 from memeagent.settings import Settings
-from memeagent.starting import load_guides
+from memeagent.starting_guides import load_guides
 
 Result = TypeVar("Result", bound=BaseModel)
 
@@ -25,16 +26,23 @@ def are_several(images: Sequence[str]) -> bool:
     return len(images) > 1 or os.path.isdir(images[0])  # noqa: PTH112 (never raises)
 
 
-def facts_of(settings: Settings) -> dict[str, str]:
+def results_file(
+    path: Path | None,
+    settings: Settings,
+    columns: Sequence[str],
+    same: dict[str, str],
+    **flags: Any,
+) -> ResultsFile | None:
     guides = digest(to_files(load_guides(settings.guides))) if settings.guides else ""
-    return {"--model": settings.model or "", "--lang": settings.lang or "", "--guides": guides}
+    flags = {"model": settings.model or "", "lang": settings.lang or "", "guides": guides, **flags}
+    config = {f"--{name}": str(value) for name, value in flags.items()}
+    return ResultsFile(path, columns, same, config) if path else None
 
 
 async def stream(
     settings: Settings,
     recipe: Recipe[Result],
     images: Sequence[str],
-    *,
     show: Callable[[Result], None],
     as_json: bool,
     out: ResultsFile | None,

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from memeagent.cli.options import AsJson, command
+from memeagent.cli.terminal import note, print_json, print_table, progress_bars, say
+from tracebuilder.runtime.errors import SetupError
 
 if TYPE_CHECKING:
     from memeagent.evidence.cases import Evidence
@@ -46,10 +48,8 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a ranker on frozen text and picture features."""
-    from memeagent.cli.terminal import print_json, progress_bars, say, show_notices
     from memeagent.evidence import storage, training
 
-    show_notices()
     storage.check_destination(out)
     learnt, held = _read(data), _read(validation) if validation else None
     with progress_bars() as progress:
@@ -78,11 +78,9 @@ def train(
 @command()
 def evaluate(data: Data, folder: RankerFolder = None, as_json: AsJson = False) -> None:
     """Score a ranker's grades against the data's."""
-    from memeagent.cli.terminal import print_json, progress_bars, show_notices
-    from memeagent.evidence import load_ranker
-    from memeagent.evidence.scoring import score
+    from memeagent.evidence.rankers import score
+    from memeagent.evidence.storage import load_ranker
 
-    show_notices()
     ranker, evidence = load_ranker(folder), _read(data)
     pairs = evidence.pairs()
     with progress_bars() as progress:
@@ -95,7 +93,7 @@ def evaluate(data: Data, folder: RankerFolder = None, as_json: AsJson = False) -
 
 @app.command()
 @command()
-def rank(
+async def rank(
     image: Annotated[str, typer.Argument(metavar="IMAGE", help="A file, a URL or -.")],
     context: Annotated[
         str, typer.Option(metavar="FILE|TEXT", help="The passage, or a text file that holds it.")
@@ -107,16 +105,12 @@ def rank(
     as_json: AsJson = False,
 ) -> None:
     """List a passage's sentences, the best evidence first."""
-    import asyncio
+    from memeagent.datasets.inputs import read_picture
+    from memeagent.evidence.storage import load_ranker
+    from tooling.vision.ocr import read_words
 
-    from memeagent.cli.terminal import note, print_json, say, show_notices
-    from memeagent.evidence import load_ranker
-    from memeagent.inputs import read_picture
-    from tooling.ocr import read_words
-
-    show_notices()
     ranker, sentences = load_ranker(folder), _sentences(context)
-    picture = asyncio.run(read_picture(image))
+    picture = await read_picture(image)
     if text is None:
         text = read_words(picture)
         note(f"Words read from the picture: {' '.join(text.split()) or 'none'}")
@@ -134,23 +128,23 @@ def rank(
 
 
 def _sentences(context: str) -> list[str]:
-    from memeagent.evidence import split_sentences
-    from tooling.errors import BadInput
+    from tooling.sentences import split_sentences
     from tooling.tables import read_text
 
     # Unlike those of `Path`, these never raise on a passage that is too long to be a name.
     if context and os.path.exists(name := os.path.expanduser(context)):  # noqa: PTH110, PTH111
         context = read_text(Path(name))
     elif _FILE_NAME.fullmatch(context):
-        raise BadInput(f"{context} was not found. Give --context a text file, or the text itself.")
+        raise SetupError(
+            f"{context} was not found. Give --context a text file, or the text itself."
+        )
     # A command line can carry bytes that are no characters, and could not be printed.
     if sentences := split_sentences(context.encode("utf-8", "replace").decode("utf-8")):
         return sentences
-    raise BadInput("--context holds no sentence. Give a passage, or a text file that holds one.")
+    raise SetupError("--context holds no sentence. Give a passage, or a text file that holds one.")
 
 
 def _read(path: Path) -> "Evidence":
-    from memeagent.cli.terminal import note
     from memeagent.evidence.reader import read_evidence
 
     evidence = read_evidence(path)
@@ -167,8 +161,6 @@ def _read(path: Path) -> "Evidence":
 
 
 def _print_scores(scores: dict[str, Any], derived: bool) -> None:
-    from memeagent.cli.terminal import print_table, say
-
     labels = "derived labels" if derived else f"{len(scores['confusion'])} grades"
     say(f"Memes: {scores['memes']}. Sentences: {scores['n']}, with {labels}.")
     rows = [

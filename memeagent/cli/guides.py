@@ -1,14 +1,20 @@
 """`memeagent guides`."""
 
+import json
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from guides import format
+from guides.export import write_files
+from guides.format import Guides, to_files
 from memeagent.cli.options import AsJson, command
-
-if TYPE_CHECKING:
-    from guides.text import Guides
+from memeagent.cli.terminal import note, print_diff
+from memeagent.config_file import read_config
+from memeagent.learning import export as exports
+from memeagent.starting_guides import load_guides
 
 app = typer.Typer(help="Read, compare and export guides.", no_args_is_help=True)
 
@@ -18,13 +24,8 @@ Folder = Annotated[
 FolderOption = Annotated[Path | None, typer.Option(metavar="DIR", help="The same as DIR.")]
 
 
-def _in_use(folder: Path | None) -> "Guides":
+def _in_use(folder: Path | None) -> Guides:
     """Looks up the one setting that it needs, as loading them all would double the start time."""
-    import os
-
-    from memeagent.config_file import read_config
-    from memeagent.starting import load_guides
-
     return load_guides(folder or os.environ.get("MEMEAGENT_GUIDES") or read_config().get("guides"))
 
 
@@ -32,10 +33,6 @@ def _in_use(folder: Path | None) -> "Guides":
 @command()
 def show(folder: Folder = None, guides: FolderOption = None, as_json: AsJson = False) -> None:
     """Print guides as the agent reads them."""
-    import json
-
-    from guides.text import to_files
-
     found = _in_use(folder or guides)
     whole = {**found.about, "files": to_files(found)}
     print(json.dumps(whole, ensure_ascii=False) if as_json else found.prompt())
@@ -49,13 +46,9 @@ def diff(
     guides: FolderOption = None,
 ) -> None:
     """Compare two guides folders, or one with the starting guides."""
-    from guides import text
-    from memeagent.cli.terminal import print_diff
-    from memeagent.starting import load_guides
-
     after = second or guides or first
     before = load_guides(first if second or guides else None)
-    print_diff(text.diff(before, _in_use(after)) or "No difference.")
+    print_diff(format.diff(before, _in_use(after)) or "No difference.")
 
 
 @app.command()
@@ -75,15 +68,11 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
     """Write guides in a form that other agents read."""
-    from guides.export import write_files
-    from memeagent import exporting
-    from memeagent.cli.terminal import note
-
     found = _in_use(folder or guides)
     if form == "skill":
-        files = exporting.skill_files(found, (out or Path()).expanduser())
+        files = exports.skill_files(found, (out or Path()).expanduser())
     else:
-        text = exporting.json_export(found) if form == "json" else exporting.prompt_text(found)
+        text = exports.json_export(found) if form == "json" else exports.prompt_text(found)
         if out is None or str(out) == "-":
             print(text, end="")
             return

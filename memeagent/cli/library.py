@@ -6,20 +6,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from memeagent.cli.options import BAD_INPUT, CLUSTER, FAILED, AsJson, command
+from memeagent.cli.options import BAD_INPUT, FAILED, AsJson, command
+from memeagent.cli.terminal import note, plain, print_json, progress_bars, say
+from tracebuilder.runtime.errors import SetupError
 
 if TYPE_CHECKING:
     from memeagent.settings import Settings
     from tooling.hits import Hit
-    from tooling.library.workers import Workers
+    from tooling.library.filling import Workers
 
 app = typer.Typer(help="Keep the pictures and notes that the agent searches.", no_args_is_help=True)
-_OPTIONS = ("library", "embedder", "upload_images", "offline")
+_OPTIONS = "library embedder upload_images offline"
 
 
 @contextmanager
 def _counting(stage: str) -> Iterator[Callable[[int], None]]:
-    from memeagent.cli.terminal import progress_bars
 
     done = 0
     with progress_bars() as progress:
@@ -35,7 +36,7 @@ def _counting(stage: str) -> Iterator[Callable[[int], None]]:
 @contextmanager
 def _workers(settings: "Settings") -> Iterator["Workers"]:
     from memeagent.batch.cluster import open_cluster
-    from tooling.library.workers import HERE, Workers
+    from tooling.library.filling import HERE, Workers
 
     if not settings.ray:
         yield HERE
@@ -45,7 +46,7 @@ def _workers(settings: "Settings") -> Iterator["Workers"]:
 
 
 @app.command()
-@command(*_OPTIONS, *CLUSTER)
+@command(_OPTIONS, "ray workers")
 def add(
     settings: "Settings",
     sources: Annotated[
@@ -59,8 +60,7 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Add pictures, notes, tables or a public template collection."""
-    from memeagent.cli.terminal import note, print_json, say
-    from memeagent.sources import open_library
+    from memeagent.search import open_library
     from tooling.library import add_sources, check_sources
 
     check_sources(sources, offline=settings.offline)
@@ -96,8 +96,8 @@ def add(
 
 
 @app.command()
-@command(*_OPTIONS)
-def search(
+@command(_OPTIONS)
+async def search(
     settings: "Settings",
     more: Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", hidden=True)] = None,
     image: Annotated[
@@ -114,17 +114,13 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Search by picture or by words."""
-    import asyncio
-
-    from memeagent.cli.terminal import note, print_json
-    from memeagent.inputs import expand, name_of, read_picture
-    from memeagent.sources import open_library
-    from tooling.errors import BadInput
+    from memeagent.datasets.inputs import expand, name_of, read_picture
+    from memeagent.search import open_library
 
     if bool(image) == (text is not None):
-        raise BadInput("Give either --image FILE... or --text WORDS.")
+        raise SetupError("Give either --image FILE... or --text WORDS.")
     if similar and not image:
-        raise BadInput("--similar compares pictures. Give --image FILE..., or leave it out.")
+        raise SetupError("--similar compares pictures. Give --image FILE..., or leave it out.")
     with open_library(settings) as library:
         if text is not None:
             words = " ".join([text, *(more or ())])
@@ -133,8 +129,8 @@ def search(
         readable = []
         for source in expand([*(image or ()), *(more or ())]):
             try:
-                picture = asyncio.run(read_picture(source))
-            except BadInput as error:
+                picture = await read_picture(source)
+            except SetupError as error:
                 note(f"Error: {error}", "red")
                 if as_json:
                     print_json({"query": name_of(source), "error": str(error)})
@@ -149,8 +145,6 @@ def search(
 
 
 def _print_hits(query: str, hits: list["Hit"], as_json: bool, nothing: str = "No match.") -> None:
-    from memeagent.cli.terminal import print_json, say
-
     if as_json:
         fields = {"id", "title", "score", "region", "url", "text", "match", "entity"}
         return print_json({"query": query, "hits": [h.model_dump(include=fields) for h in hits]})
@@ -166,8 +160,7 @@ def _print_hits(query: str, hits: list["Hit"], as_json: bool, nothing: str = "No
 @command("library")
 def list_entries(settings: "Settings", as_json: AsJson = False) -> None:
     """List the entries."""
-    from memeagent.cli.terminal import plain, print_json
-    from memeagent.sources import open_library
+    from memeagent.search import open_library
 
     with open_library(settings) as library:
         for entry in library.entries():
@@ -191,9 +184,7 @@ def remove(
     as_json: AsJson = False,
 ) -> None:
     """Remove entries."""
-    from memeagent.cli.terminal import print_json, say
-    from memeagent.sources import open_library
-    from tooling.errors import BadInput
+    from memeagent.search import open_library
 
     with open_library(settings) as library:
         removed = library.remove(ids)
@@ -202,15 +193,14 @@ def remove(
     else:
         say(f"Removed {len(removed)}.")
     if unknown := [id for id in ids if id not in removed]:
-        raise BadInput(f"There is no entry {', '.join(unknown)}. `library list` shows the ids.")
+        raise SetupError(f"There is no entry {', '.join(unknown)}. `library list` shows the ids.")
 
 
 @app.command()
-@command(*_OPTIONS)
+@command(_OPTIONS)
 def reembed(settings: "Settings") -> None:
     """Compute the vectors again, with --embedder if one is named."""
-    from memeagent.cli.terminal import say
-    from memeagent.sources import open_library
+    from memeagent.search import open_library
 
     with open_library(settings) as library, _counting("Vectors") as count:
         library.reembed(settings.embedder, count)
@@ -222,8 +212,7 @@ def reembed(settings: "Settings") -> None:
 @command("library")
 def index(settings: "Settings") -> None:
     """Restore a large library's index files. Adding and removing keep them up to date."""
-    from memeagent.cli.terminal import say
-    from memeagent.sources import open_library
+    from memeagent.search import open_library
 
     with open_library(settings) as library:
         library.update_index()

@@ -1,4 +1,7 @@
-"""The options that commands share, and the exit codes."""
+"""The flags, and the exit codes.
+
+A flag has no default here. It is passed on by name if it is given, as a keyword or a setting.
+"""
 
 import functools
 import inspect
@@ -6,12 +9,12 @@ import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
-if TYPE_CHECKING:
-    from memeagent.settings import Settings
+from memeagent.cli.terminal import note, show_notices
+from tracebuilder.runtime.errors import Error, SetupError
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -19,23 +22,34 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Data = Annotated[
     Path, typer.Argument(help="JSONL, JSON or CSV, or a folder of pictures with a .txt each.")
 ]
-Limit = Annotated[int | None, typer.Option(min=1, metavar="N", help="Only the first N memes.")]
-Task = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME",
-        help="Detect hatefulness, misogyny, offensiveness, sarcasm, harmfulness or humour.",
-    ),
-]
-Policy = Annotated[
-    str | None,
-    typer.Option(metavar="TEXT", help="What to detect, in your own words or in a text file."),
-]
 
 _PRICE = "For a million prompt and completion tokens, such as 1.25/10."
-_SHARED: dict[str, tuple[Any, str | None, str]] = {
+_TASKS = "hatefulness, misogyny, offensiveness, sarcasm, harmfulness or humour"
+_FLAGS: dict[str, tuple[Any, str | None, str]] = {
+    "task": (str, "NAME", f"Detect {_TASKS}."),
+    "policy": (str, "TEXT", "What to detect, in your own words or in a text file."),
+    "patterns": (Path, "DIR", "For patmd: what patterns build wrote."),
+    "pool": (Path, "DATA", "For mind: a folder or data set of memes."),
+    "limit": (int, "N", "Only the first N memes."),
+    "validation": (Path, "DATA", "By default 30% of DATA is held out."),
+    "preset": (Literal["paper"], None, "The published settings, with our additions off."),
+    "epochs": (int, "N", "Passes over the data. 3 by default."),
+    "group_size": (int, "N", "Rollouts of each meme. 8 by default."),
+    "batch_size": (int, "N", "Groups for each edit. 10 by default."),
+    "pass_mark": (float, "POINTS", "Out of 15, and 10 by default. Unused with keys."),
+    "no_early_stop": (bool, None, "Finish a group after a rollout has passed."),
+    "no_tracebuilder": (bool, None, "Ablation: build no traces."),
+    "no_tool_guides": (bool, None, "Ablation: only the shared guide."),
+    "max_calls": (int, "N", "A hard cap on model requests, over all roles."),
+    "max_tokens": (int, "N", "A cap on tokens, over all roles."),
+    "max_cost": (float, "AMOUNT", "A cap on money, given prices."),
+    "dry_run": (bool, None, "Only estimate the spending."),
+    "fresh": (bool, None, "Put an earlier run aside rather than resume it."),
+    "against": (str, "DIR", "Other guides, or start, for a paired difference."),
+    "demonstrations": (Path, "DIR", "What adapt --method icl wrote."),
     "model": (str, "NAME", "The agent: a name at --base-url, or local:<hub id or folder>."),
     "base_url": (str, "URL", "An OpenAI-compatible endpoint, such as http://localhost:8000/v1."),
+    "extra_body": (str, "JSON", "More fields for the agent's requests."),
     "judge_model": (str, "NAME", "A model, keys for the rows' own keys, or similarity."),
     "judge_base_url": (str, "URL", "The judge's endpoint, if not the agent's."),
     "verifier_model": (str, "NAME", "Checks claims against evidence. By default the judge."),
@@ -53,53 +67,47 @@ _SHARED: dict[str, tuple[Any, str | None, str]] = {
     "guides": (Path, "DIR", "A guides folder, in place of the starting guides."),
     "lang": (str, "LANG", "The answer's language, such as zh or German."),
     "library": (Path, "DIR", "A library, in place of the one in your data folder."),
-    "embedder": (str, "NAME", "For picture vectors: dinov2, open_clip or jina."),
+    "embedder": (str, "NAME", "For picture vectors, such as dinov2, open_clip or jina."),
     "ranker": (Path, "DIR", "For qrc: rerank passages with what evidence train wrote."),
     "top_k": (int, "N", "For rag: the most snippets to use. 5 by default."),
-    "web": (list[str], "PROVIDER", "Search the web with tavily, serpapi or ddgs. Repeatable."),
+    "web": (list[str], "PROVIDER", "Search the web, as with tavily, serpapi or ddgs. Repeatable."),
     "upload_images": (bool, None, "Let pictures go to Google Lens or Jina."),
     "offline": (bool, None, "No web search and no uploads."),
     "concurrency": (int, "N", "Model calls at once: 8 by default, 1 for the embedded model."),
     "ray": (str, "ADDRESS", "Run on a Ray cluster: auto, or its head's HOST:PORT."),
     "workers": (int, "N", "With --ray. By default one for each GPU, or for every four cores."),
-    "timeout": (float, "SECONDS", "How long to wait for one reply. 300 by default."),
+    "timeout": (float, "SECONDS", "The longest silence from a server. 300 by default."),
     "max_reply_tokens": (int, "N", "The longest reply that a model may give."),
 }
 
-SEARCH = ("library", "web", "upload_images", "offline")
-AGENT = (
-    "model",
-    "base_url",
-    "text_only",
-    "guides",
-    "lang",
-    *SEARCH,
-    "concurrency",
-    "timeout",
-    "max_reply_tokens",
-)
-CLUSTER = ("ray", "workers")
-RETRIEVAL = ("top_k", "ranker")
-TEACHERS = tuple(
-    f"{r}_{s}" for r in ("judge", "verifier", "curator", "builder") for s in ("model", "base_url")
-)
-PRICES = ("price", "judge_price", "verifier_price", "curator_price", "builder_price")
+AGENT = "model base_url extra_body text_only guides lang library web upload_images offline"
+CALLS = "concurrency timeout max_reply_tokens"
+TEACHERS = " ".join(f"{r}_model {r}_base_url" for r in ("judge", "verifier", "curator", "builder"))
 
 
-def command(*shared: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command these shared options, merged into its `settings`, and plain error messages."""
+def command(*groups: str) -> Callable[[Callable[..., Any]], Callable[..., None]]:
+    """Give a command these flags, and plain error messages. It may return an exit code.
 
-    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+    A flag goes to its parameter of that name, or to its `**keywords`, or into its `settings`.
+    """
+    flags = " ".join(groups).split()
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., None]:
         own = inspect.signature(function).parameters
 
         @functools.wraps(function)
         def run(**arguments: Any) -> None:
-            given = {name: arguments.pop(name) for name in shared}
-            _guarded(
-                lambda: function(**arguments, **({"settings": _load(given)} if shared else {}))
-            )
+            for name in flags:
+                if (
+                    (value := arguments.pop(name)) is not None
+                    and value is not False
+                    and value != []
+                ):
+                    arguments |= {name[3:]: False} if name.startswith("no_") else {name: value}
+            raise typer.Exit(_guarded(lambda: _call(function, arguments)))
 
-        parameters = [p for name, p in own.items() if name != "settings"] + [*map(_option, shared)]
+        made_here = ("settings", "keywords", *flags)
+        parameters = [p for p in own.values() if p.name not in made_here] + [*map(_flag, flags)]
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
         return run
@@ -107,43 +115,39 @@ def command(*shared: str) -> Callable[[Callable[..., None]], Callable[..., None]
     return decorate
 
 
-def _option(name: str) -> inspect.Parameter:
-    kind, metavar, help = _SHARED[name]
-    option = typer.Option(f"--{name.replace('_', '-')}", metavar=metavar, help=help)
-    return inspect.Parameter(
-        name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=None,
-        annotation=Annotated[kind | None, option],
-    )
+def _flag(name: str) -> inspect.Parameter:
+    kind, metavar, help = _FLAGS[name]
+    least = {int: 1, float: 0}.get(kind)
+    option = typer.Option(f"--{name.replace('_', '-')}", metavar=metavar, help=help, min=least)
+    typed: Any = Annotated[kind | None, option]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=typed)
 
 
-def _load(given: dict[str, Any]) -> "Settings":
-    from memeagent.cli.terminal import show_notices
-    from memeagent.settings import load_settings
-
+def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     show_notices()
-    return load_settings(**{n: v for n, v in given.items() if v is not False and v != []})
+    if "settings" in (own := inspect.signature(function).parameters):
+        from memeagent.settings import load_settings
+
+        given = {name: arguments.pop(name) for name in arguments.keys() - own.keys()}
+        arguments["settings"] = load_settings(**given)
+    if not inspect.iscoroutinefunction(function):
+        return function(**arguments)
+    import asyncio
+
+    return asyncio.run(function(**arguments))
 
 
-def _guarded(run: Callable[[], None]) -> None:
-    from tooling.errors import BadInput, ModelUnavailable, SearchError
-    from tracebuilder.errors import CallFailed, SetupError, Stop
-
+def _guarded(run: Callable[[], int | None]) -> int:
     try:
-        return run()
-    except (SetupError, BadInput) as error:
-        message, code = f"Error: {error}", BAD_INPUT
-    except (Stop, CallFailed, ModelUnavailable, SearchError) as error:
-        message, code = f"Error: {error}", FAILED
+        return run() or 0
+    except Error as error:
+        message, code = f"Error: {error}", BAD_INPUT if isinstance(error, SetupError) else FAILED
     except KeyboardInterrupt:
         message, code = "Interrupted.", INTERRUPTED
     except BrokenPipeError:  # The reader, such as `head`, has what it wanted.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        raise typer.Exit(FAILED) from None
+        return FAILED
     except OSError as error:
         message, code = f"Error: {error}. Check the path, its access and the free space.", FAILED
-    from memeagent.cli.terminal import note
-
     note(message, "red")
-    raise typer.Exit(code)
+    return code

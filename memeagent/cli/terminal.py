@@ -5,35 +5,43 @@ import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-from rich.padding import Padding
-from rich.text import Text
+from memeagent.packages import PACKAGES
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 # Control characters could move the cursor or retitle the window. Overrides reorder what is read.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _WIDEST = 100
 
-out = Console(highlight=False, markup=False, emoji=False)
-err = Console(highlight=False, markup=False, emoji=False, stderr=True)
+
+@cache
+def _console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(highlight=False, markup=False, emoji=False, stderr=stderr)
 
 
-def plain(text: object, style: str = "") -> Text:
-    return Text(_CONTROLS.sub("", str(text)), style)
+def plain(text: object) -> str:
+    return _CONTROLS.sub("", str(text))
 
 
 def say(text: object = "", style: str = "", *, indent: int = 0) -> None:
     """Wrapped for a person, but left in one line for a pipe."""
-    if out.is_terminal:
-        padded = Padding(plain(text, style), (0, 0, 0, indent), expand=False)
+    from rich.padding import Padding
+
+    if (out := _console()).is_terminal:
+        padded = Padding(out.render_str(plain(text), style=style), (0, 0, 0, indent), expand=False)
         out.print(padded, width=min(out.width, _WIDEST))
     else:
-        out.print(plain(" " * indent + str(text)), soft_wrap=True)
+        out.print(" " * indent + plain(text), soft_wrap=True)
 
 
 def note(text: object, style: str = "dim") -> None:
-    err.print(plain(text, style), soft_wrap=True)
+    _console(stderr=True).print(plain(text), style=style, soft_wrap=True)
 
 
 def print_json(value: Any) -> None:
@@ -42,12 +50,13 @@ def print_json(value: Any) -> None:
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Columns at their full width, since a figure that is cut or folded misleads."""
-    lines = [[plain(cell) for cell in row] for row in (headings, *rows)]
-    widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
+    from rich.cells import cell_len, set_cell_size
+
+    lines = [[*map(plain, row)] for row in (headings, *rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        for cell, width in zip(line, widths, strict=True):
-            cell.align("left", width)
-        out.print(Text("  ").join(line), style="bold" if line is lines[0] else "", soft_wrap=True)
+        text = "  ".join(map(set_cell_size, line, widths))
+        _console().print(text, style="bold" if line is lines[0] else "", soft_wrap=True)
 
 
 def print_diff(diff: str) -> None:
@@ -66,7 +75,7 @@ _notices = _Notices()
 
 
 def show_notices() -> None:
-    for package in ("memeagent", "guides", "tracebuilder", "tooling"):
+    for package in PACKAGES:
         logging.getLogger(package).setLevel(logging.INFO)
         logging.getLogger(package).addHandler(_notices)
 
@@ -83,7 +92,7 @@ def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
-        console=err,
+        console=_console(stderr=True),
         redirect_stdout=False,
     )
 
@@ -98,7 +107,7 @@ def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
             logged[stage] = mark
             note(f"{stage}: {done}" + (f"/{size}" if size else ""))
 
-    if err.is_terminal:
+    if bars.console.is_terminal:
         with bars:
             yield draw
     else:

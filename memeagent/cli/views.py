@@ -1,18 +1,20 @@
 """Results as a person reads them."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from guides.format import diff, from_files
+from guides.run.folder import read_history
+from guides.run.loop import Learned
 from memeagent.cli.terminal import note, print_diff, print_table, say
-from tracebuilder.prompting import clip, to_json
+from memeagent.explanation.answers import Explanation
+from tracebuilder.runtime.prompts import clip, to_json
+from tracebuilder.traces import Step
 
 if TYPE_CHECKING:
-    from guides.learning import Learned
-    from memeagent.answers import Explanation
     from memeagent.detection.detector import Detection
-    from tracebuilder.records import Step
 
 PROXY = "similarity proxy, not a judge's verdict"
 _FATES = {
@@ -27,7 +29,7 @@ _FATES = {
 }
 
 
-def print_step(with_name: bool, image: str, step: "Step") -> None:
+def print_step(with_name: bool, image: str, step: Step) -> None:
     given = ", ".join(to_json(value) for value in step.arguments.values() if value)
     titles = [hit["title"] for hit in step.data.get("hits", ())]
     found = "; ".join(titles) or step.result.split("\n")[0].split(": ")[-1 if step.failed else 0]
@@ -35,7 +37,7 @@ def print_step(with_name: bool, image: str, step: "Step") -> None:
     note(f"{name}{step.tool}({clip(given, 70)}) → {clip(found, 100)}", "cyan")
 
 
-def print_explanation(result: "Explanation", *, with_name: bool) -> None:
+def print_explanation(result: Explanation, *, with_name: bool) -> None:
     say()
     if with_name:
         say(result.image, "bold underline")
@@ -77,10 +79,7 @@ def _print_list(heading: str, items: tuple[str, ...]) -> None:
         say(item, indent=2)
 
 
-def print_learned(learned: "Learned") -> None:
-    from guides.runs import read_history
-    from guides.text import diff, from_files
-
+def print_learned(learned: Learned) -> None:
     history, summary = read_history(learned.run), learned.summary
     scores, usage = summary["validation"], summary["usage"]
     fates = Counter[str](edit.fate for edit in history.edits)
@@ -165,6 +164,17 @@ def print_scores(summary: Mapping[str, Any]) -> None:
         counts = ", ".join(f"{summary[k]} {k}" for k in ("undecided", "refused", "failed"))
         say(f"Left out of the scores: {counts}. Calls a meme: {summary['calls_per_meme']}.")
     say("Brackets hold 95% bootstrap intervals.", "dim")
+    if "keys" in summary and summary["keys"]["both"] is not None:
+        shares = ", ".join(f"{part} {share:.1%}" for part, share in summary["keys"].items())
+        say(f"Keys found, as shares of the scored memes: {shares}.", "bold")
+
+
+def note_unscored(rows: Sequence[Mapping[str, Any]]) -> None:
+    causes = [failure for row in rows for failure in row.get("failures", ())]
+    causes += [f"{row['status']}: {row['reason']}" for row in rows if row.get("label", 0) is None]
+    if causes:
+        text = f"Some memes are unscored, and left out of the figures. For example: {causes[0]}"
+        note(text, "yellow")
 
 
 def _figure(group: Mapping[str, Any], part: str) -> str:

@@ -1,16 +1,14 @@
 """From a row's columns, under our names or a public data set's, to a meme's fields."""
 
-import ast
-import json
 import math
 import re
 import unicodedata
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from memeagent.datasets.records import Keys
-from tooling.errors import BadInput
+from tooling.tables import parse_cell
+from tracebuilder.runtime.errors import SetupError
 
 # The first name of each is ours. The rest are common, or come from MemeIntent, PunMemeCN,
 # MemeCap and MultiOFF.
@@ -79,7 +77,7 @@ def source(fields: Fields) -> str:
 def label(fields: Fields) -> str | None:
     labels = _texts(fields, "label")
     if len(labels) > 1:
-        raise BadInput("has several labels. Give one.")
+        raise SetupError("has several labels. Give one.")
     text = re.sub(r"^(\d+)([.,]0+)?(e\+?0+)?$", r"\1", keyword("".join(labels)))
     return _LABELS.get(text, text) or None
 
@@ -87,7 +85,7 @@ def label(fields: Fields) -> str | None:
 def keys(fields: Fields) -> dict[str, Keys]:
     names, facts = _keys(fields, "name_keys"), _keys(fields, "fact_keys")
     if len(names) != len(facts):
-        raise BadInput(
+        raise SetupError(
             f"has {len(names)} lists in 'name_keys' and {len(facts)} in 'fact_keys'. "
             "Give each character one of each."
         )
@@ -97,13 +95,13 @@ def keys(fields: Fields) -> dict[str, Keys]:
 def _keys(fields: Fields, name: str) -> Keys:
     """A flat list is refused: it could be two characters, or two spellings of one."""
     form = 'Give a list of spellings for each character, as in [["Kermit", "科米"], ["Piggy"]].'
-    value = _parsed(fields.get(name))
+    value = parse_cell(fields.get(name))
     if value == [] or (not isinstance(value, list | dict) and not _texts(fields, name)):
-        raise BadInput(f"has no {name!r}. {form}")
+        raise SetupError(f"has no {name!r}. {form}")
     if not isinstance(value, list) or not all(map(_is_list_of_text, value)):
-        raise BadInput(f"{name!r} is not a list of lists of text. {form}")
+        raise SetupError(f"{name!r} is not a list of lists of text. {form}")
     if not all(spellings and all(map(str.strip, spellings)) for spellings in value):
-        raise BadInput(f"{name!r} holds an empty list or spelling. Fill it in, or remove it.")
+        raise SetupError(f"{name!r} holds an empty list or spelling. Fill it in, or remove it.")
     return tuple(tuple(map(_whole, spellings)) for spellings in value)
 
 
@@ -119,20 +117,8 @@ def is_evidence(fields: Fields) -> bool:
 
 def _listed(fields: Fields, name: str) -> list[str]:
     """Like `_texts`, but a cell may hold a list."""
-    items = _parsed(fields.get(name))
+    items = parse_cell(fields.get(name))
     return _texts({name: [*map(_whole, items)]} if _is_list_of_text(items) else fields, name)
-
-
-def _parsed(value: Any) -> Any:
-    """The list that a cell holds, as JSON or as pandas writes it. Other values pass through."""
-    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    return parse(value)
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
-    return value
 
 
 def _is_list_of_text(value: Any) -> bool:
@@ -149,7 +135,7 @@ def _texts(fields: Fields, name: str) -> list[str]:
     texts = []
     for item in value if isinstance(value, list) else [value]:
         if isinstance(item, dict | list):
-            raise BadInput(f"{name!r} holds nested data. Give text, or a list of texts.")
+            raise SetupError(f"{name!r} holds nested data. Give text, or a list of texts.")
         if item is None or (isinstance(item, float) and not math.isfinite(item)):
             continue
         if isinstance(item, float) and item.is_integer():

@@ -6,8 +6,8 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
-from tooling.errors import BadInput
-from tooling.images import PICTURE_SUFFIXES
+from tooling.vision.pictures import PICTURE_SUFFIXES
+from tracebuilder.runtime.errors import SetupError
 
 
 class PictureFinder:
@@ -30,7 +30,7 @@ class PictureFinder:
         Only a bare name is also looked for in `images` folders: `cats/1.png` is not `images/1.png`.
         """
         if re.match(r"(?i)https?://|data:", written):
-            raise BadInput("the picture is a URL. Download it and give its path instead.")
+            raise SetupError("the picture is a URL. Download it and give its path instead.")
         name = PurePosixPath(written.replace("\\", "/"))
         folders = [self._folder / name.parent]
         if len(name.parts) == 1:
@@ -46,8 +46,8 @@ class PictureFinder:
                 return alike[0]
             if alike:
                 names = " or ".join(path.name for path in alike)
-                raise BadInput(f"the picture {written!r} could be {names}. Give its exact name.")
-        raise BadInput(
+                raise SetupError(f"the picture {written!r} could be {names}. Give its exact name.")
+        raise SetupError(
             f"the picture {written[:200]!r} was not found. Give its path from {self._folder}."
         )
 

@@ -8,9 +8,9 @@ from memeagent.datasets import fields
 from memeagent.datasets.language import detect_language, language_code
 from memeagent.datasets.pictures import PictureFinder
 from memeagent.datasets.records import Dataset, Meme
-from tooling.errors import BadInput
-from tooling.images import find_pictures, load_picture
 from tooling.tables import TABLE_SUFFIXES, Row, read_table, read_text
+from tooling.vision.pictures import find_pictures, load_picture
+from tracebuilder.runtime.errors import SetupError
 
 Need = Literal["reference", "label", "picture"]
 
@@ -24,7 +24,7 @@ def read_dataset(path: Path | str, *, need: Need = "reference", keyed: bool = Fa
     Name and fact keys are read only if `keyed`, and then every usable row must have them.
 
     Raises:
-        BadInput: The file cannot be read, no row is usable, or a row's keys are not.
+        SetupError: The file cannot be read, no row is usable, or a row's keys are not.
     """
     path = Path(path)
     is_folder = path.is_dir()
@@ -34,43 +34,43 @@ def read_dataset(path: Path | str, *, need: Need = "reference", keyed: bool = Fa
     problems, bad_keys = [], []
     for row in rows:
         if fields.is_evidence(row.fields):
-            raise BadInput(
+            raise SetupError(
                 f"{path} is evidence data, as in MEMEX: it marks sentences of a passage and has "
                 f"no {need} for a meme. Give a data set with the columns 'image' and {need!r}."
             )
         try:
             meme = _meme(row, finder, need)
             if first := memes.get(meme.id):
-                raise BadInput(f"repeats the id {meme.id!r} of {first.where}. Give each its own.")
+                raise SetupError(f"repeats the id {meme.id!r} of {first.where}. Give each its own.")
             load_picture(meme.image)
-        except (BadInput, OSError) as error:
+        except (SetupError, OSError) as error:
             problems.append(f"{row.where}: {error}")
             continue
         try:
             memes[meme.id] = meme.model_copy(update=fields.keys(row.fields)) if keyed else meme
-        except BadInput as error:
+        except SetupError as error:
             bad_keys.append(f"{row.where}: {error}")
     if bad_keys:
         heading = f"The keys judge cannot score {path}. Mend these rows, or name another judge:"
-        raise BadInput(_listing(heading, bad_keys))
+        raise SetupError(listing(heading, bad_keys))
     if not memes:
-        raise BadInput(_nothing_usable(path, problems, need))
+        raise SetupError(_nothing_usable(path, problems, need))
     return Dataset(list(memes.values()), problems)
 
 
 def _meme(row: Row, finder: PictureFinder, need: Need) -> Meme:
     if row.problem:
-        raise BadInput(row.problem)
+        raise SetupError(row.problem)
     named = fields.one(row.fields, "image")
     # In an object of records, the key is the picture's name unless the record has one.
     picture, key = (named, row.key) if named else (row.key, None)
     if not picture:
-        raise BadInput("names no picture. Give its path under 'image'.")
+        raise SetupError("names no picture. Give its path under 'image'.")
     references, label = fields.references(row.fields), fields.label(row.fields)
     if need == "reference" and label and not references:
-        raise BadInput("has a label but no reference. Give --task, or add a 'reference'.")
+        raise SetupError("has a label but no reference. Give --task, or add a 'reference'.")
     if not {"reference": references, "label": label, "picture": picture}[need]:
-        raise BadInput(f"has no {need}. Give one under {need!r}.")
+        raise SetupError(f"has no {need}. Give one under {need!r}.")
     text = fields.words(row.fields)
     return Meme(
         id=fields.one(row.fields, "id") or key or finder.relative_name(picture),
@@ -103,7 +103,7 @@ def _folder_rows(folder: Path, need: Need) -> Iterator[Row]:
         note = next((notes[key] for key in keys if key in notes), None)
         try:
             text = read_text(note).strip() if note else ""
-        except BadInput as error:
+        except SetupError as error:
             yield Row(where, problem=str(error))
             continue
         if text:
@@ -124,10 +124,10 @@ def _nothing_usable(path: Path, problems: list[str], need: Need) -> str:
             )
     if not problems:
         return f"{path} holds no memes. Each needs a picture and a {need}."
-    return _listing(f"{path} has no usable meme:", problems)
+    return listing(f"{path} has no usable meme:", problems)
 
 
-def _listing(heading: str, problems: list[str]) -> str:
+def listing(heading: str, problems: list[str]) -> str:
     lines = [heading, *problems[:_PROBLEMS_SHOWN]]
     if len(problems) > _PROBLEMS_SHOWN:
         lines.append(f"and {len(problems) - _PROBLEMS_SHOWN} more.")

@@ -4,16 +4,16 @@ from operator import not_
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
+
+from tracebuilder.runtime.records import Record
 
 Keys = tuple[tuple[str, ...], ...]
 """For each character in a meme, the spellings that count."""
 
 
-class Meme(BaseModel):
+class Meme(Record):
     """One example. Its references, background, description, label and keys are the answer."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     id: str
     image: Path

@@ -2,28 +2,27 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from PIL import Image
 
-from memeagent.answers import Source, sources_of
 from memeagent.detection import agent, discuss, mind, patterns
-from memeagent.detection.policies import Policy
+from memeagent.detection.patterns import PatternBase
+from memeagent.detection.policies import Policy, choose_policy
 from memeagent.detection.ruling import Ruling, parse_ruling, rule
-from memeagent.explainer import Explainer
-from memeagent.methods import qrc
-from memeagent.methods.job import Job
+from memeagent.explanation import qrc
+from memeagent.explanation.agent import Job
+from memeagent.explanation.answers import Source, sources_of
+from memeagent.explanation.explainer import Explainer
+from memeagent.search import embedder_of
 from memeagent.settings import Settings
-from memeagent.sources import embedder_of
-from tracebuilder.budget import Usage
-from tracebuilder.errors import Refusal, ReplyError, SetupError
-from tracebuilder.metering import Meter
-from tracebuilder.records import Record
-
-METHODS = ("direct", "background", "qrc", "patmd", "mind", "discuss", "agent")
+from tracebuilder.runtime.budget import Usage
+from tracebuilder.runtime.errors import Refusal, ReplyError, SetupError
+from tracebuilder.runtime.meter import Meter
+from tracebuilder.runtime.records import Record
+from tracebuilder.runtime.tracing import tracing
 
 
 class Detection(Record):
@@ -40,26 +39,6 @@ class Detection(Record):
     usage: Usage = Usage()
 
 
-@dataclass(frozen=True)
-class Choices:
-    policy: Policy
-    method: str | None = None
-    patterns: Path | None = None
-    pool: Path | None = None
-
-    def method_under(self, settings: Settings) -> str:
-        method = self.method or ("agent" if settings.guides else "direct")
-        if method not in METHODS:
-            raise SetupError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
-        for name, flag, given in (
-            ("patmd", "--patterns", self.patterns),
-            ("mind", "--pool", self.pool),
-        ):
-            if (method == name) != bool(given):
-                raise SetupError(f"--method {name} and {flag} go together. Give both or neither.")
-        return method
-
-
 async def _with_background(name: str, job: Job, policy: Policy) -> Ruling:
     statements = await qrc.BACKGROUNDS[name](job)
     ruling = await rule(
@@ -74,30 +53,48 @@ async def _by_agent(job: Job, policy: Policy) -> Ruling:
     return parse_ruling(trace.answer)
 
 
-@dataclass(frozen=True)
-class Detector:
-    policy: Policy
-    method: str
-    run: Callable[[Job, Policy], Awaitable[Ruling]]
+METHODS: dict[str, Callable[..., Awaitable[Ruling]]] = {
+    "direct": partial(rule, notes={}),
+    "background": partial(_with_background, "background"),
+    "qrc": partial(_with_background, "qrc"),
+    "patmd": patterns.detect,
+    "mind": mind.detect,
+    "discuss": discuss.detect,
+    "agent": _by_agent,
+}
 
-    @classmethod
-    async def open(cls, settings: Settings, choices: Choices) -> "Detector":
-        method = choices.method_under(settings)
-        run: Callable[[Job, Policy], Awaitable[Ruling]]
-        if choices.patterns:
-            run = partial(
-                patterns.detect, base=patterns.PatternBase.load(choices.patterns, choices.policy)
-            )
-        elif choices.pool:
-            pool = await asyncio.to_thread(mind.Pool.load, choices.pool, embedder_of(settings))
-            run = partial(mind.detect, pool=pool)
-        elif method in qrc.BACKGROUNDS:
-            run = partial(_with_background, method)
-        elif method == "direct":
-            run = partial(rule, notes={})
-        else:
-            run = discuss.detect if method == "discuss" else _by_agent
-        return cls(choices.policy, method, run)
+
+class Detector:
+    """It holds no model until it is prepared, so it can be sent to a worker."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        task: str | None = None,
+        policy: str | None = None,
+        method: str | None = None,
+        patterns: Path | None = None,
+        pool: Path | None = None,
+    ) -> None:
+        self.policy = choose_policy(task, policy)
+        self.method = method = method or ("agent" if settings.guides else "direct")
+        if method not in METHODS:
+            raise SetupError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
+        for name, flag, given in (("patmd", "--patterns", patterns), ("mind", "--pool", pool)):
+            if (method == name) != bool(given):
+                raise SetupError(f"--method {name} and {flag} go together. Give both or neither.")
+        # Workers start in a folder of their own.
+        self.patterns, self.pool = (
+            p.absolute() if p and settings.ray else p for p in (patterns, pool)
+        )
+        self._run = METHODS[method]
+
+    async def prepare(self, settings: Settings) -> None:
+        if self.patterns:
+            self._run = partial(self._run, base=PatternBase.load(self.patterns, self.policy))
+        elif self.pool:
+            pool = await asyncio.to_thread(mind.Pool.load, self.pool, embedder_of(settings))
+            self._run = partial(self._run, pool=pool)
 
     async def rule_on(self, job: Job) -> Detection:
         """Raises `CallFailed` only for an outage or a faulty request."""
@@ -105,7 +102,7 @@ class Detector:
             Detection, image=job.subject.task.id, task=self.policy.name, method=self.method
         )
         try:
-            ruling = await self.run(job, self.policy)
+            ruling = await self._run(job, self.policy)
         except Refusal as error:
             return known(status="refused", reason=str(error))
         except ReplyError as error:
@@ -121,8 +118,9 @@ class Detector:
     async def __call__(self, explainer: Explainer, name: str, picture: Image.Image) -> Detection:
         meter = Meter()
         subject = await explainer.subject(name, lambda: picture, read=self.method != "agent")
-        job = Job(explainer, meter.model("agent", explainer.model), subject, explainer.guides)
-        return (await self.rule_on(job)).model_copy(update={"usage": meter.budget.total})
+        with tracing(offline=explainer.settings.offline):
+            detection = await self.rule_on(Job.of(explainer, meter, subject))
+        return detection.model_copy(update={"usage": meter.budget.total})
 
 
 def advice(explainer: Explainer) -> str | None:

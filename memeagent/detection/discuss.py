@@ -4,8 +4,8 @@ from pydantic import BaseModel
 
 from memeagent.detection.policies import Policy
 from memeagent.detection.ruling import Ruling, rule
-from memeagent.methods.job import Job
-from tracebuilder.asking import bounded
+from memeagent.explanation.agent import Job
+from tracebuilder.runtime.chat import bounded
 
 _SPEAKERS = ("an ordinary internet user", "a content supervisor") * 2
 

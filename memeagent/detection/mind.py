@@ -11,20 +11,20 @@ from PIL import Image
 from pydantic import BaseModel
 
 from memeagent.datasets import read_dataset
+from memeagent.datasets.inputs import load
 from memeagent.detection.policies import Policy
 from memeagent.detection.ruling import Ruling, rule
-from memeagent.inputs import load
-from memeagent.methods.job import Job
-from tooling import embedders, ocr
-from tooling.duplicates import fingerprint, same_picture
-from tooling.embedders import PictureEmbedder, Vectors, WordEmbedder
-from tooling.errors import BadInput
-from tooling.images import data_uri, find_pictures
-from tracebuilder.asking import bounded
-from tracebuilder.concurrency import gather
-from tracebuilder.errors import Refusal, ReplyError
-from tracebuilder.journal import place
-from tracebuilder.prompting import clip
+from memeagent.explanation.agent import Job
+from tooling import embedders
+from tooling.embedders.base import PictureEmbedder, Vectors, WordEmbedder, unit
+from tooling.vision import ocr
+from tooling.vision.duplicates import fingerprint, same_picture
+from tooling.vision.pictures import data_uri, find_pictures
+from tracebuilder.runtime.chat import bounded, picture_block
+from tracebuilder.runtime.concurrency import gather
+from tracebuilder.runtime.errors import Refusal, ReplyError, SetupError
+from tracebuilder.runtime.journal import scope
+from tracebuilder.runtime.prompts import clip
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def _vector(model: PictureEmbedder, picture: Image.Image, words: str) -> Vectors
     else:
         says = embedders.sentence_encoder().embed([words])[0] * bool(words)
         mixed = np.concatenate([(1 - _WORDS_WEIGHT) ** 0.5 * looks, _WORDS_WEIGHT**0.5 * says])
-    return np.asarray(mixed / np.linalg.norm(mixed), dtype=np.float32)
+    return unit(mixed).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,13 @@ class Pool:
         for path, words in listed:
             try:
                 picture = load(path)
-            except BadInput as error:
+            except SetupError as error:
                 log.warning("Left out of the pool: %s", error)
                 continue
             memes.append((path, words or (ocr.read_words(picture) if ocr.available() else "")))
             vectors.append(_vector(model, picture, memes[-1][1]))
         if not memes:
-            raise BadInput(
+            raise SetupError(
                 f"{source} has no picture to read. Give a folder or a data set of memes."
             )
         return cls(model, memes, np.stack(vectors))
@@ -93,10 +93,12 @@ class Pool:
 
 
 async def detect(job: Job, policy: Policy, pool: Pool) -> Ruling:
-    neighbours = await asyncio.to_thread(lambda: pool.nearest(job.subject.bench.load(), job.words))
+    neighbours = await asyncio.to_thread(
+        lambda: pool.nearest(job.subject.context.load(), job.words)
+    )
 
     async def debate(name: str, order: Sequence[Neighbour]) -> Ruling:
-        with place(name):
+        with scope(name):
             rules = await _derive(job, policy, order)
             return await rule(
                 job, policy, {"Advice from similar memes, which may be biased": rules}
@@ -114,7 +116,7 @@ async def detect(job: Job, policy: Policy, pool: Pool) -> Ruling:
 async def _derive(job: Job, policy: Policy, neighbours: Sequence[Neighbour]) -> list[str]:
     rules: list[str] = []
     for picture, words in neighbours:
-        shown = [{"type": "image_url", "image_url": {"url": data_uri(picture)}}]
+        shown = [picture_block(data_uri(picture))]
         try:
             reply = await job.ask(
                 Rules, "mind_rules", shown=shown, words=words, policy=policy, rules=rules

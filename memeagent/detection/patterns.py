@@ -4,21 +4,21 @@ import asyncio
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PlainSerializer
 
-from guides.files import json_text, read_versioned, write_atomically
-from guides.runs import digest
+from guides.run.folder import digest
 from memeagent.detection.policies import Policy
 from memeagent.detection.ruling import Ruling, rule
-from memeagent.methods.job import Job
+from memeagent.explanation.agent import Job
 from tooling import embedders
-from tooling.errors import BadInput
-from tracebuilder.asking import bounded
-from tracebuilder.errors import SetupError
-from tracebuilder.records import Record
+from tooling.embedders.base import Vectors
+from tracebuilder.runtime.chat import bounded
+from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.files import json_text, write_atomically
+from tracebuilder.runtime.records import Record, read_record
 from tracebuilder.words import rouge_l, stems
 
 FORMAT = 1
@@ -50,28 +50,29 @@ class Pattern(Record):
     """Whether the model really made this mistake."""
 
 
+class _Stored(BaseModel):
+    format: int = FORMAT
+    policy: Annotated[Policy, PlainSerializer(Policy._asdict)]
+    model: str = ""
+    patterns: list[Pattern]
+
+
 class PatternBase:
     def __init__(self, policy: Policy, patterns: Sequence[Pattern]) -> None:
         self.policy, self.patterns = policy, list(patterns)
 
     @classmethod
     def load(cls, folder: Path, policy: Policy) -> "PatternBase":
-        path = folder / FILE
-        if not path.is_file():
-            raise SetupError(f"{folder} has no {FILE}. Make it with: memeagent patterns build")
-        stored = read_versioned(path, FORMAT)
-        try:
-            base = cls(Policy(**stored["policy"]), [Pattern(**one) for one in stored["patterns"]])
-        except (KeyError, TypeError, ValidationError):
-            raise SetupError(f"{path} is damaged. Build it again.") from None
-        if base.policy.name != policy.name:
-            raise SetupError(f"{path} is for {base.policy.name}. Build one for {policy.name}.")
-        return base
+        stored = read_record(folder / FILE, _Stored, FORMAT, "patterns build")
+        if stored.policy.name != policy.name:
+            raise SetupError(
+                f"{folder / FILE} is for {stored.policy.name}. Build one for {policy.name}."
+            )
+        return cls(policy, stored.patterns)
 
     def save(self, folder: Path, model: str) -> None:
-        patterns = [pattern.model_dump() for pattern in self.patterns]
-        stored = {"format": FORMAT, "policy": self.policy._asdict(), "model": model}
-        write_atomically(folder / FILE, json_text(stored | {"patterns": patterns}))
+        stored = _Stored(policy=self.policy, model=model, patterns=self.patterns)
+        write_atomically(folder / FILE, json_text(stored.model_dump()))
 
     def nearest(self, tree: Sequence[str], picture: str) -> list[Pattern]:
         """By mean similarity over the tree's levels, with a bonus for mistakes really made."""
@@ -79,10 +80,10 @@ class PatternBase:
         ranked = (self.patterns[place] for place in np.argsort(-scores, kind="stable"))
         return [pattern for pattern in ranked if pattern.picture != picture][:SHOWN]
 
-    def _likeness(self, tree: Sequence[str]) -> embedders.Vectors:
+    def _likeness(self, tree: Sequence[str]) -> Vectors:
         try:
             cosines = (self._vectors * embedders.sentence_encoder().embed(tree)).sum(axis=2)
-        except BadInput:  # Without the `local` extra, shared words have to do.
+        except SetupError:  # Without the `local` extra, shared words have to do.
             cosines = np.array(
                 [
                     [rouge_l(stems(a), stems(b)) for a, b in zip(tree, p.tree, strict=True)]
@@ -92,7 +93,7 @@ class PatternBase:
         return np.asarray(cosines.mean(axis=1), dtype=np.float32)
 
     @cached_property
-    def _vectors(self) -> embedders.Vectors:
+    def _vectors(self) -> Vectors:
         levels = [level for pattern in self.patterns for level in pattern.tree]
         return embedders.sentence_encoder().embed(levels).reshape(len(self.patterns), 3, -1)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from memeagent.datasets import Meme
 from tooling.tables import read_text
-from tracebuilder.errors import SetupError
+from tracebuilder.runtime.errors import SetupError
 
 log = logging.getLogger(__name__)
 

@@ -8,14 +8,13 @@ from typing import Annotated, Any, Literal
 from langchain_core.messages import AIMessage
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
-from memeagent.answers import Lines
-from memeagent.assist import SENTENCE_END
 from memeagent.detection.policies import Policy
-from memeagent.explainer import PROMPTS
-from memeagent.methods.job import Job
-from tracebuilder.asking import Blocks, bounded, json_objects, strict_schema, user_message
-from tracebuilder.errors import ReplyError
-from tracebuilder.prompting import clip
+from memeagent.explanation.agent import PROMPTS, Job
+from memeagent.explanation.answers import Lines
+from memeagent.explanation.assisted import SENTENCE_END
+from tracebuilder.runtime.chat import Blocks, bounded, json_objects, strict_schema, user_message
+from tracebuilder.runtime.errors import ReplyError
+from tracebuilder.runtime.prompts import clip
 
 Notes = Mapping[str, Sequence[str]]
 """What the model is told beside the meme, as lines under headings."""

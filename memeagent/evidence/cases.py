@@ -8,8 +8,8 @@ from pathlib import Path
 
 import regex
 
-from memeagent.evidence.text import clean
-from tooling.errors import BadInput
+from memeagent.evidence.overlap import clean
+from tracebuilder.runtime.errors import SetupError
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Evidence:
                 grades = (1,) * len(kept) + (0,) * len(others)
                 cases.append(replace(case, sentences=(*kept, *others), grades=grades))
         if not cases:
-            raise BadInput(
+            raise SetupError(
                 f"{self.path} has too few memes with different background to derive pairs from. "
                 "Add more memes."
             )
@@ -63,7 +63,7 @@ class Evidence:
         pictures = list(dict.fromkeys(case.image for case in self.cases))
         fewest = 2 if self.derived else 1
         if len(pictures) < 2 * fewest:
-            raise BadInput(
+            raise SetupError(
                 f"{self.path} has too few memes to keep some back for tuning. "
                 f"Give at least {2 * fewest}, or add --validation."
             )

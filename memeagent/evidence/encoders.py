@@ -1,7 +1,7 @@
 """The frozen models: a multilingual text encoder and a vision transformer."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memeagent.evidence.cases import Case
-from memeagent.evidence.overlap import WORD, Wording, rarity, wording_of
-from memeagent.evidence.text import clean
+from memeagent.evidence.overlap import WORD, Wording, clean, rarity, wording_of
 from tooling import embedders
-from tooling.embedders import SentenceEncoder, Vectors
-from tooling.embedders.sentences import MODEL
-from tooling.errors import require
-from tooling.images import load_picture
+from tooling.embedders.base import Vectors, unit
+from tooling.embedders.sentences import MODEL, SentenceEncoder
+from tooling.hub import require
+from tooling.vision.pictures import load_picture
+from tracebuilder.runtime.concurrency import Progress, quietly
 
 log = logging.getLogger(__name__)
 
@@ -28,12 +28,6 @@ TEXT_MODELS = {
 }
 _MAX_TOKENS = 128
 _BATCH = 16
-
-Progress = Callable[[str, int, int | None], None]
-
-
-def quietly(stage: str, done: int, size: int | None) -> None:
-    """Show no progress."""
 
 
 class Text(NamedTuple):
@@ -87,10 +81,6 @@ def from_states(text: str, states: Vectors, places: NDArray[np.intp]) -> Text:
         rarities=np.array([rarity(word) for word, _ in words], dtype=np.float32),
         wording=wording_of(text),
     )
-
-
-def unit(rows: Vectors) -> Vectors:
-    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-9))
 
 
 @cache

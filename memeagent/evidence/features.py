@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memeagent.evidence.cases import Case
-from memeagent.evidence.encoders import Encodings, Text, unit
+from memeagent.evidence.encoders import Encodings, Text
 from memeagent.evidence.overlap import rarest_shared, shared_letters
-from tooling.embedders import Vectors
+from tooling.embedders.base import Vectors, unit
 
 TEXT_SIGNALS, PICTURE_SIGNALS = 16, 2
 """How many columns are comparisons. The rest are coordinates of the encoders' vectors."""

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
 from memeagent.evidence.features import PICTURE_SIGNALS, TEXT_SIGNALS, Features
-from tooling.embedders import Vectors
+from tooling.embedders.base import Vectors
 
 if TYPE_CHECKING:
     from torch import Tensor

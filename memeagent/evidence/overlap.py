@@ -1,6 +1,8 @@
-"""How much two texts share in their spelling. Rare words count for more."""
+"""Cleaning texts, and how much two share in their spelling. Rare words count for more."""
 
+import html
 import math
+import unicodedata
 from typing import NamedTuple
 
 import regex
@@ -8,10 +10,24 @@ import regex
 from tooling.library.terms import terms
 from tracebuilder.words import frequency
 
+_URL = regex.compile(r"(?i)\b(?:https?://|www\.)[!-~]+")
+_MARKUP = regex.compile(r"(?i)</?(?:a|b|br|div|em|i|p|span|strong|u)(?: [^<>]*)?/?>|\x1b\[[\d;]*m")
+_ENTITY = regex.compile(r"&#?\w{1,8};")
+# The two joiners stay: they choose how a Bengali conjunct is written, and hold emoji together.
+_INVISIBLE = regex.compile(r"(?V1)[[\p{Cf}\p{Cc}\p{Cs}]--[\u200b-\u200d\s]]")
+_SPACE = regex.compile(r"[\s\u200b]+")
+
 WORD = regex.compile(
     r"(?V1)\p{Han}|\p{Extended_Pictographic}|[[\p{L}\p{M}\p{N}\u200c\u200d]--\p{Han}]+"
 )
 _RUN = 4
+
+
+def clean(text: str) -> str:
+    """One line without links, markup or invisibles. Vowel signs, joiners and dandas stay."""
+    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _MARKUP.sub(" ", text))
+    text = _URL.sub(" ", _INVISIBLE.sub("", text))
+    return unicodedata.normalize("NFC", _SPACE.sub(" ", text)).strip()
 
 
 class Wording(NamedTuple):

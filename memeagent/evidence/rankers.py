@@ -1,27 +1,28 @@
-"""The two rankers: a trained one, and one that needs no training. Both are thread-safe."""
+"""The two rankers, trained and untrained, and their scores. Both are thread-safe."""
 
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from memeagent.evidence import encoders
 from memeagent.evidence.cases import Case
-from memeagent.evidence.encoders import Encodings, Progress, Text, is_foreign, quietly
+from memeagent.evidence.encoders import Encodings, Text, is_foreign
 from memeagent.evidence.features import Features, Space
 from memeagent.evidence.fusion import Network
-from memeagent.evidence.overlap import shared_letters, wording_of
-from memeagent.evidence.text import clean
+from memeagent.evidence.overlap import clean, shared_letters, wording_of
+from memeagent.intervals import classification
 from tooling import embedders
-from tooling.embedders import Vectors
-from tooling.errors import BadInput
+from tooling.embedders.base import Vectors
+from tracebuilder.runtime.concurrency import Progress, quietly
+from tracebuilder.runtime.errors import SetupError, warn_once
 
 log = logging.getLogger(__name__)
+
 
 # The first cut-off suits the derived pairs of memeintent adapt. The second is twice that: no data
 # with three grades was at hand.
@@ -70,9 +71,10 @@ class UntrainedRanker(Ranker):
         cleaned = {text: clean(text).lower() for text in texts}
         known = sorted((t for t in cleaned if encoder.knows_script(cleaned[t])), key=len)
         if is_foreign(list(cleaned.values())):
-            _warn_once(
+            warn_once(
+                log,
                 "The sentence encoder was not trained on this script, so only shared words count. "
-                "A ranker trained on such memes compares meanings too."
+                "A ranker trained on such memes compares meanings too.",
             )
         meanings: dict[str, Vectors] = {}
         for start in range(0, len(known), _BATCH):
@@ -141,14 +143,32 @@ class TrainedRanker(Ranker):
             (self.text_model, words.vector, self.space.text_centre),
         ):
             if found.shape != trained.shape:
-                raise BadInput(f"{model} is not the model that the ranker knew. Train it again.")
+                raise SetupError(f"{model} is not the model that the ranker knew. Train it again.")
         if self.text_model == encoders.TEXT_MODELS["sentence"] and is_foreign(texts):
-            _warn_once(
+            warn_once(
+                log,
                 "This ranker's sentence encoder was not trained on this script. "
-                "Compare it with one trained with --text-model xlm-r or mbert."
+                "Compare it with one trained with --text-model xlm-r or mbert.",
             )
 
 
-@cache
-def _warn_once(message: str) -> None:
-    log.warning(message)
+def score(
+    cases: Sequence[Case], ranked: Sequence[Sequence[Ranked]], grades: Sequence[int]
+) -> dict[str, Any]:
+    """Unless both the data and the ranker have three `grades`, 1 and 2 both count as relevant.
+
+    The intervals resample memes, since the sentences of one meme go right or wrong together.
+    """
+    top = 2 if len(grades) == 3 and {1, 2} <= {g for case in cases for g in case.grades} else 1
+    counts = np.zeros((len(cases), top + 1, top + 1), dtype=np.int64)
+    for table, case, results in zip(counts, cases, ranked, strict=True):
+        for grade, result in zip(case.grades, results, strict=True):
+            table[min(grade, top), min(result.grade, top)] += 1
+    figures = classification(counts)
+    return {
+        "n": int(counts.sum()),
+        "memes": len(cases),
+        **figures["scores"],
+        "interval": figures["interval"],
+        "confusion": counts.sum(axis=0).tolist(),
+    }

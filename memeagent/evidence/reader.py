@@ -1,22 +1,20 @@
 """Reading evidence data: a row for each sentence, a row for each meme, or background statements."""
 
-import ast
-import json
 import logging
 import re
 import unicodedata
-import warnings
 from pathlib import Path
 from typing import Any
 
 from memeagent.datasets import fields
 from memeagent.datasets.pictures import PictureFinder
+from memeagent.datasets.reader import listing
 from memeagent.evidence.cases import Case, Evidence, wording
-from memeagent.evidence.text import split_sentences
-from tooling import ocr
-from tooling.errors import BadInput
-from tooling.images import load_picture
-from tooling.tables import Row, read_table
+from tooling.sentences import split_sentences
+from tooling.tables import Row, parse_cell, read_table
+from tooling.vision import ocr
+from tooling.vision.pictures import load_picture
+from tracebuilder.runtime.errors import SetupError
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +25,6 @@ _GRADES = {
     **dict.fromkeys(("1", "yes", "true", "partly relevant", "partially relevant"), 1),
     **dict.fromkeys(("2", "relevant", "fully relevant"), 2),
 }
-_PROBLEMS_SHOWN = 5
 
 Graded = list[tuple[str, int]]
 
@@ -36,13 +33,15 @@ def read_evidence(path: Path) -> Evidence:
     """Rows with the same picture and words make one case. OCR supplies words that are missing.
 
     Raises:
-        BadInput: The file cannot be read, or no row is usable.
+        SetupError: The file cannot be read, or no row is usable.
     """
     if path.is_dir():
-        raise BadInput(f"{path} is a folder. Name the JSONL or CSV file that holds the sentences.")
+        raise SetupError(
+            f"{path} is a folder. Name the JSONL or CSV file that holds the sentences."
+        )
     rows = list(read_table(path, known=_KNOWN))
     if not rows:
-        raise BadInput(f"{path} has no rows. Give one for each sentence or each meme.")
+        raise SetupError(f"{path} has no rows. Give one for each sentence or each meme.")
     derived = _is_derived(path, rows)
     finder = PictureFinder(path.parent)
     memes: dict[Path, dict[str, Graded]] = {}
@@ -50,7 +49,7 @@ def read_evidence(path: Path) -> Evidence:
     for row in rows:
         try:
             if row.problem:
-                raise BadInput(row.problem)
+                raise SetupError(row.problem)
             graded = _background(row) if derived else _graded(row)
             if not graded:
                 without += 1
@@ -60,15 +59,15 @@ def read_evidence(path: Path) -> Evidence:
             picture = _picture(row, finder)
             if picture not in memes:
                 load_picture(picture)
-        except (BadInput, OSError) as error:
+        except (SetupError, OSError) as error:
             problems.append(f"{row.where}: {error}")
         else:
             captions = memes.setdefault(picture, {})
             # Spreadsheets often hold a meme's words only in its first row.
             captions.setdefault(words or next(reversed(captions), ""), []).extend(graded)
     if not memes:
-        lines = problems[:_PROBLEMS_SHOWN] or ["No row has a background statement. Add some."]
-        raise BadInput("\n  ".join([f"{path} has no usable sentence:", *lines]))
+        lines = problems or ["No row has a background statement. Add some."]
+        raise SetupError(listing(f"{path} has no usable sentence:", lines))
     if without:
         log.info("%s: left out %d of %d memes for lack of background.", path, without, len(rows))
     return Evidence(path, _cases(memes, derived), derived, problems)
@@ -79,7 +78,7 @@ def _is_derived(path: Path, rows: list[Row]) -> bool:
     if columns & {"sentence", "sentences", "context"} and columns & set(_GRADE_COLUMNS):
         return False
     if columns and not columns & set(fields.COLUMNS["background"]):
-        raise BadInput(
+        raise SetupError(
             f"{path} has no graded sentences. Give the columns 'image', 'text', 'sentence' and "
             "'relevance', or 'image', 'text' and 'background'."
         )
@@ -107,7 +106,7 @@ def _cases(memes: dict[Path, dict[str, Graded]], derived: bool) -> list[Case]:
 def _picture(row: Row, finder: PictureFinder) -> Path:
     if name := fields.one(row.fields, "image") or row.key:
         return finder.find(name)
-    raise BadInput("names no picture. Give its path under 'image'.")
+    raise SetupError("names no picture. Give its path under 'image'.")
 
 
 def _background(row: Row) -> Graded:
@@ -119,7 +118,7 @@ def _graded(row: Row) -> Graded:
     # Only the first column counts: `label` beside an empty `relevance` is about the meme.
     value = row.fields[given[0]] if given else None
     if value in (None, "", []):
-        raise BadInput("has no grade. Give 0, 1 or 2 under 'relevance'.")
+        raise SetupError("has no grade. Give 0, 1 or 2 under 'relevance'.")
     if "sentence" in row.fields:
         sentences, grades = [_text(row.fields["sentence"])], [_grade(value)]
     else:
@@ -127,12 +126,12 @@ def _graded(row: Row) -> Graded:
         items = _list(value) or re.split(r"[\s,;|]+", str(value).strip("[] "))
         grades = [_grade(item) for item in items]
     if len(sentences) != len(grades):
-        raise BadInput(
+        raise SetupError(
             f"has {len(sentences)} sentences and {len(grades)} grades. Give one grade for each."
         )
     graded = [(text, grade) for text, grade in zip(sentences, grades, strict=True) if text]
     if not graded:
-        raise BadInput("has no sentence. Give one under 'sentence'.")
+        raise SetupError("has no sentence. Give one under 'sentence'.")
     return graded
 
 
@@ -141,26 +140,18 @@ def _sentences(row: fields.Fields) -> list[str]:
     if items := _list(value):
         return [_text(item) for item in items]
     if row.get("sentences") and _text(value).startswith("["):
-        raise BadInput("has a list under 'sentences' that cannot be read. Mend its quotes.")
+        raise SetupError("has a list under 'sentences' that cannot be read. Mend its quotes.")
     return split_sentences(_text(value))
 
 
 def _list(value: Any) -> list[Any]:
     """The items of a list, which a cell may hold as JSON or as pandas writes it. Else none."""
-    if isinstance(value, str) and value.startswith("["):
-        for parse in (json.loads, ast.literal_eval):
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    value = parse(value)
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
-            break
-    return value if isinstance(value, list) else []
+    return items if isinstance(items := parse_cell(value), list) else []
 
 
 def _text(value: Any) -> str:
     if isinstance(value, dict | list):
-        raise BadInput("holds nested data where a sentence should be. Give text.")
+        raise SetupError("holds nested data where a sentence should be. Give text.")
     return fields.words({"text": value})
 
 
@@ -168,5 +159,5 @@ def _grade(value: Any) -> int:
     written = "" if isinstance(value, dict | list) else fields.label({"label": value}) or ""
     written = "".join(str(unicodedata.decimal(char, char)) for char in written)
     if (grade := _GRADES.get(re.sub(r"[\s_-]+(?<=\w.)", " ", written))) is None:
-        raise BadInput(f"has the grade {str(value)[:40]!r}. Give 0, 1 or 2.")
+        raise SetupError(f"has the grade {str(value)[:40]!r}. Give 0, 1 or 2.")
     return grade

@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from guides.files import json_text, read_versioned, write_atomically
 from memeagent.evidence.features import Space
 from memeagent.evidence.fusion import Design, Network, layers
 from memeagent.evidence.rankers import Ranker, TrainedRanker, UntrainedRanker
-from tooling.errors import BadInput, require
+from tooling.hub import require
+from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.files import json_text, read_versioned, write_atomically
+from tracebuilder.runtime.records import read_record
 
 FORMAT = 1
 """Covers the features too: weights mean nothing once their inputs change."""
@@ -36,7 +38,7 @@ def load_ranker(folder: Path | None) -> Ranker:
     """The ranker in a folder, or the untrained one. Its models load when it is first used.
 
     Raises:
-        BadInput, SetupError: The folder holds no ranker that this release can read.
+        SetupError: The folder holds no ranker that this release can read.
     """
     require("local", "The evidence ranker", "torch", "transformers", "safetensors")
     if folder is None:
@@ -44,23 +46,17 @@ def load_ranker(folder: Path | None) -> Ranker:
     from safetensors.numpy import load
 
     path = folder / _MANIFEST
-    if not path.is_file():
-        raise BadInput(f"{folder} has no {_MANIFEST}. Give what 'memeagent evidence train' wrote.")
-    try:
-        manifest = _Manifest.model_validate(read_versioned(path, FORMAT))
-    except ValidationError as error:
-        field = ".".join(map(str, error.errors()[0]["loc"]))
-        raise BadInput(f"{path} has no valid {field!r}. Restore it, or train again.") from error
+    manifest = read_record(path, _Manifest, FORMAT, "memeagent evidence train")
     stored = folder / manifest.arrays
     content = stored.read_bytes() if stored.is_file() else b""
     if _name(content) != manifest.arrays:
-        raise BadInput(f"{stored} is missing or damaged. Restore it, or train again.")
+        raise SetupError(f"{stored} is missing or damaged. Restore it, or train again.")
     arrays = load(content)
     space = Space(**{field.name: arrays.pop(field.name) for field in fields(Space)})
     sizes = len(arrays["text.centre"]), len(arrays["picture.centre"]), len(manifest.grades)
     found = {n.removesuffix(".weight"): a.shape for n, a in arrays.items() if n.endswith(".weight")}
     if found != layers(manifest.design, *sizes):
-        raise BadInput(f"{path} does not describe its arrays. Restore it, or train again.")
+        raise SetupError(f"{path} does not describe its arrays. Restore it, or train again.")
     return TrainedRanker(
         manifest.text_model,
         manifest.picture_model,
@@ -74,7 +70,7 @@ def load_ranker(folder: Path | None) -> Ranker:
 def check_destination(folder: Path) -> None:
     """Refuse, before any work is done, a place where the ranker could not be saved."""
     if not next(path for path in (folder, *folder.parents) if path.exists()).is_dir():
-        raise BadInput(f"{folder} is a file, or lies under one. Give --out a folder.")
+        raise SetupError(f"{folder} is a file, or lies under one. Give --out a folder.")
     if (folder / _MANIFEST).exists():
         read_versioned(folder / _MANIFEST, FORMAT)
 

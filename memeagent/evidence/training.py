@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memeagent.evidence.cases import Case, Evidence
-from memeagent.evidence.encoders import Encodings, Progress, encode, full_text_model, quietly
+from memeagent.evidence.encoders import Encodings, encode, full_text_model
 from memeagent.evidence.features import Features, Space, fit_space
 from memeagent.evidence.fusion import Design, Fusion, Network, balance, fit_network
-from memeagent.evidence.rankers import TrainedRanker
-from memeagent.evidence.scoring import score
+from memeagent.evidence.rankers import TrainedRanker, score
 from tooling.embedders import DEFAULT_EMBEDDER
-from tooling.errors import BadInput, require
+from tooling.hub import require
+from tracebuilder.runtime.concurrency import Progress, quietly
+from tracebuilder.runtime.errors import SetupError
 
 if TYPE_CHECKING:
     import optuna
@@ -98,12 +99,12 @@ def _grades(data: Evidence, validation: Evidence) -> tuple[int, ...]:
         for part in (data, validation)
     )
     if grades[0] or len(grades) < 2:
-        raise BadInput(
+        raise SetupError(
             f"The memes to train on in {data.path} have only the grade "
             f"{' and '.join(map(str, grades))}. Give some sentences 0 and others more."
         )
     if len(grades) == 3 and validation.derived:
-        raise BadInput(
+        raise SetupError(
             f"{data.path} has three grades, but the labels derived from {validation.path} have "
             "two. Give --validation graded sentences."
         )

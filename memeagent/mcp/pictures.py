@@ -8,11 +8,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from boltons.cacheutils import LRU
 from PIL import Image
 
-from memeagent.inputs import is_url, load
-from tooling.errors import BadInput
+from memeagent.datasets.inputs import is_url, load
 from tooling.web.fetch import fetch
+from tracebuilder.runtime.errors import SetupError
 
 _DOWNLOADS_KEPT = 4
 
@@ -22,12 +23,14 @@ class HostPictures:
         self.folders = [Path(os.path.realpath(folder.expanduser())) for folder in allow]
         for folder in self.folders:
             if not folder.is_dir():
-                raise BadInput(f"--allow {folder} is not a folder. Give the folder of your memes.")
+                raise SetupError(
+                    f"--allow {folder} is not a folder. Give the folder of your memes."
+                )
         self._offline = offline
-        self._downloads: dict[str, bytes] = {}
+        self._downloads = LRU(_DOWNLOADS_KEPT)
 
     async def read(self, source: str) -> Image.Image:
-        """Raises `BadInput` or `SearchError`, in words for the host's model."""
+        """Raises `SetupError` or `SearchError`, in words for the host's model."""
         source = source.strip()
         if is_url(source):
             return await asyncio.to_thread(load, await self._download(source))
@@ -38,17 +41,14 @@ class HostPictures:
     async def _download(self, url: str) -> bytes:
         """Kept for a while, because a crop's id means nothing if the picture has changed."""
         if self._offline:
-            raise BadInput("The server runs with --offline and fetches no URL. Give a file.")
-        data = self._downloads.pop(url, None) or await fetch(url)
-        self._downloads[url] = data
-        if len(self._downloads) > _DOWNLOADS_KEPT:
-            del self._downloads[next(iter(self._downloads))]
+            raise SetupError("The server runs with --offline and fetches no URL. Give a file.")
+        data: bytes = self._downloads.get(url) or self._downloads.setdefault(url, await fetch(url))
         return data
 
     def _file(self, source: str) -> Path:
         """A refusal is the same whether or not the file exists."""
         if not self.folders:
-            raise BadInput(
+            raise SetupError(
                 "No local file may be read. Give a URL, or ask the user to start the server "
                 "with: memeagent mcp --allow FOLDER"
             )
@@ -61,17 +61,17 @@ class HostPictures:
         allowed = [path for path in paths if any(map(path.is_relative_to, self.folders))]
         folders = ", ".join(map(str, self.folders))
         if not allowed:
-            raise BadInput(
+            raise SetupError(
                 f"That path is outside the allowed folders ({folders}). "
                 "The user can add one by starting the server with --allow FOLDER."
             )
         if found := next(filter(os.path.isfile, allowed), None):
             return found
-        raise BadInput(f"There is no such file in {folders}. Give the meme's own path or URL.")
+        raise SetupError(f"There is no such file in {folders}. Give the meme's own path or URL.")
 
 
 def _decoded(uri: str) -> bytes:
     try:
         return base64.b64decode(uri.partition(";base64,")[2])
     except ValueError:
-        raise BadInput("The data URL is not valid base64. Give a path or a URL.") from None
+        raise SetupError("The data URL is not valid base64. Give a path or a URL.") from None

@@ -16,22 +16,25 @@ from mcp.types import ImageContent, TextContent, ToolAnnotations
 from pydantic import Field
 
 from guides.export import guided
-from guides.text import Guide, Guides
-from memeagent.exporting import HOST_PROMPT
+from guides.format import Guide, Guides
+from memeagent.learning.export import HOST_PROMPT
 from memeagent.mcp.pictures import HostPictures
+from memeagent.search import open_sources
 from memeagent.settings import Settings
-from memeagent.sources import open_sources
-from memeagent.starting import load_guides
-from tooling.errors import BadInput, ModelUnavailable, SearchError, installed
+from memeagent.starting_guides import load_guides
 from tooling.hits import Hit
-from tooling.images import data_uri
+from tooling.hub import installed
 from tooling.search import Sources
-from tooling.tools import DESCRIPTIONS, MEME, Result, SearchOrRead, Workbench
-from tracebuilder.errors import Error
-from tracebuilder.prompting import as_data, inert, to_json
+from tooling.tools import DESCRIPTIONS, crop, image_search, text_search
+from tooling.tools.context import Result, ToolContext
+from tooling.tools.image_search import MEME
+from tooling.tools.text_search import SearchOrRead
+from tooling.vision.pictures import data_uri
+from tracebuilder.runtime.errors import Error
+from tracebuilder.runtime.prompts import as_data, escape_markup, to_json
 
 if TYPE_CHECKING:
-    from memeagent.explainer import Explainer
+    from memeagent.explanation.explainer import Explainer
 
 Reply = list[TextContent | ImageContent]
 Picture = Annotated[
@@ -73,7 +76,7 @@ class _Tools:
         image: Picture,
         lang: Annotated[str, Field(max_length=40, description="The answer's language.")] = "",
     ) -> Reply:
-        from memeagent.explaining import explain_picture
+        from memeagent.api import explain_picture
 
         picture = await self.pictures.read(image)
         async with self._slots:
@@ -86,15 +89,15 @@ class _Tools:
         pictures: Annotated[bool, SearchOrRead.model_fields["pictures"]] = False,
         id: Annotated[str, SearchOrRead.model_fields["id"]] = "",
     ) -> Reply:
-        bench = Workbench(_no_meme, self.sources, seen=self._seen)
-        return _found(await bench.text_search(query, pictures, id))
+        context = ToolContext(_no_meme, self.sources, seen=self._seen)
+        return _found(await text_search.run(context, query, pictures, id))
 
     async def image_search(
         self,
         image: Picture,
         crop: Annotated[str, Field(description="An id from crop, to search that part only.")] = "",
     ) -> Reply:
-        return _found(await (await self._bench(image)).image_search(crop or MEME))
+        return _found(await image_search.run(await self._context(image), crop or MEME))
 
     async def crop(
         self,
@@ -107,27 +110,27 @@ class _Tools:
             int, Field(description="A panel's number, counted from 1 in reading order.")
         ] = 0,
     ) -> Reply:
-        bench = await self._bench(image)
+        context = await self._context(image)
         if box or panel:
-            text, artifact = await bench.crop(box, panel)
+            text, artifact = await crop.run(context, box=box or (), panel=panel)
             return [_text(text), _image(artifact["pictures"][0]["url"])]
         # A host that was only given a path has not seen the meme yet.
-        url, panels = await asyncio.to_thread(lambda: (data_uri(bench.load()), bench.panels))
+        url, panels = await asyncio.to_thread(lambda: (data_uri(context.load()), context.panels))
         choice = f"a box, or a panel from 1 to {len(panels)}" if panels else "a box"
         return [_text(f"This is the whole meme. To cut out a part, give {choice}."), _image(url)]
 
-    async def _bench(self, image: str) -> Workbench:
+    async def _context(self, image: str) -> ToolContext:
         picture = await self.pictures.read(image)
-        return Workbench(lambda: picture, self.sources, seen=self._seen)
+        return ToolContext(lambda: picture, self.sources, seen=self._seen)
 
     @cached_property
     def _slots(self) -> asyncio.Semaphore:
-        from memeagent.explainer import default_concurrency
+        from memeagent.models.roles import default_concurrency
 
         return asyncio.Semaphore(default_concurrency(self.settings))
 
     async def _opened(self) -> "Explainer":
-        from memeagent.explainer import open_explainer
+        from memeagent.explanation.explainer import open_explainer
 
         async with self._opening:
             if self._explainer is None:
@@ -180,8 +183,8 @@ def _with_plain_errors(tool: Callable[..., Awaitable[Reply]]) -> Callable[..., A
     async def run(**arguments: Any) -> Reply:
         try:
             return await tool(**arguments)
-        except (BadInput, SearchError, ModelUnavailable, ToolException, Error) as error:
-            raise ToolError(inert(str(error))) from None
+        except (Error, ToolException) as error:
+            raise ToolError(escape_markup(str(error))) from None
 
     return run
 

@@ -11,9 +11,8 @@ from dataclasses import dataclass
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from memeagent.models.wire import Json, add_call
-from tracebuilder.asking import json_objects
-from tracebuilder.chat import blocks_of
-from tracebuilder.prompting import Prompts, inert, to_json
+from tracebuilder.runtime.chat import blocks_of, json_objects
+from tracebuilder.runtime.prompts import Prompts, escape_markup, to_json
 
 ANSWER_SCHEMA = "answer_schema"
 """In the `additional_kwargs` of a system message: the JSON schema of the final answer."""
@@ -90,7 +89,7 @@ class PromptedTools:
                 names |= {call["id"]: "the call" for call in message.invalid_tool_calls}
                 message = AIMessage(self._action(message))
             elif isinstance(message, ToolMessage):
-                name = inert(names.get(message.tool_call_id, "the call"))
+                name = escape_markup(names.get(message.tool_call_id, "the call"))
                 message = HumanMessage(f"Result of {name}:\n{message.text}\n{_AFTER_RESULT}")
             elif isinstance(message, HumanMessage) and self.tools and not names:
                 offered = " or ".join(tool["name"] for tool in self.tools)
@@ -141,7 +140,9 @@ class PromptedTools:
             answer = next(json_objects(message.text), None) if self.answer else None
             thought, calls = "", [(FINAL, answer or {"text": message.text})]
         return "\n".join(
-            inert(to_json({"thought": thought, "action": {"name": name, "arguments": arguments}}))
+            escape_markup(
+                to_json({"thought": thought, "action": {"name": name, "arguments": arguments}})
+            )
             for name, arguments in calls
         )
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
 
-from tracebuilder.chat import blocks_of, estimate_tokens
-from tracebuilder.prompting import shorten_data
+from tracebuilder.runtime.chat import blocks_of, estimate_tokens
+from tracebuilder.runtime.prompts import shorten_data
 
 SPARE = "spare"
 """Set in the `additional_kwargs` of a message that stands before the task but matters less."""

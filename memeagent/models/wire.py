@@ -3,18 +3,23 @@
 import json
 import logging
 import re
-from functools import cache
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
+from langchain_core.messages.tool import invalid_tool_call, tool_call
 
-from tracebuilder.errors import Refusal, ReplyError
-from tracebuilder.prompting import clip, scrubbed, to_json
+from tracebuilder.runtime.errors import Refusal, ReplyError, warn_once
+from tracebuilder.runtime.prompts import clip, scrubbed, to_json
 
 log = logging.getLogger(__name__)
 
 Json = dict[str, Any]
+
+TOOL_FLAGS = (
+    "Start vLLM with --enable-auto-tool-choice --tool-call-parser hermes, "
+    "or llama-server with --jinja"
+)
 
 _ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
 _CALL_IN_TEXT = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.S)
@@ -70,11 +75,11 @@ def from_wire(body: Json, turn: int) -> AIMessage:
     finish, message = str(choice.get("finish_reason") or ""), choice.get("message") or {}
     if finish.lower().startswith("content_filter") or message.get("refusal"):
         raise Refusal(f"The model declined ({clip(str(message.get('refusal') or finish), 200)}).")
-    raw = _text(message.get("content"))
+    raw = text_of(message.get("content"))
     text = without_thinking(raw)
     calls = message.get("tool_calls") or []
     if not calls and (calls := [_call_from_text(found) for found in _CALL_IN_TEXT.findall(text)]):
-        _warn_about_parser()
+        warn_once(log, f"A tool call was left in the text, and recovered. {TOOL_FLAGS}.")
     text = _CALL_IN_TEXT.sub("", text).strip()
     thought = message.get("reasoning") or message.get("reasoning_content") or raw
     details = (body.get("usage") or {}).get("completion_tokens_details") or {}
@@ -110,7 +115,7 @@ def without_thinking(text: str) -> str:
 
 def add_call(reply: AIMessage, id: str, call: Json) -> None:
     function = call.get("function") or {}
-    name, arguments = _text(function.get("name")) or "unknown", function.get("arguments") or {}
+    name, arguments = text_of(function.get("name")) or "unknown", function.get("arguments") or {}
     if extra := call.get("extra_content"):  # Gemini refuses a history without its signatures.
         reply.additional_kwargs.setdefault(_EXTRAS, {})[id] = extra
     try:
@@ -118,19 +123,9 @@ def add_call(reply: AIMessage, id: str, call: Json) -> None:
     except ValueError:
         parsed = None
     if isinstance(parsed, dict):
-        reply.tool_calls.append(
-            {"id": id, "name": name, "args": scrubbed(parsed), "type": "tool_call"}
-        )
+        reply.tool_calls.append(tool_call(id=id, name=name, args=scrubbed(parsed)))
     else:
-        reply.invalid_tool_calls.append(
-            {
-                "id": id,
-                "name": name,
-                "args": str(arguments),
-                "error": None,
-                "type": "invalid_tool_call",
-            }
-        )
+        reply.invalid_tool_calls.append(invalid_tool_call(id=id, name=name, args=str(arguments)))
 
 
 def _call_from_text(text: str) -> Json:
@@ -142,7 +137,7 @@ def _call_from_text(text: str) -> Json:
         return {"function": {"name": name[1] if name else None, "arguments": "unreadable"}}
 
 
-def _text(content: Any) -> str:
+def text_of(content: Any) -> str:
     if isinstance(content, list):
         content = "".join(p.get("text", "") for p in content if p.get("type") == "text")
     return str(scrubbed(content or ""))
@@ -155,11 +150,3 @@ def _loops(text: str) -> bool:
     sides = (tail[middle - 3 : middle + 1], tail[middle : middle + 4])
     found = any(tail.count(side) >= 9 for side in sides) and _LOOP.search(tail)
     return bool(found and 2 * len(found[0]) > len(tail))
-
-
-@cache
-def _warn_about_parser() -> None:
-    log.warning(
-        "The server left a tool call in the text, and memeagent recovered it. Start vLLM with "
-        "--enable-auto-tool-choice --tool-call-parser hermes, or llama-server with --jinja."
-    )

@@ -14,20 +14,17 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from memeagent.answers import Explanation
-from memeagent.explaining import advice
-from memeagent.languages import language_name
-from memeagent.methods.explaining import METHODS, method_named
+from memeagent.explanation.answers import Explanation, language_name
+from memeagent.explanation.methods import METHODS, method_named
+from memeagent.search import web_providers
 from memeagent.serve.config import Config
-from memeagent.serve.desk import Desk, Order, Work
-from memeagent.serve.guard import Guard, response_to
+from memeagent.serve.guard import Guard, read_upload, response_to
 from memeagent.serve.messages import Declined, Event, Failed, GuidesInUse, Info, Problem
-from memeagent.serve.uploads import read_upload
-from memeagent.sources import web_providers
-from tracebuilder.errors import SetupError
+from memeagent.serve.queue import Order, RequestQueue, Work
+from tracebuilder.runtime.errors import SetupError
 
 _PAGE = Path(__file__).with_name("page")
-_SHARED = _PAGE.parents[1] / "report" / "page"
+_SHARED = _PAGE.parents[1] / "learning" / "report" / "page"
 _FILES = {
     "/": (_PAGE / "index.html", "text/html"),
     "/page/page.css": (_PAGE / "page.css", "text/css"),
@@ -83,10 +80,10 @@ async def _work(
         method_named(method)
     except SetupError as error:
         raise Declined(422, "request", str(error)) from None
-    desk: Desk = request.app.state.desk
-    with desk.place():
-        picture = await desk.decode(await read_upload(request, request.app.state.config))
-        async with desk.work_on(Order(name, picture, method, lang)) as work:
+    queue: RequestQueue = request.app.state.queue
+    with queue.admit():
+        picture = await queue.decode(await read_upload(request, request.app.state.config))
+        async with queue.work_on(Order(name, picture, method, lang)) as work:
             # Once the body is read, the only message left is that the client has gone.
             left = asyncio.ensure_future(request.receive())
             left.add_done_callback(lambda _: left.cancelled() or work.task.cancel())
@@ -145,7 +142,7 @@ async def explain_stream(work: Annotated[Work, Depends(_work)]) -> Lines:
 @api.get("/guides")
 async def guides(request: Request) -> GuidesInUse:
     """The guides that the agent follows."""
-    used = request.app.state.desk.explainer.guides
+    used = request.app.state.queue.explainer.guides
     tools = {name: guide.sections for name, guide in used.tools.items()}
     return GuidesInUse(shared=used.shared.sections, tools=tools)
 
@@ -153,8 +150,8 @@ async def guides(request: Request) -> GuidesInUse:
 @api.get("/info")
 async def info(request: Request) -> Info:
     """How the server is set up, and how busy it is."""
-    desk: Desk = request.app.state.desk
-    explainer = desk.explainer
+    queue: RequestQueue = request.app.state.queue
+    explainer = queue.explainer
     return Info(
         version=request.app.version,
         model=explainer.choice.name,
@@ -163,10 +160,10 @@ async def info(request: Request) -> Info:
         library=explainer.sources.library is not None,
         web=web_providers(explainer.settings),
         uploads_pictures=explainer.settings.may_upload,
-        advice=advice(explainer),
+        advice=explainer.advice,
         max_upload=request.app.state.config.max_upload,
-        running=desk.running,
-        waiting=desk.waiting,
+        running=queue.running,
+        waiting=queue.waiting,
     )
 
 
@@ -188,7 +185,7 @@ async def _as_problem(request: Request, error: Exception) -> Response:
     return response_to(error)
 
 
-def create_app(desk: Desk, config: Config) -> Guard:
+def create_app(queue: RequestQueue, config: Config) -> Guard:
     # The stock documentation pages load their scripts from a CDN.
     app = FastAPI(
         title="memeagent",
@@ -197,7 +194,7 @@ def create_app(desk: Desk, config: Config) -> Guard:
         docs_url=None,
         redoc_url=None,
     )
-    app.state.desk, app.state.config = desk, config
+    app.state.queue, app.state.config = queue, config
     app.include_router(api)
     for path in _FILES:
         app.add_route(path, _file, include_in_schema=False)

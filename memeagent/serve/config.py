@@ -4,7 +4,7 @@ import ipaddress
 import re
 from dataclasses import dataclass, field
 
-from tracebuilder.errors import SetupError
+from tracebuilder.runtime.errors import SetupError
 
 TOKEN_VARIABLE = "MEMEAGENT_TOKEN"
 

@@ -4,9 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from memeagent.answers import Explanation, ToolStep
+from memeagent.explanation.answers import Explanation, ToolStep
 from tooling.hits import Match
-from tracebuilder.records import Record
+from tracebuilder.runtime.errors import Error
+from tracebuilder.runtime.records import Record
 
 Kind = Literal[
     "request", "token", "forbidden", "input", "busy", "stopped", "outage", "refused", "unreadable",
@@ -28,7 +29,7 @@ class Problem(Message):
     kind: Kind
 
 
-class Declined(Exception):
+class Declined(Error):
     """A request that gets a `Problem` for its answer."""
 
     def __init__(self, status: int, kind: Kind, error: str) -> None:

@@ -7,19 +7,20 @@ from contextlib import asynccontextmanager
 
 import uvicorn
 
-from memeagent.explainer import default_concurrency, open_explainer
+from memeagent.explanation.explainer import open_explainer
+from memeagent.models.roles import default_concurrency
 from memeagent.serve.app import create_app
 from memeagent.serve.config import Config, address_of
-from memeagent.serve.desk import Desk
+from memeagent.serve.queue import RequestQueue
 from memeagent.settings import Settings
-from tracebuilder.errors import SetupError
+from tracebuilder.runtime.errors import SetupError
 
 
 class Server(uvicorn.Server):
-    def __init__(self, listener: socket.socket, desk: Desk, config: Config) -> None:
+    def __init__(self, listener: socket.socket, queue: RequestQueue, config: Config) -> None:
         super().__init__(
             uvicorn.Config(
-                create_app(desk, config),
+                create_app(queue, config),
                 lifespan="off",
                 ws="none",
                 log_config=None,
@@ -28,7 +29,7 @@ class Server(uvicorn.Server):
                 timeout_graceful_shutdown=3,
             )
         )
-        self._listener, self._desk = listener, desk
+        self._listener, self._queue = listener, queue
         address = address_of(config.host)
         host = "localhost" if address and address.is_unspecified else config.host
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
@@ -37,7 +38,7 @@ class Server(uvicorn.Server):
         await self.serve([self._listener])
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._desk.close()
+        self._queue.close()
         await super().shutdown(sockets)
 
 
@@ -46,8 +47,8 @@ async def open_server(settings: Settings, config: Config) -> AsyncIterator[Serve
     """The port is taken first, so that a port in use costs no loading of a model."""
     with _listen(config) as listener:
         async with open_explainer(settings) as explainer:
-            desk = Desk(explainer, default_concurrency(settings), config.queue)
-            yield Server(listener, desk, config)
+            queue = RequestQueue(explainer, default_concurrency(settings), config.queue)
+            yield Server(listener, queue, config)
 
 
 def _listen(config: Config) -> socket.socket:

@@ -40,7 +40,7 @@ class Server:
 
 
 @contextmanager
-def serve(handler):
+def serve(handler, tls=None):
     """Answer each `Request` with `handler(request)`, a `Reply`, or hang up if it is `None`."""
     requests = []
 
@@ -78,10 +78,13 @@ def serve(handler):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
         thread = threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True)
         thread.start()
         try:
-            yield Server(f"http://127.0.0.1:{server.server_port}", server.server_port, requests)
+            url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
+            yield Server(url, server.server_port, requests)
         finally:
             server.shutdown()
             thread.join()

@@ -6,6 +6,7 @@ It proves logic, never quality. Like real servers, it refuses malformed conversa
 import base64
 import io
 import json
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -90,6 +91,45 @@ def error(status, message, headers=None, **fields):
     return Reply({"error": {"message": message, **fields}}, status, headers or {})
 
 
+def events(*chunks, done=True):
+    """A stream of these chunks. Text is sent as it is, and a number is a pause in seconds."""
+
+    def pieces():
+        for chunk in chunks:
+            if isinstance(chunk, int | float):
+                time.sleep(chunk)
+            else:
+                yield (
+                    chunk if isinstance(chunk, str) else f"data: {json.dumps(chunk)}\n\n"
+                ).encode()
+        yield b"data: [DONE]\n\n" * done
+
+    return Reply(pieces(), headers={"Content-Type": "text/event-stream"})
+
+
+def delta(finish=None, **fields):
+    return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
+
+
+def _streamed(reply):
+    """A sound completion in pieces, as OpenAI sends it. Anything else is sent whole."""
+    body = reply.body if reply and isinstance(reply.body, dict) else {}
+    choice = (body.get("choices") or [{}])[0]
+    if not isinstance(choice.get("message"), dict):
+        return reply
+    message = dict(choice["message"])
+    text, wanted = message.pop("content") or "", message.pop("tool_calls", ())
+    chunks = [delta(**message), delta(content=text[:5]), delta(content=text[5:])]
+    for index, call in enumerate(wanted):
+        arguments = call["function"]["arguments"]
+        first = call | {"index": index, "function": call["function"] | {"arguments": ""}}
+        rest = {"index": index, "function": {"arguments": arguments}}
+        chunks += [delta(tool_calls=[first]), delta(tool_calls=[rest])]
+    return events(
+        *chunks, delta(choice["finish_reason"]), {"choices": [], "usage": body.get("usage")}
+    )
+
+
 def _fault(chat):
     waiting = []
     for message in chat.messages:
@@ -110,7 +150,7 @@ def _fault(chat):
 
 
 @contextmanager
-def fake_models(script, *, models=({"id": MODEL},), pages=None):
+def fake_models(script, *, models=({"id": MODEL},), pages=None, streams=True):
     """`script(chat)` gives text, a dict to send as JSON text, a `Reply`, or None to hang up.
 
     A list is played in order, its last item for ever. The server has `.base_url` and `.chats`.
@@ -135,7 +175,8 @@ def fake_models(script, *, models=({"id": MODEL},), pages=None):
             return error(400, fault)
         reply = play(chat)
         reply = json.dumps(reply, ensure_ascii=False) if isinstance(reply, dict) else reply
-        return completion(reply) if isinstance(reply, str) else reply
+        reply = completion(reply) if isinstance(reply, str) else reply
+        return _streamed(reply) if streams and chat.body.get("stream") else reply
 
     with serve(answer) as server:
         server.base_url, server.chats = f"{server.url}/v1", chats

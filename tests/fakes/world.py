@@ -10,10 +10,10 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw
 
-from guides.runs import read_history
+from guides.run.folder import read_history
 from tests.fakes.commands import run
 from tests.fakes.models import calls
-from tooling.images import data_uri, load_picture
+from tooling.vision.pictures import data_uri, load_picture
 
 LESSON = "Look up the odd object before deciding what it stands for."
 FACT = "A lighthouse stands for guidance in many jokes."

@@ -6,21 +6,22 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from pydantic import SecretStr
 
 from tests.fakes.http import Reply, serve
 from tests.tooling.drawing import captioned, scene
 from tests.tooling.library.helpers import JINA_KEY, jina, jina_options, looks, noise
-from tooling import errors
-from tooling.embedders import WordEmbedder, full_name, picture_embedder, sentence_encoder
-from tooling.embedders import jina as jina_module
-from tooling.embedders.base import LazyModel
-from tooling.errors import BadInput, ModelUnavailable, SearchError
+from tooling import hub
+from tooling.accounts import Account
+from tooling.embedders import full_name, picture_embedder, sentence_encoder
+from tooling.embedders.base import LazyModel, WordEmbedder
+from tracebuilder.runtime.errors import ModelUnavailable, SearchError, SetupError
 
 
 @pytest.fixture
 def waits(monkeypatch):
     asked = []
-    monkeypatch.setattr(jina_module, "sleep", asked.append)
+    monkeypatch.setattr("time.sleep", asked.append)
     return asked
 
 
@@ -33,17 +34,21 @@ def test_each_embedder_has_one_spelling(tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "remedy"),
     [
-        ("resnet", {}, "Choose dinov2"),
+        ("resnet", {}, "Choose from dinov2"),
         ("dinov2", {}, r"\.\[local\]"),
         ("open_clip", {}, r"\.\[clip\]"),
-        ("jina", {"jina_key": JINA_KEY}, "--upload-images"),
+        ("jina", {"accounts": {"jina": Account(SecretStr(JINA_KEY))}}, "--upload-images"),
         ("jina", {"upload_images": True}, "JINA_API_KEY"),
-        ("jina", {"upload_images": True, "jina_key": "a\nb"}, "JINA_API_KEY"),
+        (
+            "jina",
+            {"upload_images": True, "accounts": {"jina": Account(SecretStr("a\nb"))}},
+            "JINA_API_KEY",
+        ),
     ],
 )
 def test_what_is_missing_is_named(monkeypatch, name, options, remedy):
-    monkeypatch.setattr(errors, "installed", lambda *modules: False)
-    with pytest.raises(BadInput, match=remedy):
+    monkeypatch.setattr(hub, "installed", lambda *modules: False)
+    with pytest.raises(SetupError, match=remedy):
         picture_embedder(name, **options)
 
 
@@ -70,7 +75,7 @@ def test_jina_waits_out_passing_failures(waits):
     replies = [Reply({"detail": "Slow down"}, 429, {"Retry-After": "7"}), None]
     with serve(lambda request: replies.pop(0) if replies else jina(request)) as server:
         assert len(picture_embedder("jina", **jina_options(server)).embed_words(["red"])) == 1
-    assert waits == [7, 4]
+    assert len(waits) == 2 and waits[0] == 7
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tooling.errors import BadInput
 from tooling.tables import read_table, read_text
+from tracebuilder.runtime.errors import SetupError
 
 KNOWN = ("id", "image_path", "text")
 RECORDS = [{"id": "1", "text": "梨谱"}, {"id": "2", "text": "b"}]
@@ -44,6 +44,8 @@ def test_every_unicode_form_and_line_end_gives_the_same_text(encoding, end):
     ("text", "encoding"),
     [
         ("It’s a “naïve” café joke – 5 €", "cp1252"),
+        ("id,text\n1,Müller £5\n", "cp1252"),
+        ("id\n梨谱", "gbk"),
         ("这个表情包用来表达对某件事情感到非常惊讶", "gbk"),
         ("この猫は月曜日がとても嫌いだと言っています", "cp932"),
         ("이 고양이는 월요일을 정말 싫어한다고 말합니다", "cp949"),
@@ -59,23 +61,22 @@ def test_a_legacy_encoding_is_read_with_a_warning(text, encoding, caplog):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("id\n梨谱".encode("gbk"), "line 2: not UTF-8"),
-        ("梨谱\n".encode() + b"\xff", "line 2: holds bytes"),
+        ("梨谱\n".encode() + b"\xff", "not UTF-8"),
         ("id".encode("utf-16")[:-1], "cut off"),
-        (b"PK\x03\x04", "workbook"),
+        (b"PK\x03\x04", "zip"),
         (bytes(range(1, 100)), "not a text file"),
     ],
 )
 def test_what_cannot_be_read_safely_is_refused(content, cause):
-    with pytest.raises(BadInput, match=rf"notes\.csv.*{cause}.*Save it as UTF-8"):
+    with pytest.raises(SetupError, match=rf"notes\.csv.*{cause}.*Save it as UTF-8"):
         read_text(saved(content))
 
 
 def test_a_missing_or_huge_file_is_refused(monkeypatch):
-    monkeypatch.setattr("tooling.tables.text.MAX_BYTES", 3)
-    with pytest.raises(BadInput, match="over the limit"):
+    monkeypatch.setattr("tracebuilder.runtime.files.MAX_BYTES", 3)
+    with pytest.raises(SetupError, match="over the limit"):
         read_text(saved("four"))
-    with pytest.raises(BadInput, match=r"absent\.csv"):
+    with pytest.raises(SetupError, match=r"absent\.csv"):
         read_table(Path("absent.csv"), known=KNOWN)
 
 
@@ -125,9 +126,7 @@ def test_typed_quotes_and_very_long_cells_are_kept():
     assert [row.fields["text"] for row in found] == ['"Fine," he says', "a" * 200_000]
 
 
-@pytest.mark.parametrize(
-    ("bad", "cause"), [(b'2,"open', "quote"), (b"2,a,b", "3 cells"), (b"2,\xff", "not UTF-8")]
-)
+@pytest.mark.parametrize(("bad", "cause"), [(b'2,"open', "quote"), (b"2,a,b", "3 cells")])
 def test_one_bad_csv_row_costs_only_itself(bad, cause):
     first, second, third = rows("id,text\n1,梨谱\n".encode() + bad + b'\n3,"c, d"\n')
 
@@ -168,7 +167,7 @@ def test_one_bad_json_line_costs_only_itself(bad, at):
     ],
 )
 def test_a_file_that_is_unreadable_as_a_whole_names_the_cause(content, cause):
-    with pytest.raises(BadInput, match=cause):
+    with pytest.raises(SetupError, match=cause):
         rows(content)
 
 
@@ -196,6 +195,6 @@ def test_whatever_a_csv_writer_saves_is_read_back(texts, separator, encoding, qu
 def test_any_bytes_give_rows_or_a_message_that_names_the_file(noise, start):
     try:
         messages = [row.where for row in rows(start + noise)]
-    except BadInput as error:
+    except SetupError as error:
         messages = [str(error)]
     assert all("notes.csv" in message for message in messages)

@@ -6,12 +6,13 @@ from PIL import Image
 
 from tests.tooling.drawing import page
 from tests.tooling.library.helpers import add, noise, write_rows
-from tooling.hits import Hit
-from tooling.images import load_picture
+from tooling.hits import Found, Hit
 from tooling.library import Library
 from tooling.search import Sources
-from tooling.tools import DOUBT, LEAD, NO_MATCH, Workbench, definitions
-from tooling.web import Found
+from tooling.tools import definitions, image_search, text_search
+from tooling.tools.context import DOUBT, LEAD, ToolContext
+from tooling.tools.image_search import NO_MATCH
+from tooling.vision.pictures import load_picture
 
 LONG = " ".join(f"Sentence {number} is about Rex." for number in range(300))
 
@@ -32,24 +33,24 @@ def like(seed):
 
 
 async def test_a_look_alike_is_marked_as_a_lead_and_a_copy_is_not(sources):
-    text, artifact = await Workbench(lambda: like(1), sources).image_search()
+    text, artifact = await image_search.run(ToolContext(lambda: like(1), sources))
     assert "(library; look-alike, matches whole picture)" in text and DOUBT not in text
     assert artifact["leads"] == ["e1"]
 
-    text, artifact = await Workbench(lambda: noise(1), sources).image_search()
+    text, artifact = await image_search.run(ToolContext(lambda: noise(1), sources))
     assert "(library; copy, matches whole picture)" in text and LEAD not in text
     assert artifact["leads"] == []
 
 
 async def test_a_stranger_gets_nothing_close(sources):
-    text, artifact = await Workbench(lambda: noise(77), sources).image_search()
+    text, artifact = await image_search.run(ToolContext(lambda: noise(77), sources))
 
     assert (text, artifact["pictures"], artifact["failed"]) == (NO_MATCH, [], False)
 
 
 async def test_look_alikes_that_are_level_are_said_to_be(sources):
     level = [Hit(id=id, title=id, score=0.4, match="similar") for id in ("e1", "e2")]
-    text, _ = await Workbench(lambda: noise(1), sources).report(Found(level, []), "")
+    text, _ = await ToolContext(lambda: noise(1), sources).report(Found(level, []), "")
 
     assert DOUBT in text
 
@@ -57,7 +58,7 @@ async def test_look_alikes_that_are_level_are_said_to_be(sources):
 async def test_all_the_hits_share_one_sheet_with_what_they_matched(sources):
     left, right = (like(seed).resize((300, 300)) for seed in (1, 2))
     meme = page((620, 300), [(left, (0, 0)), (right, (320, 0))])
-    _, artifact = await Workbench(lambda: meme, sources).image_search()
+    _, artifact = await image_search.run(ToolContext(lambda: meme, sources))
 
     assert {(hit["id"], hit["region"]) for hit in artifact["hits"]} == {
         ("e1", "panel 1"),
@@ -75,34 +76,34 @@ async def test_all_the_hits_share_one_sheet_with_what_they_matched(sources):
 
 
 async def test_a_hit_that_is_cut_short_can_be_read_to_its_end(sources):
-    bench = Workbench(lambda: noise(0), sources)
-    assert (await bench.image_search())[0].endswith("…")
+    context = ToolContext(lambda: noise(0), sources)
+    assert (await image_search.run(context))[0].endswith("…")
 
-    first, _ = await bench.text_search(id="[rex]")
-    second, artifact = await bench.text_search(id="rex#2")
+    first, _ = await text_search.run(context, id="[rex]")
+    second, artifact = await text_search.run(context, id="rex#2")
 
     assert first.endswith("under the id rex#2") and artifact["hits"][0]["id"] == "rex"
     assert " ".join(text.split("\n")[1] for text in (first, second)) == LONG
     with pytest.raises(ToolException, match="last page is 2"):
-        await bench.text_search(id="rex#3")
+        await text_search.run(context, id="rex#3")
 
 
 async def test_a_web_hit_can_be_read_once_it_was_found(sources):
-    bench = Workbench(lambda: noise(0), sources)
+    context = ToolContext(lambda: noise(0), sources)
     hit = Hit(id="web-1", title="Rex", text=LONG[:900].strip(), origin="tavily")
     with pytest.raises(ToolException, match="No result has that id"):
-        await bench.text_search(id="web-1")
+        await text_search.run(context, id="web-1")
 
-    assert hit.text not in (await bench.report(Found([hit], []), ""))[0]
-    assert hit.text in (await bench.text_search(id="web-1"))[0]
+    assert hit.text not in (await context.report(Found([hit], []), ""))[0]
+    assert hit.text in (await text_search.run(context, id="web-1"))[0]
 
 
 async def test_an_unknown_id_beside_a_query_is_a_search_and_neither_is_an_error(sources):
-    bench = Workbench(lambda: noise(0), sources)
+    context = ToolContext(lambda: noise(0), sources)
 
-    assert "[e2]" in (await bench.text_search("Number 2", id="invented"))[0]
+    assert "[e2]" in (await text_search.run(context, "Number 2", id="invented"))[0]
     with pytest.raises(ToolException, match="Give a query"):
-        await bench.text_search()
+        await text_search.run(context)
 
 
 async def test_a_withheld_hit_cannot_be_read_by_its_id(sources):
@@ -110,7 +111,7 @@ async def test_a_withheld_hit_cannot_be_read_by_its_id(sources):
         return "Sentence 299" in hit.text
 
     with pytest.raises(ToolException, match="No result has that id"):
-        await Workbench(lambda: noise(0), sources, withhold=withhold).text_search(id="rex")
+        await text_search.run(ToolContext(lambda: noise(0), sources, withhold=withhold), id="rex")
 
 
 def test_the_exported_search_keeps_the_arguments_that_users_functions_take():

@@ -2,16 +2,19 @@
 
 import hashlib
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Generic, Protocol, TypeVar, runtime_checkable
+from typing import Any, ClassVar, Generic, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
+from boltons.cacheutils import LRU
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
-from tooling.errors import ModelUnavailable
+from tooling.accounts import Accounts, Service
 from tooling.hub import LOADING
+from tracebuilder.runtime.errors import ModelUnavailable
 
 Vectors = NDArray[np.float32]
 """One row of unit length for each input, so that a dot product is a cosine."""
@@ -21,12 +24,22 @@ T = TypeVar("T")
 _REMEMBERED = 64
 
 
-class PictureEmbedder(Protocol):
-    name: str
-    """`family:model`. Vectors are comparable only under the same name."""
-    sure: float | None
+class PictureEmbedder(Service, ABC):
+    """Nothing is loaded or sent until it is used. One with a `default_url` is hosted."""
+
+    default_model: ClassVar[str]
+    extra: ClassVar[tuple[str, ...]] = ("local", "torch", "transformers")
+    """The extra that it needs, and then the modules that show it to be there."""
+    sure: float | None = None
     """The cosine that makes two pictures a match without more evidence, where it is known."""
 
+    def __init__(self, model: str, accounts: Accounts) -> None:
+        super().__init__(accounts)
+        self.model = model
+        self.name = f"{self.service}:{model}"
+        """Vectors are comparable only under the same name."""
+
+    @abstractmethod
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> Vectors: ...
 
 
@@ -70,20 +83,30 @@ class LazyModel(Generic[T]):
                 yield self._model
 
 
-class Recent:
-    """A model's outputs for its last few pictures, so that one crop is encoded once."""
+class VisionModel(LazyModel[Any]):
+    """It remembers its output for the last few pictures, so that one crop is encoded once."""
 
-    def __init__(self, encode: Callable[[Vectors], Vectors]) -> None:
-        self._encode = encode
-        self._outputs: dict[bytes, Vectors] = {}
+    def __init__(self, name: str, load: Callable[[], Any], output: str) -> None:
+        super().__init__(name, load)
+        self._output = output
+        self._recent = LRU(_REMEMBERED)
 
-    def __call__(self, inputs: Sequence[Vectors]) -> Vectors:
-        keys = [hashlib.sha256(one.tobytes()).digest() for one in inputs]
-        known = dict(self._outputs)
-        if new := {key: one for key, one in zip(keys, inputs, strict=True) if key not in known}:
-            known.update(zip(new, self._encode(np.stack(list(new.values()))), strict=True))
-        self._outputs = dict(list(known.items())[-_REMEMBERED:])
+    def __call__(self, pixels: Sequence[Vectors]) -> Vectors:
+        import torch
+
+        keys = [hashlib.sha256(one.tobytes()).digest() for one in pixels]
+        with self.use() as model:
+            known = {key: self._recent[key] for key in keys if key in self._recent}
+            if new := {key: one for key, one in zip(keys, pixels, strict=True) if key not in known}:
+                batch = torch.from_numpy(np.stack(list(new.values()))).to(model.device)
+                outputs = getattr(model(pixel_values=batch), self._output).cpu().numpy()
+                known.update(zip(new, outputs, strict=True))
+                self._recent.update(known)
         return np.stack([known[key] for key in keys])
+
+
+def unit(rows: Vectors) -> Vectors:
+    return np.asarray(rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12))
 
 
 def in_batches(items: Sequence[T], size: int, embed: Callable[[Sequence[T]], ArrayLike]) -> Vectors:
@@ -91,6 +114,4 @@ def in_batches(items: Sequence[T], size: int, embed: Callable[[Sequence[T]], Arr
     if not items:
         return np.empty((0, 0), dtype=np.float32)
     parts = [embed(items[start : start + size]) for start in range(0, len(items), size)]
-    rows = np.concatenate([np.asarray(part, dtype=np.float32) for part in parts])
-    rows /= np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
-    return rows
+    return unit(np.concatenate([np.asarray(part, dtype=np.float32) for part in parts]))

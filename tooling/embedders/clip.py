@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 from PIL import Image
 
-from tooling.embedders.base import LazyModel, Vectors, in_batches
+from tooling.accounts import Accounts
+from tooling.embedders.base import LazyModel, PictureEmbedder, Vectors, in_batches
 from tooling.hub import best_device, fetch_model, quiet_transformers
-
-DEFAULT_MODEL = "timm/ViT-B-16-SigLIP-i18n-256"
 
 
 class _Parts(NamedTuple):
@@ -17,10 +16,13 @@ class _Parts(NamedTuple):
     tokenize: Any
 
 
-class OpenClip:
-    def __init__(self, model: str = DEFAULT_MODEL) -> None:
-        self.name = f"open_clip:{model}"
-        self.sure: float | None = None
+class OpenClip(PictureEmbedder):
+    service = "open_clip"
+    default_model = "timm/ViT-B-16-SigLIP-i18n-256"
+    extra = ("clip", "torch", "transformers", "open_clip")
+
+    def __init__(self, model: str, accounts: Accounts) -> None:
+        super().__init__(model, accounts)
         self._parts = LazyModel(self.name, lambda: _load(model))
 
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> Vectors:

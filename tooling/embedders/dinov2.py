@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from tooling.embedders.base import LazyModel, Recent, Vectors, in_batches
-from tooling.hub import best_device, fetch_model, quiet_transformers
+from tooling.accounts import Accounts
+from tooling.embedders.base import PictureEmbedder, Vectors, VisionModel, in_batches
+from tooling.hub import load_model
 
-DEFAULT_MODEL = "facebook/dinov2-small"
 GRID = 16
 """Patches along each side of a picture."""
 
@@ -19,12 +19,14 @@ _MEAN = np.array([0.485, 0.456, 0.406], dtype=np.float32)
 _DEVIATION = np.array([0.229, 0.224, 0.225], dtype=np.float32)
 
 
-class Dinov2:
-    def __init__(self, model: str = DEFAULT_MODEL) -> None:
-        self.name = f"dinov2:{model}"
-        self.sure: float | None = 0.85 if model == DEFAULT_MODEL else None
-        self._model = LazyModel(self.name, lambda: _load(model))
-        self._recent = Recent(self._encode)
+class Dinov2(PictureEmbedder):
+    service = "dinov2"
+    default_model = "facebook/dinov2-small"
+
+    def __init__(self, model: str, accounts: Accounts) -> None:
+        super().__init__(model, accounts)
+        self.sure = 0.85 if model == self.default_model else None
+        self._encode = VisionModel(self.name, lambda: _load(model), "last_hidden_state")
 
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> Vectors:
         return in_batches(pictures, _BATCH, lambda some: self._tokens(some)[:, 0])
@@ -35,14 +37,7 @@ class Dinov2:
         return patches.reshape(len(pictures), GRID, GRID, -1)
 
     def _tokens(self, pictures: Sequence[Image.Image]) -> Vectors:
-        return self._recent([_pixels(picture) for picture in pictures])
-
-    def _encode(self, pixels: Vectors) -> Any:
-        import torch
-
-        with self._model.use() as model:
-            batch = torch.from_numpy(pixels).to(model.device)
-            return model(pixel_values=batch).last_hidden_state.cpu().numpy()
+        return self._encode([_pixels(picture) for picture in pictures])
 
 
 def _pixels(picture: Image.Image) -> Vectors:
@@ -53,12 +48,7 @@ def _pixels(picture: Image.Image) -> Vectors:
 
 
 def _load(name: str) -> Any:
-    import torch
-    from transformers import AutoConfig, AutoModel
-
-    quiet_transformers()
-    folder = fetch_model(name)
-    config = AutoConfig.from_pretrained(folder)
-    if not config.model_type.startswith("dino"):
-        raise ValueError(f"it is a {config.model_type} model")
-    return AutoModel.from_pretrained(folder, dtype=torch.float32).to(best_device()).eval()
+    model = load_model(name)
+    if not model.config.model_type.startswith("dino"):
+        raise ValueError(f"it is a {model.config.model_type} model")
+    return model

@@ -7,8 +7,7 @@ import numpy as np
 import regex
 
 from tooling.embedders.base import LazyModel, Vectors, in_batches
-from tooling.errors import require
-from tooling.hub import best_device, fetch_model, quiet_transformers
+from tooling.hub import load_text_model
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -23,7 +22,7 @@ _TRAINED_LETTER = regex.compile(
 class SentenceEncoder:
     def __init__(self, name: str = MODEL) -> None:
         self.name = name
-        self._parts = LazyModel(name, lambda: _load(name))
+        self._parts = LazyModel(name, lambda: load_text_model(name))
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         """A vector for each text, of which the first 128 tokens count."""
@@ -49,22 +48,3 @@ class SentenceEncoder:
             mask = tokens["attention_mask"].unsqueeze(-1)
             states = model(**tokens).last_hidden_state
             return ((states * mask).sum(dim=1) / mask.sum(dim=1)).cpu().numpy()
-
-
-def _load(name: str) -> tuple[Any, Any]:
-    import torch
-    from transformers import AutoModel, AutoTokenizer
-
-    quiet_transformers()
-    folder = fetch_model(name)
-    model = AutoModel.from_pretrained(folder, dtype=torch.float32)
-    return AutoTokenizer.from_pretrained(folder), model.to(best_device()).eval()
-
-
-_shared = SentenceEncoder()
-
-
-def sentence_encoder() -> SentenceEncoder:
-    """The process's one encoder. Raises `BadInput` without the `local` extra."""
-    require("local", "Comparing text by meaning", "torch", "transformers")
-    return _shared

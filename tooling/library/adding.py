@@ -10,18 +10,23 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict
-
-from tooling.errors import BadInput, ModelUnavailable, SearchError
-from tooling.images import MAX_BYTES, encode, load_picture, read_file_bytes, shrink
 from tooling.library import store
 from tooling.library.catalogues import CATALOGUES, read_catalogue
-from tooling.library.entries import Problem, Record, StoredPicture, digest, digest_bytes, storable
+from tooling.library.entries import (
+    Problem,
+    SourceEntry,
+    StoredPicture,
+    digest,
+    digest_bytes,
+    storable,
+)
 from tooling.library.files import is_readable_kind, read_file, read_folder
-from tooling.library.filling import Filler
+from tooling.library.filling import HERE, Filler, Workers
 from tooling.library.library import Library
 from tooling.library.spaces import Items, lacks_vectors
-from tooling.library.workers import HERE, Workers
+from tooling.vision.pictures import MAX_BYTES, encode, load_picture, read_file_bytes, shrink
+from tracebuilder.runtime.errors import CallFailed, ModelUnavailable, SearchError, SetupError
+from tracebuilder.runtime.records import Record
 
 log = logging.getLogger(__name__)
 
@@ -33,10 +38,8 @@ _PICTURES_AT_ONCE = 4
 Download = Callable[[str], bytes]
 
 
-class AddReport(BaseModel):
+class AddReport(Record):
     """What one `library add` did."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     added: int
     updated: int
@@ -47,7 +50,7 @@ class AddReport(BaseModel):
 
 
 class _Prepared(NamedTuple):
-    record: Record | None
+    record: SourceEntry | None
     picture: StoredPicture | None = None
     problem: str | None = None
 
@@ -67,11 +70,11 @@ def add_sources(
     it again finishes it. `progress` is given the number of entries in each batch.
 
     Raises:
-        BadInput: A source does not exist, or the embedder is not the library's. Nothing is added.
+        SetupError: A source does not exist, or the embedder is not the library's. Nothing is added.
     """
     download = _refuse_download if offline else _download
     records = chain(*(_open(source, download, offline, entity_folders) for source in sources))
-    fillers: dict[Items, Filler | BadInput] = {
+    fillers: dict[Items, Filler | SetupError] = {
         "pictures": library.picture_filler(offline=offline),
         "figures": library.figure_filler(),
         "passages": library.passage_filler(),
@@ -101,33 +104,33 @@ def add_sources(
 
 
 def check_sources(sources: Sequence[str], *, offline: bool = False) -> None:
-    """Raise `BadInput` for a source that does not exist, before a library is made for it."""
+    """Raise `SetupError` for a source that does not exist, before a library is made for it."""
     for source in sources:
         _open(source, _refuse_download, offline)
 
 
 def _open(
     source: str, download: Download, offline: bool, entity_folders: bool = False
-) -> Iterator[Record | Problem]:
+) -> Iterator[SourceEntry | Problem]:
     """Check a source now, and read it later. A collection's name wins over a folder's."""
     if source in CATALOGUES:
         if offline:
-            raise BadInput(f"The collection {source} must be downloaded. Leave out --offline.")
+            raise SetupError(f"The collection {source} must be downloaded. Leave out --offline.")
         return read_catalogue(source, download)
     path = Path(source).expanduser()
     try:
         is_folder, is_file = bool(source) and path.is_dir(), path.is_file()
     except OSError as error:
-        raise BadInput(f"{source} cannot be read ({error.strerror}). Check the path.") from error
+        raise SetupError(f"{source} cannot be read ({error.strerror}). Check the path.") from error
     if is_folder:
         return read_folder(path, entity_folders=entity_folders)
     if not is_file:
-        raise BadInput(
+        raise SetupError(
             f"'{source}' is not a file or a folder, nor a collection ({', '.join(CATALOGUES)}). "
             "Check the path."
         )
     if not is_readable_kind(path):
-        raise BadInput(
+        raise SetupError(
             f"{source} is not a picture, a note (.txt, .md) or a table (.jsonl, .json, .csv). "
             "Rename it, or export it as one of those."
         )
@@ -135,7 +138,7 @@ def _open(
 
 
 def _prepare(
-    library: Library, download: Download, workers: Workers, record: Record | Problem
+    library: Library, download: Download, workers: Workers, record: SourceEntry | Problem
 ) -> _Prepared:
     if isinstance(record, Problem):
         return _Prepared(None, problem=record.message)
@@ -143,7 +146,7 @@ def _prepare(
         return _Prepared(record)
     try:
         return _Prepared(record, _stored_picture(library, download, workers, record.picture))
-    except (BadInput, SearchError) as error:
+    except (SetupError, CallFailed) as error:
         problem = str(error) if record.where in str(error) else f"{record.where}: {error}"
     with library.database.reading() as db:
         old = store.earlier_version(db, record)
@@ -176,7 +179,7 @@ def _download(url: str) -> bytes:
 
 
 def _refuse_download(url: str) -> bytes:
-    raise BadInput(f"{url} must be downloaded. Leave out --offline.")
+    raise SetupError(f"{url} must be downloaded. Leave out --offline.")
 
 
 def _fill(fillers: list[Filler], workers: Workers, problems: list[str]) -> None:
@@ -193,12 +196,12 @@ def _fill(fillers: list[Filler], workers: Workers, problems: list[str]) -> None:
             )
 
 
-def _say_what_lacks_vectors(library: Library, fillers: dict[Items, Filler | BadInput]) -> None:
+def _say_what_lacks_vectors(library: Library, fillers: dict[Items, Filler | SetupError]) -> None:
     with library.database.reading() as db:
         reasons = {
             items: reason
             for items, reason in fillers.items()
-            if isinstance(reason, BadInput) and lacks_vectors(db, items)
+            if isinstance(reason, SetupError) and lacks_vectors(db, items)
         }
     if "pictures" in reasons:
         reasons.pop("figures", None)

@@ -4,9 +4,9 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from tooling.errors import SearchError
-from tooling.library.entries import Entry, Problem, Record
+from tooling.library.entries import Entry, Problem, SourceEntry
 from tooling.library.rows import as_list, as_text, make_entry
+from tracebuilder.runtime.errors import SearchError
 
 
 class Catalogue(NamedTuple):
@@ -55,7 +55,7 @@ CATALOGUES = {
 }
 
 
-def read_catalogue(name: str, download: Callable[[str], bytes]) -> Iterator[Record | Problem]:
+def read_catalogue(name: str, download: Callable[[str], bytes]) -> Iterator[SourceEntry | Problem]:
     catalogue = CATALOGUES[name]
     try:
         templates = catalogue.templates(json.loads(download(catalogue.url)))
@@ -73,4 +73,4 @@ def read_catalogue(name: str, download: Callable[[str], bytes]) -> Iterator[Reco
         except (KeyError, TypeError, AttributeError):
             yield Problem(f"{name}, template {number} lacks an id, a name or a picture.")
         else:
-            yield Record(entry, name, entry.id, f"{name}, {entry.title}", picture or None)
+            yield SourceEntry(entry, name, entry.id, f"{name}, {entry.title}", picture or None)

@@ -4,7 +4,6 @@ It is only ever a guide to the vectors in SQLite, and can always be built again 
 """
 
 import math
-import os
 import secrets
 import zlib
 from contextlib import suppress
@@ -17,10 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel
 
-from tooling.embedders import Vectors
+from tooling.embedders.base import Vectors
 from tooling.library import spaces
 from tooling.library.database import Database
 from tooling.library.spaces import Items, Space
+from tracebuilder.runtime.files import replacing, write_atomically
 
 _SAMPLES_A_CLUSTER = 40
 _TRIAL_QUERIES = 300
@@ -118,7 +118,7 @@ def extend(database: Database, space: Space) -> None:
 
 
 def discard(folder: Path, items: Items, *, keep: str | None = None) -> None:
-    unwanted = [path for path in folder.glob(f"index-{items}-*") if path.name != keep]
+    unwanted = [path for path in folder.glob(f"*index-{items}-*") if path.name != keep]
     for path in unwanted if keep else [manifest_path(folder, items), *unwanted]:
         # Windows cannot delete a file that a search has mapped. A later change will.
         with suppress(OSError):
@@ -163,14 +163,8 @@ def _save(
     import faiss
 
     path = database.folder / f"index-{space.items}-{secrets.token_hex(4)}.faiss"
-    try:
-        with path.open("wb") as file:
-            faiss.write_index(index, cast(Any, faiss).PyCallbackIOWriter(file.write))
-            file.flush()
-            os.fsync(file.fileno())
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
+    with replacing(path) as file:
+        faiss.write_index(index, cast(Any, faiss).PyCallbackIOWriter(file.write))
     with database.reading() as db:
         spread = [last * part // _WITNESSES for part in range(1, _WITNESSES + 1)]
         witnesses = _checksums(db, space, spread)
@@ -183,7 +177,5 @@ def _save(
         probes=probes,
         witnesses=witnesses,
     )
-    draft = path.with_suffix(".draft")
-    draft.write_text(manifest.model_dump_json(), encoding="utf-8")
-    draft.replace(manifest_path(database.folder, space.items))
+    write_atomically(manifest_path(database.folder, space.items), manifest.model_dump_json())
     discard(database.folder, space.items, keep=path.name)

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
-from tooling.errors import BadInput
+from tracebuilder.runtime.errors import SetupError
 
 FILE_NAME = "library.sqlite"
 FORMAT_VERSION = 2
@@ -96,7 +96,7 @@ class Database:
             yield
         except sqlite3.DatabaseError as error:
             if failure := _FAILURES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
-                raise BadInput(f"{self._path} {failure}") from error
+                raise SetupError(f"{self._path} {failure}") from error
             raise
 
     def _prepare_folder(self, create: bool) -> None:
@@ -104,7 +104,7 @@ class Database:
             if self._path.is_file():
                 return
             if self.folder.is_file():
-                raise BadInput(
+                raise SetupError(
                     f"{self.folder} is a file, and a library is a folder. "
                     f"To build one from a file, run: memeagent library add FILE --library FOLDER"
                 )
@@ -112,12 +112,12 @@ class Database:
                 raise self._missing()
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise BadInput(
+            raise SetupError(
                 f"{self.folder} cannot hold a library ({error.strerror}). Choose another folder."
             ) from error
 
-    def _missing(self) -> BadInput:
-        return BadInput(
+    def _missing(self) -> SetupError:
+        return SetupError(
             f"There is no library in {self.folder}. "
             f"Build one with: memeagent library add SOURCE --library {self.folder}"
         )
@@ -156,9 +156,9 @@ class Database:
         if self._is_blank():
             raise self._missing()
         if self._connection.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-            raise BadInput(f"{self._path} belongs to another program. Choose another folder.")
+            raise SetupError(f"{self._path} belongs to another program. Choose another folder.")
         if (version := self._version()) > FORMAT_VERSION:
-            raise BadInput(
+            raise SetupError(
                 f"{self._path} has format {version}, and this memeagent reads format "
                 f"{FORMAT_VERSION}. Upgrade memeagent."
             )

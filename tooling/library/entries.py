@@ -5,13 +5,11 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
+from tracebuilder.runtime.records import Record
 
 
-class Entry(BaseModel):
+class Entry(Record):
     """One thing the library knows about: a template, a person, a note."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
     id: str
     title: str
@@ -25,7 +23,7 @@ class Entry(BaseModel):
 
 
 @dataclass(frozen=True)
-class Record:
+class SourceEntry:
     """An entry that a source offers."""
 
     entry: Entry

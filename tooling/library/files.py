@@ -7,10 +7,8 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from tooling.errors import BadInput
-from tooling.images import PICTURE_SUFFIXES
 from tooling.library.catalogues import template_text
-from tooling.library.entries import Problem, Record, storable
+from tooling.library.entries import Problem, SourceEntry, storable
 from tooling.library.rows import (
     as_list,
     as_text,
@@ -21,6 +19,8 @@ from tooling.library.rows import (
     title_from_name,
 )
 from tooling.tables import TABLE_SUFFIXES, read_text
+from tooling.vision.pictures import PICTURE_SUFFIXES
+from tracebuilder.runtime.errors import SetupError
 
 NOTE_SUFFIXES = frozenset({".txt", ".md", ".markdown"})
 MAX_NOTE_BYTES = 5_000_000
@@ -40,7 +40,7 @@ def is_readable_kind(path: Path) -> bool:
     return path.suffix.lower() in suffixes or path.name == _TEMPLATE_FILE
 
 
-def read_file(path: Path) -> Iterator[Record | Problem]:
+def read_file(path: Path) -> Iterator[SourceEntry | Problem]:
     """One file, with the picture or note that lies beside it under the same name."""
     if _describes_pictures(path):
         yield from _read_descriptions(path)
@@ -54,7 +54,7 @@ def read_file(path: Path) -> Iterator[Record | Problem]:
             yield record
 
 
-def read_folder(folder: Path, *, entity_folders: bool = False) -> Iterator[Record | Problem]:
+def read_folder(folder: Path, *, entity_folders: bool = False) -> Iterator[SourceEntry | Problem]:
     """Tables first, then the pictures and notes that no table has named.
 
     A folder below it is an entity if its files' names show that, or with `entity_folders`.
@@ -73,7 +73,7 @@ def read_folder(folder: Path, *, entity_folders: bool = False) -> Iterator[Recor
     used: set[str] = set()
     for path in filter(_describes_pictures, paths):
         for record in _read_descriptions(path):
-            if isinstance(record, Record) and isinstance(record.picture, Path):
+            if isinstance(record, SourceEntry) and isinstance(record.picture, Path):
                 used.add(os.path.realpath(record.picture))
             yield record
     namesakes: dict[Path, list[Path]] = defaultdict(list)
@@ -127,17 +127,17 @@ def _describes_pictures(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES or path.name == _TEMPLATE_FILE
 
 
-def _read_descriptions(path: Path) -> Iterable[Record | Problem]:
+def _read_descriptions(path: Path) -> Iterable[SourceEntry | Problem]:
     return [_read_template(path)] if path.name == _TEMPLATE_FILE else read_rows(path)
 
 
-def _read_namesakes(paths: list[Path], entity: str = "") -> Iterator[Record | Problem]:
+def _read_namesakes(paths: list[Path], entity: str = "") -> Iterator[SourceEntry | Problem]:
     """Files that differ only in suffix. Each picture is an entry, and the notes are its text."""
     pictures = [path for path in paths if path.suffix.lower() in PICTURE_SUFFIXES]
     notes = [path for path in paths if path.suffix.lower() in NOTE_SUFFIXES]
     try:
         text = "\n\n".join(map(_read_note, notes)).strip()
-    except BadInput as error:
+    except SetupError as error:
         # Adding the picture alone could wipe out the text that an earlier run stored.
         yield Problem(str(error))
         return
@@ -149,7 +149,7 @@ def _read_namesakes(paths: list[Path], entity: str = "") -> Iterator[Record | Pr
         title = heading[1] if heading else entity or title_from_name(path.stem)
         id = path.stem if slug(entity) in slug(path.stem) else f"{slug(entity)}-{path.stem}"
         entry = make_entry(id, title, text[heading.end() :] if heading else text, entity=entity)
-        yield Record(
+        yield SourceEntry(
             entry,
             source_name(path.parent),
             # Without the suffix, a picture that later gains a note stays the same entry.
@@ -162,18 +162,18 @@ def _read_namesakes(paths: list[Path], entity: str = "") -> Iterator[Record | Pr
 
 def _read_note(path: Path) -> str:
     if path.exists() and path.stat().st_size > MAX_NOTE_BYTES:
-        raise BadInput(f"{path} is over the limit of {MAX_NOTE_BYTES // 10**6} MB. Split it.")
+        raise SetupError(f"{path} is over the limit of {MAX_NOTE_BYTES // 10**6} MB. Split it.")
     return read_text(path)
 
 
-def _read_template(path: Path) -> Record | Problem:
+def _read_template(path: Path) -> SourceEntry | Problem:
     """A template as memegen's repository keeps it: `config.yml` beside `default.png`."""
     import yaml
 
     try:
         # The base loader keeps every value a string, so a caption "no" is not `False`.
         config = yaml.load(_read_note(path), yaml.BaseLoader)
-    except BadInput as error:
+    except SetupError as error:
         return Problem(str(error))
     except (yaml.YAMLError, RecursionError) as error:
         return Problem(f"{path} is not valid YAML ({' '.join(str(error).split())}). Mend it.")
@@ -189,4 +189,4 @@ def _read_template(path: Path) -> Record | Problem:
     )
     blanks = [one for one in path.parent.glob("default.*") if one.suffix in PICTURE_SUFFIXES]
     still_first = sorted(blanks, key=lambda one: (one.suffix == ".gif", one))
-    return Record(entry, source_name(path), entry.id, str(path), next(iter(still_first), None))
+    return SourceEntry(entry, source_name(path), entry.id, str(path), next(iter(still_first), None))

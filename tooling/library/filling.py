@@ -1,17 +1,21 @@
-"""Giving vectors to the pictures, their figures and the passages that lack them."""
+"""Giving vectors to the pictures, figures and passages that lack them, here or on workers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, TypeVar
 
-from tooling import embedders, likeness
-from tooling.embedders import PictureEmbedder, Vectors
-from tooling.library import store
+from tooling import embedders
+from tooling.embedders.base import PictureEmbedder, Vectors
+from tooling.library import likeness, store
 from tooling.library.database import Database
 from tooling.library.spaces import STORED_TYPE, Space, check_dimensions, dimensions
-from tooling.library.workers import HERE, Workers
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # A kill loses at most one batch a worker. Passages come in many, so that like lengths can meet.
 _BATCH = {"pictures": 16, "figures": 16, "passages": 256}
@@ -19,6 +23,20 @@ _BATCH = {"pictures": 16, "figures": 16, "passages": 256}
 
 Embedded = Sequence[tuple[Vectors, *tuple[bytes, ...]]]
 """For each item its vector, and its details where the table has such a column."""
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Workers get bytes and text, and never the library, so they can be on other machines."""
+
+    executor: Executor | None = None
+    count: int = 1
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        return list((self.executor.map if self.executor else map)(function, items))
+
+
+HERE = Workers()
 
 
 def embed_jpegs(embedder: Callable[[], PictureEmbedder], jpegs: list[bytes]) -> Embedded:
@@ -32,6 +50,12 @@ def embed_figures(jpegs: list[bytes]) -> Embedded:
 
 def embed_texts(texts: list[str]) -> Embedded:
     return list(zip(embedders.sentence_encoder().embed(texts)))
+
+
+_EMBED: dict[str, Callable[[list[Any]], Embedded]] = {
+    "figures": embed_figures,
+    "passages": embed_texts,
+}
 
 
 def _jpegs(db: Connection, rows: list[int]) -> dict[int, bytes]:
@@ -51,26 +75,14 @@ class Filler:
     """Gives a vector to each item that lacks one in a space. It looks at no item twice."""
 
     def __init__(
-        self, database: Database, space: Space, embed: Callable[[list[Any]], Embedded]
+        self, database: Database, space: Space, model: Callable[[], PictureEmbedder] | None = None
     ) -> None:
         self.space = space
         self._database = database
-        self._embed = embed
+        self._embed: Callable[[list[Any]], Embedded] = (
+            partial(embed_jpegs, model) if model else _EMBED[space.items]
+        )
         self._last = 0
-
-    @classmethod
-    def of_pictures(
-        cls, database: Database, space: Space, embedder: Callable[[], PictureEmbedder]
-    ) -> "Filler":
-        return cls(database, space, partial(embed_jpegs, embedder))
-
-    @classmethod
-    def of_figures(cls, database: Database, space: Space) -> "Filler":
-        return cls(database, space, embed_figures)
-
-    @classmethod
-    def of_passages(cls, database: Database, space: Space) -> "Filler":
-        return cls(database, space, embed_texts)
 
     def fill(self, workers: Workers = HERE) -> Iterator[int]:
         """Yields the size of each batch once it is stored. The model runs outside any lock."""

@@ -13,12 +13,13 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
-from tooling.embedders import Vectors
-from tooling.errors import BadInput, installed
+from tooling.embedders.base import Vectors
+from tooling.hub import installed
 from tooling.library import clusters, spaces
 from tooling.library.clusters import Clusters
 from tooling.library.database import Database
 from tooling.library.spaces import Items, Space
+from tracebuilder.runtime.errors import SetupError
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Index:
             with FileLock(folder / ".index.lock"):
                 self._update_file()
         except OSError as error:
-            raise BadInput(
+            raise SetupError(
                 f"The entries are stored, but the index in {folder} could not be written "
                 f"({error.strerror}). Mend that, and run: memeagent library index"
             ) from error

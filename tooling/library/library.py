@@ -9,19 +9,21 @@ from typing import Any, Self
 
 from PIL import Image
 
-from tooling import embedders, likeness
-from tooling.copies import Match, find_copies
-from tooling.embedders import DEFAULT_EMBEDDER, JINA_URL, PictureEmbedder, WordEmbedder, full_name
-from tooling.errors import BadInput, ModelUnavailable
+from tooling import embedders
+from tooling.accounts import Accounts
+from tooling.embedders import DEFAULT_EMBEDDER, family_of, full_name
+from tooling.embedders.base import PictureEmbedder, Vectors, WordEmbedder
 from tooling.hits import Hit, one_per_entity
-from tooling.library import spaces, store
+from tooling.library import likeness, spaces, store
 from tooling.library.database import Database
 from tooling.library.entries import Entry, storable
 from tooling.library.filling import Filler
 from tooling.library.index import Index
-from tooling.library.lookalikes import Lookalike, find_lookalikes
+from tooling.library.likeness import Lookalike, find_lookalikes
 from tooling.library.spaces import Space
 from tooling.library.text_search import CANDIDATES, Meaning, search_passages
+from tooling.vision.copies import Match, find_copies
+from tracebuilder.runtime.errors import ModelUnavailable, SetupError
 
 log = logging.getLogger(__name__)
 
@@ -42,16 +44,12 @@ class Library:
         *,
         create: bool = False,
         embedder: str | None = None,
-        jina_key: str | None = None,
-        jina_url: str = JINA_URL,
+        accounts: Accounts | None = None,
         upload_images: bool = False,
     ) -> None:
         self._wanted = full_name(embedder) if embedder else None
         self._embedder_named = partial(
-            embedders.picture_embedder,
-            jina_key=jina_key,
-            jina_url=jina_url,
-            upload_images=upload_images,
+            embedders.picture_embedder, accounts=accounts, upload_images=upload_images
         )
         self._upload = upload_images
         self.folder = Path(folder).expanduser()
@@ -96,7 +94,7 @@ class Library:
         """Whether a search by picture can run. If stored pictures cannot be used, says why."""
         try:
             return self._picture_search() is not None
-        except BadInput as error:
+        except SetupError as error:
             self._notice(f"The library's pictures are not searched. {error}")
             return False
 
@@ -104,7 +102,7 @@ class Library:
         """The recorded embedder, if it can run here, whether or not there are pictures."""
         try:
             return self._embedder_named(name) if (name := self.embedder) else None
-        except BadInput:
+        except SetupError:
             return None
 
     def entries(self) -> Iterator[Entry]:
@@ -195,10 +193,10 @@ class Library:
         try:
             name = self._figure_encoder_name()
             if not space or not described or space.embedder != name:
-                raise BadInput(f"Run: memeagent library reembed --library {self.folder}")
+                raise SetupError(f"Run: memeagent library reembed --library {self.folder}")
             if not self._copies_only:
                 return find_lookalikes(picture, self.database, self._figure_index, space)
-        except (BadInput, ModelUnavailable) as error:
+        except (SetupError, ModelUnavailable) as error:
             self._copies_only = isinstance(error, ModelUnavailable)
             self._notice(f"This library finds look-alikes only roughly, or not at all. {error}")
         if getattr(self.picture_model(), "sure", None) is None:
@@ -232,25 +230,25 @@ class Library:
         model = self._embedder_named(name)
         with self.database.writing() as db:
             space = spaces.ensure_space(db, "pictures", model.name, live=False)
-        self._replace(Filler.of_pictures(self.database, space, lambda: model), progress)
+        self._replace(Filler(self.database, space, lambda: model), progress)
         self._wanted = model.name
         if isinstance(figures := self.figure_filler(), Filler):
             self._replace(figures, progress)
         try:
             encoder = embedders.sentence_encoder()
-        except BadInput:
+        except SetupError:
             return
         with self.database.writing() as db:
             old = spaces.find_space(db, "passages")
             same = old is None or old.embedder == encoder.name
             space = spaces.ensure_space(db, "passages", encoder.name, live=same)
-        self._replace(Filler.of_passages(self.database, space), progress)
+        self._replace(Filler(self.database, space), progress)
 
-    def picture_filler(self, *, offline: bool = False) -> Filler | BadInput:
+    def picture_filler(self, *, offline: bool = False) -> Filler | SetupError:
         """What embeds new pictures, or the reason why nothing here can.
 
         Raises:
-            BadInput: The embedder asked for is not the library's, or is Jina without its needs.
+            SetupError: The embedder asked for is not the library's, or is hosted and not set up.
         """
         with self.database.writing() as db:
             space = spaces.find_space(db, "pictures")
@@ -263,30 +261,30 @@ class Library:
             )
             try:
                 embedder()
-            except BadInput as error:
-                if self._wanted and name.startswith("jina:"):
+            except SetupError as error:
+                if self._wanted and family_of(name).default_url:
                     raise
                 return error
-        return Filler.of_pictures(self.database, space, embedder)
+        return Filler(self.database, space, embedder)
 
-    def figure_filler(self) -> Filler | BadInput:
+    def figure_filler(self) -> Filler | SetupError:
         """What describes the figures of new pictures, or the reason why nothing here can."""
         try:
             name = self._figure_encoder_name()
-        except BadInput as error:
+        except SetupError as error:
             return error
         with self.database.writing() as db:
-            return Filler.of_figures(self.database, spaces.ensure_space(db, "figures", name))
+            return Filler(self.database, spaces.ensure_space(db, "figures", name))
 
     def _figure_encoder_name(self) -> str:
-        if (self.embedder or "").startswith("jina:"):
-            raise BadInput(
+        if family_of(self.embedder or DEFAULT_EMBEDDER).default_url:
+            raise SetupError(
                 "They need local models, which are not run beside a hosted embedder. "
                 "To use them, run: memeagent library reembed --embedder dinov2"
             )
         return likeness.figure_encoder().name
 
-    def passage_filler(self) -> Filler | BadInput:
+    def passage_filler(self) -> Filler | SetupError:
         """What embeds new passages, or the reason why nothing here can."""
         try:
             encoder = embedders.sentence_encoder()
@@ -294,9 +292,9 @@ class Library:
                 space = spaces.find_space(db, "passages")
                 space = space or spaces.ensure_space(db, "passages", encoder.name)
             _check_encoder(space, encoder.name)
-        except BadInput as error:
+        except SetupError as error:
             return error
-        return Filler.of_passages(self.database, space)
+        return Filler(self.database, space)
 
     def _replace(self, filler: Filler, progress: Callable[[int], None] | None) -> None:
         for done in filler.fill():
@@ -307,7 +305,7 @@ class Library:
         self.update_index()
 
     def _picture_search(self) -> tuple[Space, PictureEmbedder] | None:
-        """None if there are no pictures. Raises `BadInput` if they cannot be searched."""
+        """None if there are no pictures. Raises `SetupError` if they cannot be searched."""
         with self.database.reading() as db:
             if not db.execute("SELECT 1 FROM pictures LIMIT 1").fetchone():
                 return None
@@ -315,7 +313,7 @@ class Library:
             embedded = spaces.dimensions(db, space)
         if space is None or not embedded:
             self._embedder_named(space.embedder if space else DEFAULT_EMBEDDER)
-            raise BadInput(
+            raise SetupError(
                 f"The pictures in {self.folder} have no vectors yet. "
                 f"Run: memeagent library reembed --library {self.folder}"
             )
@@ -324,14 +322,14 @@ class Library:
 
     def _check_wanted(self, space: Space) -> None:
         if self._wanted not in (None, space.embedder):
-            raise BadInput(
+            raise SetupError(
                 f"{self.folder} was embedded with {space.embedder}, whose vectors cannot be "
                 f"compared with those of {self._wanted}. Leave out --embedder, or run: "
                 f"memeagent library reembed --library {self.folder} --embedder {self._wanted}"
             )
 
     def nearest_entries(
-        self, space: Space, vectors: embedders.Vectors, k: int
+        self, space: Space, vectors: Vectors, k: int
     ) -> list[list[tuple[str, float]]]:
         """For each vector, the ids of the entries with the nearest pictures, and the cosines."""
         found = self._picture_index.nearest(space, vectors, k)
@@ -366,7 +364,7 @@ class Library:
             encoder = embedders.sentence_encoder()
             _check_encoder(space, encoder.name)
             vectors = encoder.embed([words])
-        except (BadInput, ModelUnavailable) as error:
+        except (SetupError, ModelUnavailable) as error:
             # A download that failed is not tried again for every query.
             self._keywords_only = isinstance(error, ModelUnavailable)
             self._notice(f"The library's text is searched by keywords alone. {error}")
@@ -382,7 +380,7 @@ class Library:
 
 def _check_encoder(space: Space, name: str) -> None:
     if space.embedder != name:
-        raise BadInput(
+        raise SetupError(
             f"Its text was embedded with {space.embedder}, and this memeagent uses {name}. "
             "Run: memeagent library reembed"
         )

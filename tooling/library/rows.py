@@ -1,15 +1,14 @@
 """Entries from the rows of a table, whatever its columns are called."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from tooling.errors import BadInput
-from tooling.library.entries import Entry, Problem, Record, digest, storable
-from tooling.tables import read_table
+from tooling.library.entries import Entry, Problem, SourceEntry, digest, storable
+from tooling.tables import parse_cell, read_table
+from tracebuilder.runtime.errors import SetupError
 
 _COLUMNS = {
     "id": ("id",),
@@ -27,7 +26,7 @@ _MAX_TITLE = 300
 _TITLE_FROM_TEXT = 60
 
 
-def read_rows(path: Path) -> Iterator[Record | Problem]:
+def read_rows(path: Path) -> Iterator[SourceEntry | Problem]:
     seen: Counter[str] = Counter()
     row = None
     try:
@@ -36,12 +35,12 @@ def read_rows(path: Path) -> Iterator[Record | Problem]:
                 yield Problem(f"{row.where}: {row.problem}")
                 continue
             record = _record(row.fields, row.key, path, row.where)
-            if isinstance(record, Record):
+            if isinstance(record, SourceEntry):
                 # Rows that share an id are different entries, not versions of one.
                 seen[record.key] += 1
                 record = replace(record, key=f"{seen[record.key]}:{record.key}")
             yield record
-    except BadInput as error:
+    except SetupError as error:
         yield Problem(str(error))
     else:
         if row is None:
@@ -50,7 +49,7 @@ def read_rows(path: Path) -> Iterator[Record | Problem]:
 
 def _record(
     fields: Mapping[str, object], key: str | None, path: Path, where: str
-) -> Record | Problem:
+) -> SourceEntry | Problem:
     def values(column: str) -> list[object]:
         return [fields[name] for name in _COLUMNS[column] if as_text(fields.get(name))]
 
@@ -81,7 +80,7 @@ def _record(
         kind=first("kind"),
         entity=entity,
     )
-    return Record(entry, source_name(path), entry.id, where, picture)
+    return SourceEntry(entry, source_name(path), entry.id, where, picture)
 
 
 def make_entry(
@@ -125,14 +124,11 @@ def as_text(value: object) -> str:
 
 def as_list(value: object) -> list[str]:
     """A list, or one cell that holds several names."""
-    if isinstance(value, list):
+    if isinstance(value := parse_cell(value), list):
         return [text for text in map(as_text, value) if text]
     text = as_text(value)
-    if text.startswith("[") and text.endswith("]"):
-        try:
-            return as_list(json.loads(text))
-        except (ValueError, RecursionError):  # As pandas writes a list: ['one', 'two'].
-            return [part.strip(" '\"") for part in text[1:-1].split(",")]
+    if text.startswith("[") and text.endswith("]"):  # Typed without its quotes.
+        return [part.strip(" '\"") for part in text[1:-1].split(",")]
     return re.split(r"[;|；\n]" if re.search(r"[;|；\n]", text) else r"[,，、]", text)
 
 

@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tooling.embedders import Vectors
-from tooling.errors import BadInput
+from tooling.embedders.base import Vectors
 from tooling.library import store
 from tooling.library.database import Database
+from tracebuilder.runtime.errors import SetupError
 
 Items = Literal["pictures", "figures", "passages"]
 
@@ -42,7 +42,7 @@ def ensure_space(db: Connection, items: Items, embedder: str, *, live: bool = Tr
 
 def make_live(db: Connection, space: Space) -> None:
     if not db.execute("SELECT 1 FROM spaces WHERE row = ?", [space.row]).fetchone():
-        raise BadInput("Another program re-embedded the library meanwhile. Run this again.")
+        raise SetupError("Another program re-embedded the library meanwhile. Run this again.")
     db.execute("DELETE FROM spaces WHERE items = ? AND row != ?", [space.items, space.row])
     db.execute("UPDATE spaces SET live = 1 WHERE row = ?", [space.row])
 
@@ -103,7 +103,7 @@ def vectors_after(
 
 def check_dimensions(space: Space, stored: int, vectors: Vectors) -> None:
     if stored and stored != vectors.shape[1]:
-        raise BadInput(
+        raise SetupError(
             f"{space.embedder} now gives vectors of {vectors.shape[1]} numbers, and the library's "
             f"have {stored}, so the model has changed. Run: memeagent library reembed"
         )

@@ -11,9 +11,9 @@ from typing import Any, Literal, NamedTuple
 
 from PIL import Image
 
-from tooling.library.entries import Entry, Record, StoredPicture
-from tooling.library.passages import split_passages
+from tooling.library.entries import Entry, SourceEntry, StoredPicture
 from tooling.library.terms import terms
+from tooling.sentences import split_passages
 
 Outcome = Literal["added", "updated", "skipped"]
 
@@ -93,14 +93,14 @@ def known_picture(db: Connection, digest: str) -> StoredPicture | None:
     return StoredPicture(digest, found[0]) if found else None
 
 
-def earlier_version(db: Connection, record: Record) -> Row | None:
+def earlier_version(db: Connection, record: SourceEntry) -> Row | None:
     found: Row | None = db.execute(
         f"{_ENTRIES} WHERE source = ? AND key = ?", [record.source, record.key]
     ).fetchone()
     return found
 
 
-def put(db: Connection, record: Record, picture: StoredPicture | None) -> Outcome:
+def put(db: Connection, record: SourceEntry, picture: StoredPicture | None) -> Outcome:
     """Add or update an entry. What has not changed keeps its rows, and so its vectors."""
     entry = record.entry
     picture_digest = picture.digest if picture else None
@@ -139,7 +139,7 @@ def put(db: Connection, record: Record, picture: StoredPicture | None) -> Outcom
     return "updated" if old else "added"
 
 
-def _known_spelling(db: Connection, record: Record) -> str | None:
+def _known_spelling(db: Connection, record: SourceEntry) -> str | None:
     """`rex` joins `Rex`, since the column ignores the case of ASCII letters."""
     found = db.execute(
         "SELECT entity FROM entries WHERE entity = ? AND (source, key) != (?, ?) LIMIT 1",
@@ -148,7 +148,7 @@ def _known_spelling(db: Connection, record: Record) -> str | None:
     return found[0] if found else record.entry.entity
 
 
-def _is_duplicate(db: Connection, record: Record, picture_digest: str | None) -> bool:
+def _is_duplicate(db: Connection, record: SourceEntry, picture_digest: str | None) -> bool:
     if not record.named_by_file:
         query, digest = "SELECT 1 FROM entries WHERE digest = ?", record.digest(picture_digest)
     elif picture_digest and not record.entry.text:
@@ -159,7 +159,7 @@ def _is_duplicate(db: Connection, record: Record, picture_digest: str | None) ->
     return bool(db.execute(query, [digest]).fetchone())
 
 
-def _follow_move(db: Connection, record: Record, digest: str) -> None:
+def _follow_move(db: Connection, record: SourceEntry, digest: str) -> None:
     """Hand an entry whose source is gone to the source that now holds it."""
     query = "SELECT row, source FROM entries WHERE digest = ? AND key = ?"
     found = db.execute(query, [digest, record.key]).fetchone()

@@ -8,7 +8,7 @@ from itertools import accumulate
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from tooling.embedders import Vectors
+from tooling.embedders.base import Vectors
 from tooling.hits import Hit, one_per_entity
 from tooling.library import spaces, store
 from tooling.library.spaces import Space

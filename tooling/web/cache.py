@@ -10,11 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from tooling.hits import Hit
+from tracebuilder.runtime.errors import warn_once
+from tracebuilder.runtime.files import replacing
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-_OUR_FILE = re.compile(r"search-[0-9a-f]{32}\.(json|[0-9a-f]{32}\.part)")
+_OUR_FILE = re.compile(r"\.?search-[0-9a-f]{32}\.json(\.[0-9a-f]{32})?")
 
 
 def cache_key(*parts: object) -> str:
@@ -31,7 +33,6 @@ class Cache:
         self._folder = folder
         self._seconds = hours * 3600
         self._swept = False
-        self._warned = False
 
     def get(self, key: str) -> list[Hit] | None:
         path = self._path(key)
@@ -43,14 +44,11 @@ class Cache:
             return None
 
     def put(self, key: str, hits: list[Hit]) -> None:
-        path = self._path(key)
-        part = path.with_suffix(f".{uuid.uuid4().hex}.part")
         entry = {"format": FORMAT, "hits": [hit.model_dump() for hit in hits]}
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            with replacing(self._path(key), draft=uuid.uuid4().hex) as file:
+                file.write(json.dumps(entry).encode())
             self._sweep()
-            part.write_text(json.dumps(entry), encoding="utf-8")
-            part.replace(path)
         except OSError as error:
             self._warn(f"cannot be written ({error.strerror}). Check its permissions and space")
 
@@ -77,6 +75,4 @@ class Cache:
                     path.unlink()
 
     def _warn(self, message: str) -> None:
-        if not self._warned:
-            log.warning("The web cache in %s %s.", self._folder, message)
-        self._warned = True
+        warn_once(log, f"The web cache in {self._folder} {message}.")

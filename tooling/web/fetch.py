@@ -10,8 +10,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 import httpx
 
-from tooling.errors import SearchError
 from tooling.web.urls import host_of, web_url
+from tracebuilder.runtime.errors import SearchError
 
 MAX_BYTES = 20_000_000
 TIMEOUT = 20.0

@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable
 
 import httpx
 
-from tooling.errors import SearchError
-from tooling.web.providers import Busy, Refused
+from tooling.web.providers.base import Refused
 from tooling.web.results import Raw
+from tracebuilder.runtime.errors import SearchError
+from tracebuilder.runtime.retries import retried
 
 log = logging.getLogger(__name__)
 
 TIMEOUT = 30.0
-LONGEST_WAIT = 5
 FAILURES_BEFORE_REST = 3
 REST_SECONDS = 60.0
 
@@ -37,12 +37,12 @@ class Health:
             raise SearchError("it keeps failing and is left alone for a minute")
         try:
             async with asyncio.timeout(TIMEOUT):
-                results = await _with_one_retry(call)
+                results = await retried(call)()
         except Refused as error:
             if not self._refusal:
                 log.warning("Web search with %s is off for this run: %s.", self._name, error)
             cause = self._refusal = str(error)
-        except Exception as error:  # Three clients, and replies of any shape.
+        except Exception as error:  # Several clients, and replies of any shape.
             cause = _cause(error)
             self._count_failure(cause)
         else:
@@ -58,16 +58,6 @@ class Health:
         self._failures += 1
         if self._failures >= FAILURES_BEFORE_REST:
             self._rest_until = time.monotonic() + REST_SECONDS
-
-
-async def _with_one_retry(call: Call) -> list[Raw]:
-    try:
-        return await call()
-    except Busy as busy:
-        if busy.wait > LONGEST_WAIT:
-            raise
-        await asyncio.sleep(busy.wait)
-    return await call()
 
 
 def _cause(error: Exception) -> str:

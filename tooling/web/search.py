@@ -2,59 +2,51 @@
 
 import asyncio
 import hashlib
+from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
 
 from PIL import Image
 
-from tooling.errors import SearchError
-from tooling.hits import Hit
-from tooling.images import encode
+from tooling.accounts import Accounts
+from tooling.hits import Found
+from tooling.vision.pictures import encode
 from tooling.web.cache import Cache, cache_key
-from tooling.web.config import WebConfig
 from tooling.web.health import Call, Health
-from tooling.web.providers import (
-    MAX_QUERY,
-    MAX_RESULTS,
-    MAX_UPLOAD_BYTES,
-    Ddgs,
-    Provider,
-    SerpApi,
-    Tavily,
-)
+from tooling.web.providers import PROVIDERS
+from tooling.web.providers.base import Provider
 from tooling.web.results import merge, one_line, shorten, to_hits
 from tooling.web.urls import Domains
+from tracebuilder.runtime.errors import SearchError
 
-
-class Found(NamedTuple):
-    hits: list[Hit]
-    notes: list[str]
-    """For the model, in our own words: a query was shortened, or a provider failed."""
+MAX_QUERY = 400
+MAX_RESULTS = 20
+MAX_UPLOAD_BYTES = 500_000
 
 
 class Web:
-    """A provider's failure becomes a note, never an exception.
+    """A provider's failure becomes a note, never an exception. The first wins a tie in rank.
 
     Raises:
-        BadInput: A provider lacks its key or its extra, or a URL or a domain is malformed.
+        SetupError: A provider lacks its key or its extra.
     """
 
-    def __init__(self, config: WebConfig) -> None:
-        self._domains = Domains(config.allow_domains, config.block_domains)
-        self._providers = [
-            _provider(name, config, self._domains) for name in dict.fromkeys(config.providers)
-        ]
-        self._health = {provider.name: Health(provider.name) for provider in self._providers}
-        lenses = (p for p in self._providers if isinstance(p, SerpApi) and config.upload_images)
-        self._lens = next(lenses, None)
-        self._cache = None
-        if config.cache_dir and config.cache_hours:
-            self._cache = Cache(config.cache_dir, config.cache_hours)
+    def __init__(
+        self,
+        providers: Sequence[str],
+        accounts: Accounts,
+        domains: Domains,
+        *,
+        cache: Cache | None = None,
+        upload_images: bool = False,
+    ) -> None:
+        kinds = {kind.service: kind for kind in PROVIDERS}
+        self._providers = [kinds[name](accounts, domains) for name in dict.fromkeys(providers)]
+        self._health = {name: Health(name) for name in providers}
+        self._lens = next(
+            (p for p in self._providers if p.searches_pictures and upload_images), None
+        )
+        self._domains, self._cache = domains, cache
         self._running: dict[str, asyncio.Task[Found]] = {}
-
-    @property
-    def can_search_words(self) -> bool:
-        return bool(self._providers)
 
     @property
     def can_search_pictures(self) -> bool:
@@ -62,8 +54,6 @@ class Web:
 
     async def search_words(self, query: str, *, pictures: bool = False, limit: int = 5) -> Found:
         """Passages for the words or, with `pictures`, pictures instead."""
-        if not self._providers:
-            return Found([], ["Web search is off."])
         whole = one_line(query)
         if not whole:
             return Found([], ["The query is empty. Give some words to search for."])
@@ -87,12 +77,12 @@ class Web:
     async def search_picture(
         self, picture: Image.Image, *, similar: bool = False, limit: int = 5
     ) -> Found:
-        """Pages with a copy, and with `similar` a look-alike. The picture goes to SerpAPI."""
+        """Pages with a copy, and with `similar` a look-alike. The picture is uploaded."""
         if self._lens is None:
             return Found([], ["Searching the web by picture is off."])
         jpeg = await asyncio.to_thread(_small_jpeg, picture)
         asked = ("lens", hashlib.sha256(jpeg).hexdigest(), similar)
-        lens = partial(self._lens.lens, jpeg, similar=similar)
+        lens = partial(self._lens.search_picture, jpeg, similar=similar)
         answer = await self._ask(self._lens, asked, lens, False)
         return Found(merge([answer.hits], self._domains, limit), list(answer.notes))
 
@@ -106,7 +96,7 @@ class Web:
     async def _ask(self, provider: Provider, asked: object, call: Call, pictures: bool) -> Found:
         """Rollouts of one meme often search for the same thing at once, and share one request."""
         domains = self._domains
-        key = cache_key(provider.name, provider.url, asked, domains.allow, domains.block)
+        key = cache_key(provider.service, provider.url, asked, domains.allow, domains.block)
         if self._cache and (hits := self._cache.get(key)) is not None:
             return Found(hits, [])
         if key not in self._running:
@@ -116,21 +106,13 @@ class Web:
 
     async def _request(self, provider: Provider, key: str, call: Call, pictures: bool) -> Found:
         try:
-            results = await self._health[provider.name].run(call)
+            results = await self._health[provider.service].run(call)
         except SearchError as error:
-            return Found([], [f"The web search with {provider.name} failed: {error}."])
-        secret = provider.key.get_secret_value()
-        hits = to_hits(results, provider.name, secret=secret, pictures=pictures)
+            return Found([], [f"The web search with {provider.service} failed: {error}."])
+        hits = to_hits(results, provider.service, secret=provider.key, pictures=pictures)
         if self._cache:
-            self._cache.put(key, hits)
+            await asyncio.to_thread(self._cache.put, key, hits)
         return Found(hits, [])
-
-
-def _provider(name: str, config: WebConfig, domains: Domains) -> Provider:
-    kinds: dict[str, type[Tavily | SerpApi | Ddgs]] = {
-        kind.name: kind for kind in (Tavily, SerpApi, Ddgs)
-    }
-    return kinds[name](config, domains)
 
 
 def _small_jpeg(picture: Image.Image) -> bytes:

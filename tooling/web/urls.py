@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import httpx
 
-from tooling.errors import BadInput
+from tracebuilder.runtime.errors import SetupError
 
 _HOST = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|[0-9a-f:.]+")
 _TRACKING = re.compile(r"utm_\w+|fbclid|gclid|srsltid")
@@ -56,5 +56,5 @@ def _domain(written: str, setting: str) -> str:
     name = re.sub(r"(?i)^(https?://)?(\*?\.)?", "", written.strip())
     url = web_url(f"https://{name}")
     if url is None or url.raw_path != b"/" or url.userinfo:
-        raise BadInput(f"{setting} holds {written!r}. Give a domain alone, such as example.org.")
+        raise SetupError(f"{setting} holds {written!r}. Give a domain alone, such as example.org.")
     return host_of(url)

@@ -7,13 +7,15 @@ import zlib
 
 import numpy as np
 from PIL import Image
+from pydantic import SecretStr
 
 from tests.fakes.http import Reply
-from tooling import embedders, likeness
-from tooling.boxes import Box
+from tooling import embedders
+from tooling.accounts import Account
 from tooling.embedders.base import in_batches
-from tooling.figures import Figure
-from tooling.library import add_sources
+from tooling.library import add_sources, likeness
+from tooling.vision.boxes import Box
+from tooling.vision.figures import Figure
 
 JINA_KEY = "jina_canary123"
 COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}
@@ -121,7 +123,8 @@ def jina(request):
 
 
 def jina_options(server):
-    return {"jina_key": JINA_KEY, "jina_url": f"{server.url}/v1/embeddings", "upload_images": True}
+    account = Account(SecretStr(JINA_KEY), f"{server.url}/v1/embeddings")
+    return {"accounts": {"jina": account}, "upload_images": True}
 
 
 def noise(seed, size=(96, 96)):

@@ -5,9 +5,9 @@ import pytest
 from tests.fakes.http import Reply, serve
 from tests.tooling.drawing import saved
 from tests.tooling.library.helpers import add, counts, ids, noise, write_pictures, write_rows
-from tooling.errors import BadInput
 from tooling.library import catalogues
 from tooling.web import fetch
+from tracebuilder.runtime.errors import SetupError
 
 
 def test_a_picture_and_its_note_are_one_entry(library, tmp_path):
@@ -145,7 +145,7 @@ def test_a_missing_picture_costs_neither_the_text_nor_a_stored_picture(library, 
 )
 def test_a_bad_source_is_refused_before_anything_is_added(library, tmp_path, source, message):
     (tmp_path / "a.pdf").touch()
-    with pytest.raises(BadInput, match=message):
+    with pytest.raises(SetupError, match=message):
         add(library, write_pictures(tmp_path / "memes", 1), source, offline=True)
     assert len(library) == 0
 

@@ -8,9 +8,8 @@ from PIL import Image, ImageOps
 
 from tests.fakes.http import serve
 from tests.tooling.library.helpers import add, counts, ids, jina, jina_options, noise, write_rows
-from tooling import likeness
-from tooling.errors import BadInput, ModelUnavailable
-from tooling.library import Library
+from tooling.library import Library, likeness
+from tracebuilder.runtime.errors import ModelUnavailable, SetupError
 
 RELEASED = Path(__file__).parents[2] / "formats" / "1" / "library"
 
@@ -127,7 +126,7 @@ def test_every_folder_is_an_entity_on_request(library, tmp_path):
     assert {entry.title for entry in library.entries()} == {"Rex", "Tom"}
 
 
-@pytest.mark.parametrize("error", [BadInput, ModelUnavailable])
+@pytest.mark.parametrize("error", [SetupError, ModelUnavailable])
 def test_without_the_likeness_model_a_search_goes_on_and_says_so(cast, monkeypatch, caplog, error):
     def broken():
         raise error("It is not there.")

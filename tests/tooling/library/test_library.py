@@ -24,9 +24,9 @@ from tests.tooling.library.helpers import (
     write_pictures,
     write_rows,
 )
-from tooling import errors
-from tooling.errors import BadInput, SearchError
+from tooling import hub
 from tooling.library import Library, index
+from tracebuilder.runtime.errors import SearchError, SetupError
 
 
 def sql(folder, statement):
@@ -61,22 +61,22 @@ def test_removal_reaches_other_readers_and_no_row_is_reused(library, tmp_path):
 
 
 def test_a_missing_foreign_or_newer_library_is_refused_and_left_alone(library, tmp_path):
-    with pytest.raises(BadInput, match="library add"):
+    with pytest.raises(SetupError, match="library add"):
         Library(tmp_path / "nowhere")
     assert not (tmp_path / "nowhere").exists()
 
     sql(tmp_path, "CREATE TABLE books (title)")
-    with pytest.raises(BadInput, match="another program"):
+    with pytest.raises(SetupError, match="another program"):
         Library(tmp_path, create=True)
-    with pytest.raises(BadInput, match="is a file"):
+    with pytest.raises(SetupError, match="is a file"):
         Library(tmp_path / "library.sqlite", create=True)
 
     (tmp_path / "library.sqlite").write_bytes(b"not a database" * 100)
-    with pytest.raises(BadInput, match="damaged"):
+    with pytest.raises(SetupError, match="damaged"):
         Library(tmp_path, create=True)
 
     sql(library.folder, "PRAGMA user_version = 3")
-    with pytest.raises(BadInput, match="Upgrade"):
+    with pytest.raises(SetupError, match="Upgrade"):
         Library(library.folder)
 
 
@@ -92,7 +92,7 @@ def test_a_read_only_library_is_searched_but_not_changed(library, tmp_path, monk
     )
     with Library(library.folder) as locked:
         assert ids(locked.search_picture(noise(1))) == ids(locked.search_text("p1")) == ["p1"]
-        with pytest.raises(BadInput, match="cannot be written"):
+        with pytest.raises(SetupError, match="cannot be written"):
             locked.remove(["p1"])
     assert [path.name for path in library.folder.iterdir()] == ["library.sqlite"]
 
@@ -114,7 +114,7 @@ def test_another_embedder_is_refused_until_the_library_is_re_embedded(library, t
     add(library, folder)
     with Library(library.folder, embedder="open_clip") as other:
         for attempt in (lambda: other.search_picture(noise(1)), lambda: add(other, folder)):
-            with pytest.raises(BadInput, match=r"embedded with dinov2.*library reembed"):
+            with pytest.raises(SetupError, match=r"embedded with dinov2.*library reembed"):
                 attempt()
         assert ids(other.search_text("p1")) == ["p1"]
 
@@ -129,7 +129,7 @@ def test_another_embedder_is_refused_until_the_library_is_re_embedded(library, t
 def test_a_model_that_changed_under_its_name_is_noticed(library, models, tmp_path):
     add(library, write_pictures(tmp_path / "memes", 2))
     models.dinov2.side = 5
-    with pytest.raises(BadInput, match="reembed"):
+    with pytest.raises(SetupError, match="reembed"):
         library.search_picture(noise(1))
 
     library.reembed()
@@ -150,7 +150,7 @@ def test_text_vectors_of_another_encoder_are_unused_until_replaced(library, mode
 
 @pytest.mark.parametrize("fill", [add, Library.reembed])
 def test_without_torch_keywords_work_and_vectors_come_later(tmp_path, monkeypatch, caplog, fill):
-    monkeypatch.setattr(errors, "installed", lambda *modules: False)
+    monkeypatch.setattr(hub, "installed", lambda *modules: False)
     folder = write_pictures(tmp_path / "memes", 2)
     (folder / "p1.txt").write_text("frog", encoding="utf-8")
     with Library(tmp_path / "library", create=True) as library:
@@ -160,7 +160,7 @@ def test_without_torch_keywords_work_and_vectors_come_later(tmp_path, monkeypatc
         (notice,) = caplog.messages
         assert ".[local]" in notice
         assert not library.has_pictures
-        with pytest.raises(BadInput, match=r"\.\[local\]"):
+        with pytest.raises(SetupError, match=r"\.\[local\]"):
             library.search_picture(noise(1))
 
     Models().install(monkeypatch.setattr)
@@ -192,7 +192,7 @@ def test_with_jina_words_find_pictures_by_their_looks(models, tmp_path):
         with Library("library", **jina_options(server) | {"upload_images": False}) as library:
             assert add(library, tmp_path).added == 0
             assert not library.has_pictures
-            with pytest.raises(BadInput, match="--upload-images"):
+            with pytest.raises(SetupError, match="--upload-images"):
                 library.search_picture(noise(0))
         assert len(server.requests) == sent
 

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.tooling.library.helpers import add, ids, write_rows
 from tooling.library import Library
-from tooling.library.passages import MAX_SIZE, split_passages
 from tooling.library.terms import query_terms, terms
+from tooling.sentences import MAX_SIZE, split_passages
 
 ENTRIES = [
     {"id": "boi", "title": "Dat Boi", "text": "A green frog riding a unicycle."},

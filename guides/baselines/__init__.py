@@ -1,1 +1,0 @@
-"""Published methods to compare with, on the same harness."""

@@ -1,0 +1,239 @@
+"""Guides as values, and their folder: `shared.md`, `tools/<tool>.md` and `guides.json`."""
+
+import difflib
+import json
+import logging
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.files import json_text, read_unicode, read_versioned, write_atomically
+
+log = logging.getLogger(__name__)
+
+SHARED = "shared.md"
+SHARED_SECTIONS = ("Principles", "Examples")
+TOOL_SECTIONS = ("Planning", "Reasoning")
+
+_HEADING = re.compile(r"(#{1,6})\s+(.*?)[\s#:]*$")
+_BULLET = re.compile(r"(?:[-*+•]|\d+[.)])\s+")
+_NO_WORDS = re.compile(r"([-*_=+•])(?:\s*\1)*$|\d[.)]$")
+"""A dividing line, a heading's underline, or a list item that was left empty."""
+_COMMENT = re.compile(r"<!--.*?-->", re.S)
+_CONFLICT = re.compile(r"(<{7}|>{7})( |$)")
+
+
+FORMAT = 1
+ABOUT = "guides.json"
+DEMONSTRATIONS = "demonstrations.json"
+_PENDING = ".pending.json"
+"""The whole of a save, written before any file is replaced and removed after the last."""
+
+
+def tool_file(tool: str) -> str:
+    return f"tools/{tool}.md"
+
+
+@dataclass(frozen=True)
+class Guide:
+    """One guide: rules under section headings."""
+
+    sections: Mapping[str, tuple[str, ...]]
+
+    @classmethod
+    def blank(cls, sections: Sequence[str]) -> "Guide":
+        return cls(dict.fromkeys(sections, ()))
+
+    @property
+    def rules(self) -> list[tuple[str, str]]:
+        """Each rule with its section, in reading order."""
+        return [(name, rule) for name, rules in self.sections.items() for rule in rules]
+
+    @property
+    def size(self) -> int:
+        """In UTF-8 bytes, which track tokens across languages better than characters do."""
+        return sum(len(rule.encode()) for _, rule in self.rules)
+
+    def markdown(self, *, level: int = 2, empty_sections: bool = False) -> str:
+        return "\n\n".join(
+            f"{'#' * level} {name}\n\n{_bullets(rules)}".strip()
+            for name, rules in self.sections.items()
+            if rules or empty_sections
+        )
+
+
+def _bullets(rules: Iterable[str]) -> str:
+    return "\n".join("- " + re.sub(r"\n(?=.)", "\n  ", rule) for rule in rules)
+
+
+@dataclass(frozen=True)
+class Guides:
+    """An agent's instructions: a shared guide, and one guide for each tool."""
+
+    shared: Guide = field(default_factory=lambda: Guide.blank(SHARED_SECTIONS))
+    tools: Mapping[str, Guide] = field(default_factory=dict)
+    about: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """What `guides.json` says, such as the model they were learned with and their scores."""
+
+    def prompt(self, tools: Iterable[str] | None = None) -> str:
+        """The guides as a system prompt, with the guides of only these tools if any are named."""
+        names = sorted(self.tools if tools is None else set(tools) & self.tools.keys())
+        parts = [("Guide", self.shared), *((f"Guide to {n}", self.tools[n]) for n in names)]
+        return "\n\n".join(f"# {title}\n\n{g.markdown()}" for title, g in parts if g.rules)
+
+
+def by_file(guides: Guides) -> dict[str, Guide]:
+    tools = {tool_file(name): guides.tools[name] for name in sorted(guides.tools)}
+    return {SHARED: guides.shared, **tools}
+
+
+def with_guide(guides: Guides, tool: str | None, guide: Guide) -> Guides:
+    """The guides with one tool's guide replaced, or the shared guide where `tool` is None."""
+    if tool is None:
+        return replace(guides, shared=guide)
+    return replace(guides, tools={**guides.tools, tool: guide})
+
+
+def to_files(guides: Guides) -> dict[str, str]:
+    return {name: g.markdown(empty_sections=True) + "\n" for name, g in by_file(guides).items()}
+
+
+def from_files(files: Mapping[str, str], folder: str = ".") -> Guides:
+    tools = {
+        name.removeprefix("tools/").removesuffix(".md"): parse(text, f"{folder}/{name}", tool=True)
+        for name, text in files.items()
+        if name.startswith("tools/")
+    }
+    return Guides(parse(files[SHARED], f"{folder}/{SHARED}", tool=False), tools)
+
+
+def diff(before: Guides, after: Guides) -> str:
+    old, new = to_files(before), to_files(after)
+    return "".join(
+        line
+        for name in sorted(old.keys() | new.keys())
+        for line in difflib.unified_diff(
+            old.get(name, "").splitlines(keepends=True),
+            new.get(name, "").splitlines(keepends=True),
+            f"before/{name}",
+            f"after/{name}",
+            n=0,
+        )
+    )
+
+
+def parse(text: str, name: str, *, tool: bool) -> Guide:
+    """Read a guide as people write it: each list item or paragraph is one rule.
+
+    A tool's guide has the two fixed sections. The shared guide may have any.
+    """
+    usual = TOOL_SECTIONS if tool else SHARED_SECTIONS
+    sections: dict[str, list[list[str]]] = {section: [] for section in usual}
+    section = None if tool else usual[0]
+    rule: list[str] | None = None
+    rule_indent, after_blank, fence_opened, at_top = 0, False, 0, True
+
+    def fail(number: int, problem: str) -> SetupError:
+        return SetupError(f"{name}, line {number}: {problem}")
+
+    uncommented = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
+    for number, line in enumerate(uncommented.split("\n"), 1):
+        line = line.rstrip().expandtabs(2)
+        if _CONFLICT.match(line):
+            raise fail(number, "a merge conflict is left here. Resolve it.")
+        if "\0" in line:
+            raise fail(number, "there is a NUL here. Save it as plain UTF-8 text.")
+        if "<!--" in line:
+            raise fail(number, "this comment is never closed. Add the closing -->.")
+        words, indent = line.lstrip(), len(line) - len(line.lstrip(" "))
+        nested = rule is not None and (bool(fence_opened) or indent > rule_indent)
+        bullet = _BULLET.match(words)
+        item = words[bullet.end() :] if bullet else words
+        if not line or (not nested and _NO_WORDS.match(item)):
+            after_blank = True
+            continue
+        is_title, at_top = at_top and words.startswith("# "), False
+        if not nested and (heading := _heading(words, usual)):
+            if heading in usual or not is_title:
+                if tool and heading not in usual:
+                    raise fail(number, f"'{words}' is not '## Planning' or '## Reasoning'.")
+                section, rule = heading, None
+            continue
+        if section is None:
+            raise fail(number, "this text needs '## Planning' or '## Reasoning' above it.")
+        if rule is not None and (nested or not (bullet or after_blank)):
+            rule += [""] * after_blank + [line[min(indent, rule_indent + 2) :]]
+        else:
+            rule, rule_indent = [item], indent
+            sections.setdefault(section, []).append(rule)
+        after_blank = False
+        if rule[-1].lstrip().startswith("```") and rule[-1].count("```") == 1:
+            fence_opened = 0 if fence_opened else number
+    if fence_opened:
+        raise fail(fence_opened, "this code fence is never closed. Add the closing ```.")
+    return Guide({s: tuple("\n".join(rule) for rule in rules) for s, rules in sections.items()})
+
+
+def _heading(line: str, usual: Sequence[str]) -> str | None:
+    """The section that a line opens. A usual one may be marked in any way, or only capitalised."""
+    for section in usual:
+        named = re.fullmatch(rf"[#\s]*[*_]*{section}[*_:：#\s]*", line, re.I)
+        if named and not line[0].islower():
+            return section
+    heading = _HEADING.match(line)
+    return heading[2] if heading and len(heading[1]) <= 2 else None
+
+
+def holds_guides(folder: Path) -> bool:
+    return (folder / SHARED).is_file() or (folder / _PENDING).is_file()
+
+
+def load_guides(folder: str | os.PathLike[str]) -> Guides:
+    """Read a guides folder. `guides.json` may be missing from one that was written by hand.
+
+    Raises:
+        SetupError: The folder cannot be read. The message names the file and the line.
+    """
+    folder = Path(folder).expanduser()
+    if (folder / _PENDING).is_file():
+        files = read_versioned(folder / _PENDING, FORMAT)["files"]
+        about = json.loads(files[ABOUT])
+        log.warning(
+            "A save to %s has not finished, so its guides are read from %s and edits to the other "
+            "files do not count. If the run was killed, resume it.",
+            folder,
+            _PENDING,
+        )
+    elif (folder / SHARED).is_file():
+        about = read_versioned(folder / ABOUT, FORMAT) if (folder / ABOUT).exists() else {}
+        files = {name: read_unicode(folder / name) for name in (SHARED, *_tool_files(folder))}
+    elif (folder / DEMONSTRATIONS).is_file():
+        raise SetupError(
+            f"{folder} holds demonstrations, not guides. They contain reference answers, so they "
+            "cannot be shown or exported. Use them with: eval --method icl --demonstrations"
+        )
+    else:
+        cause = f"has no {SHARED}" if folder.is_dir() else "is not a folder"
+        raise SetupError(f"{folder} {cause}. Give the folder that `adapt --out` wrote.")
+    about.pop("format", None)
+    return replace(from_files(files, str(folder)), about=about)
+
+
+def save_guides(guides: Guides, folder: Path) -> None:
+    """Replace the guides in a folder, all or nothing. Other files in it are left alone."""
+    files = {**to_files(guides), ABOUT: json_text({"format": FORMAT, **guides.about})}
+    write_atomically(folder / _PENDING, json_text({"format": FORMAT, "files": files}))
+    for name, text in files.items():
+        write_atomically(folder / name, text)
+    for name in set(_tool_files(folder)) - files.keys():
+        (folder / name).unlink()
+    (folder / _PENDING).unlink()
+
+
+def _tool_files(folder: Path) -> list[str]:
+    paths = sorted(folder.glob("tools/*.md"))
+    return [f"tools/{path.name}" for path in paths if not path.name.startswith(".")]

@@ -1,0 +1,209 @@
+"""The ToolGuide curator: one constrained edit to one guide, from one batch of groups."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Literal
+
+from langchain_core.language_models import BaseChatModel
+from pydantic import BaseModel, Field, create_model
+
+from guides.format import SHARED, Guide, Guides, by_file, tool_file
+from guides.optimizers import editing
+from guides.run.history import Edit
+from tracebuilder.groups import Attempt, Build, Group
+from tracebuilder.runtime.chat import Blocks, ask, bounded
+from tracebuilder.runtime.errors import CallFailed, ReplyError
+from tracebuilder.runtime.journal import Journal
+from tracebuilder.runtime.prompts import Prompts
+from tracebuilder.toolbox import Block, labelled, stored_pictures, task_pictures
+from tracebuilder.traces import Example, Step
+
+_FEWEST_LETTERS = 8
+_PROMPTS = Prompts("guides")
+_FAILURES_SHOWN = 2
+
+_CASES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Case:
+    """What one group offers to learn from. Unscored rollouts and refused builds offer nothing."""
+
+    example: Example
+    traces: list[tuple[str, Attempt]]
+    other_feedback: list[str]
+
+    @property
+    def built(self) -> bool:
+        return any(isinstance(attempt, Build) for _, attempt in self.traces)
+
+    @classmethod
+    def of(cls, example: Example, group: Group, pass_mark: float, tool: str | None) -> "Case":
+        scored = [attempt for attempt in group.attempts if attempt.verdict]
+        shown = [attempt for attempt in scored if _uses(attempt, tool)]
+        distinct = {attempt.trace.answer: attempt for attempt in shown if attempt.trace}
+        failed = [attempt for attempt in distinct.values() if not attempt.passed(pass_mark)]
+        passed = [attempt for attempt in shown if attempt.passed(pass_mark)]
+        traces = [("Failed rollout", attempt) for attempt in failed[:_FAILURES_SHOWN]]
+        traces += [("Accepted rollout", attempt) for attempt in passed[:1]]
+        if group.build and group.build.accepted and _uses(group.build, tool):
+            traces.append(("Built trace", group.build))
+        told = {attempt.verdict.feedback for _, attempt in traces if attempt.verdict}
+        feedback = dict.fromkeys(a.verdict.feedback for a in scored if a.verdict)
+        return cls(example, traces, [text for text in feedback if text and text not in told])
+
+
+def _uses(attempt: Attempt, tool: str | None) -> bool:
+    steps = attempt.trace.steps if attempt.trace else ()
+    return tool is None or any(step.tool == tool for step in steps)
+
+
+class Proposal(BaseModel):
+    reason: str = bounded("", characters=300)
+    cases: list[int] = bounded([], items=10)
+    action: Literal["add", "modify", "delete", "none"]
+    section: str = ""
+    rules: list[int] = bounded([], items=3)
+    text: str = bounded("", characters=400)
+
+
+@cache
+def _form(sections: tuple[str, ...]) -> type[Proposal]:
+    """A proposal whose schema offers only this guide's sections."""
+    section = Field("", json_schema_extra={"enum": list(sections)})
+    return create_model("Proposal", __base__=Proposal, section=(str, section))
+
+
+@dataclass(frozen=True)
+class Curator:
+    model: BaseChatModel
+    purpose: str
+    """What the agent is for, in a sentence."""
+    tools: Sequence[Mapping[str, Any]]
+    """The name and description of each tool."""
+    current: Guides
+    """The guides that the rollouts ran under."""
+    agent_sees: bool = True
+
+    async def propose(
+        self,
+        guide: Guide,
+        tool: str | None,
+        cases: Sequence[Case],
+        batch: int,
+        budget: int | None,
+        pictures: Blocks = (),
+    ) -> Edit:
+        """An edit that code allows (`pending`), or the record of why there is none."""
+        name = tool_file(tool) if tool else SHARED
+        others = [
+            (file, rule)
+            for file, other in by_file(self.current).items()
+            if file != name
+            for _, rule in other.rules
+        ]
+        refused = None
+        for _ in range(2):
+            prompt = _PROMPTS.render(
+                "curate",
+                curator=self,
+                guide=guide,
+                tool=tool,
+                cases=cases,
+                others=others,
+                budget=budget,
+                refused=refused,
+                with_pictures=bool(pictures),
+            )
+            try:
+                proposal = await ask(
+                    self.model,
+                    _form(tuple(guide.sections)),
+                    prompt,
+                    shown=pictures,
+                    check=lambda proposal: _fault(proposal, guide),
+                )
+            except CallFailed as error:
+                # A provider may decline a picture, and the cases still teach without them.
+                if pictures and not isinstance(error, ReplyError):
+                    return await self.propose(guide, tool, cases, batch, budget)
+                return Edit(guide=name, batch=batch, fate="failed", detail=error.note)
+            edit = _to_edit(proposal, guide, cases, Edit(guide=name, batch=batch))
+            if objection := editing.objection(guide, edit, budget):
+                edit.fate, edit.detail = objection
+            # Over budget, the curator gets one chance to merge or retire rules instead.
+            if edit.fate != "budget":
+                break
+            refused = edit
+        return edit
+
+
+def _section(proposal: Proposal, guide: Guide) -> str | None:
+    wanted = proposal.section.strip("# ").casefold()
+    return next((name for name in guide.sections if name.casefold() == wanted), None)
+
+
+def _fault(proposal: Proposal, guide: Guide) -> str | None:
+    letters = sum(map(str.isalpha, editing.tidy(proposal.text)))
+    if proposal.action in ("add", "modify") and letters < _FEWEST_LETTERS:
+        return "text must be a whole rule, in words"
+    if proposal.action == "add" and not _section(proposal, guide):
+        return f"section must be one of {list(guide.sections)}"
+    if proposal.action in ("modify", "delete"):
+        most = 1 if proposal.action == "delete" else 3
+        numbers = range(1, len(guide.rules) + 1)
+        if not 1 <= len(proposal.rules) <= most or not all(n in numbers for n in proposal.rules):
+            return f"rules must list at most {most} of the guide's {len(numbers)} rule numbers"
+    return None
+
+
+def _to_edit(proposal: Proposal, guide: Guide, cases: Sequence[Case], edit: Edit) -> Edit:
+    cited = [case for number, case in enumerate(cases, 1) if number in proposal.cases]
+    edit.reason = proposal.reason
+    edit.examples = tuple(case.example.id for case in cited or cases)
+    if proposal.action == "none":
+        edit.fate = "no change"
+    elif proposal.action == "add":
+        edit.section = _section(proposal, guide) or ""
+    else:
+        old = [guide.rules[number - 1] for number in sorted(set(proposal.rules))]
+        edit.section, edit.old = old[0][0], tuple(rule for _, rule in old)
+    if proposal.action in ("add", "modify"):
+        edit.new = editing.tidy(proposal.text)
+    return edit
+
+
+def case_pictures(cases: Sequence[Case], tool: str, journal: Journal, limit: int) -> list[Block]:
+    """For a few cases in which the tool returned a picture: the task's, that one, and one more.
+
+    Built traces come first, because they show a route that worked.
+    """
+    candidates = [
+        (number, case, trace)
+        for number, case in enumerate(cases, 1)
+        if (trace := _pictured_trace(case, tool))
+    ]
+    candidates.sort(key=lambda candidate: not candidate[1].built)
+    blocks: list[Block] = []
+    for number, case, (label, steps) in candidates[:_CASES_SHOWN]:
+        task = task_pictures(case.example.task)[:1]
+        if (room := limit - len(task)) < 1:
+            break
+        if task:
+            blocks += [{"type": "text", "text": f"Case {number}, the task:"}, *task]
+        for step in sorted(steps[:room], key=lambda step: step.round):
+            origin = f"Case {number}, {label.lower()}, round {step.round}, from {step.tool}"
+            for picture in stored_pictures(step, journal)[:1]:
+                blocks += labelled(origin, picture)
+        limit = room - len(steps[:room])
+    return blocks
+
+
+def _pictured_trace(case: Case, tool: str) -> tuple[str, list[Step]] | None:
+    """A trace's label, the tool's last step with a picture, and another tool's if there is one."""
+    for label, attempt in reversed(case.traces):
+        steps = [s for s in (attempt.trace.steps if attempt.trace else ()) if s.pictures_key]
+        if own := [step for step in steps if step.tool == tool]:
+            return label, [own[-1], *[step for step in steps if step.tool != tool][-1:]]
+    return None

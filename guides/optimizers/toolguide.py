@@ -1,0 +1,148 @@
+"""The MemeMind loop: roll out, judge, build traces, curate, screen, gate."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+
+from guides.format import TOOL_SECTIONS, Guide, Guides, with_guide
+from guides.optimizers import editing
+from guides.optimizers.curator import Case, Curator, case_pictures
+from guides.run.estimate import Calls, Workload
+from guides.run.harness import Harness
+from guides.run.history import Edit, Epoch
+from tracebuilder.builder import TraceBuilder
+from tracebuilder.groups import Group, all_failed
+from tracebuilder.runtime.concurrency import gather, in_order
+from tracebuilder.runtime.journal import current_scope, scope
+from tracebuilder.traces import Example
+
+BATCH_SIZE = 10
+
+Batch = Sequence[tuple[Example, Group]]
+
+
+async def learn(harness: Harness) -> None:
+    for number in range(1, harness.options.epochs + 1):
+        with harness.epoch(number) as epoch:
+            candidate, margin = await _curate_epoch(harness, epoch), harness.options.noise_margin
+            changed = candidate != harness.best
+            if kept := changed and (await harness.gate(epoch, candidate, noise_margin=margin)).keep:
+                harness.best = candidate
+            epoch.settle("kept" if kept else "gate")
+
+
+def calls(work: Workload) -> Calls:
+    options = work.options
+    builds = work.groups * work.failure_rate**options.group_size * options.tracebuilder
+    drafts = 3 if work.worst else 2
+    batch = min(work.examples, options.batch_size or BATCH_SIZE)
+    batches = options.epochs * math.ceil(work.examples / batch)
+    edits = batches * (1 + work.tools * options.tool_guides)
+    return [
+        *work.rollouts(work.group_size(early_stop=options.early_stop)),
+        ("builder", builds * (1 + work.rounds + 2 * drafts), work.prompt),
+        ("judge", builds * drafts, 1000),
+        ("verifier", builds * drafts, work.prompt),
+        ("curator", edits, 1500 + batch * 1400),
+        ("curator", edits, 400 + batch * 150),
+    ]
+
+
+async def _curate_epoch(harness: Harness, epoch: Epoch) -> Guides:
+    """Each guide has an editor of its own, which works on a batch while later groups still run."""
+    tools = [tool["name"] for tool in harness.tool_definitions if harness.options.tool_guides]
+    inboxes: dict[str | None, asyncio.Queue[Batch | None]] = {
+        tool: asyncio.Queue() for tool in (None, *tools)
+    }
+    candidate = harness.best
+    size = harness.options.batch_size or BATCH_SIZE
+
+    async def feed() -> None:
+        batch: list[tuple[Example, Group]] = []
+        running = in_order(
+            lambda example: _group(harness, example),
+            harness.examples,
+            limit=2 * harness.concurrency,
+        )
+        async with running as groups:
+            async for example, group in groups:
+                harness.record(epoch, group)
+                batch.append((example, group))
+                if len(batch) == size or example is harness.examples[-1]:
+                    for inbox in inboxes.values():
+                        inbox.put_nowait(batch)
+                    batch = []
+        for inbox in inboxes.values():
+            inbox.put_nowait(None)
+
+    steps, finished = len(inboxes) * -(-len(harness.examples) // size), 0
+
+    async def edit_guide(tool: str | None) -> None:
+        nonlocal candidate, finished
+        guide = candidate.tools.get(tool, Guide.blank(TOOL_SECTIONS)) if tool else candidate.shared
+        number = 0
+        while batch := await inboxes[tool].get():
+            number += 1
+            with scope(f"curator of {tool or 'the shared guide'}, batch {number}"):
+                edit = await _edit(harness, guide, tool, batch, number)
+            if edit:
+                epoch.edits.append(edit)
+                epoch.edits.sort(key=lambda edit: (edit.batch, edit.guide))
+            if edit and edit.fate == "pending":
+                guide = editing.apply(guide, edit)
+                candidate = with_guide(candidate, tool, guide)
+            finished += 1
+            harness.progress(f"Epoch {epoch.number}: edits", finished, steps)
+
+    await gather([feed(), *map(edit_guide, inboxes)])
+    return candidate
+
+
+async def _group(harness: Harness, example: Example) -> tuple[Example, Group]:
+    options, learner, build = harness.options, harness.learner, None
+    with scope(example.id, example=example.id):
+        attempts = await harness.attempts(example, harness.best, early_stop=options.early_stop)
+        wanted = options.tracebuilder and all_failed(attempts, options.pass_mark)
+        if wanted and (toolbox := harness.builder_toolbox(example)).tools:
+            builder = TraceBuilder(
+                learner.builder_model,
+                learner.judge,
+                learner.verifier,
+                pass_mark=options.pass_mark,
+                max_rounds=options.max_rounds,
+                check_quotes=options.check_quotes,
+                check_guesses=options.check_guesses,
+                max_pictures=learner.builder_pictures,
+                agent_sees=learner.agent_sees(),
+            )
+            with scope("tracebuilder"):
+                build = await builder.build(example, toolbox)
+    return example, Group(example=example.id, attempts=attempts, build=build)
+
+
+async def _edit(
+    harness: Harness, guide: Guide, tool: str | None, batch: Batch, number: int
+) -> Edit | None:
+    """Screen each edit as it is made, so that later edits never build on a leak."""
+    options, learner = harness.options, harness.learner
+    cases = [Case.of(example, group, options.pass_mark, tool) for example, group in batch]
+    if not (cases := [case for case in cases if case.traces]):
+        return None
+    curator = Curator(
+        learner.curator_model,
+        learner.purpose,
+        harness.tool_definitions,
+        harness.best,
+        agent_sees=learner.agent_sees(),
+    )
+    budget = options.tool_budget if tool else options.shared_budget
+    shown = case_pictures(cases, tool, harness.journal, learner.curator_pictures) if tool else []
+    edit = await curator.propose(guide, tool, cases, number, budget, shown)
+    harness.watch(
+        "The curator", current_scope().path, edit.detail if edit.fate == "failed" else None
+    )
+    if edit.fate == "pending" and edit.new:
+        seen = [case.example for case in cases]
+        if leak := await harness.screen.objection(edit.new, seen):
+            edit.fate, edit.detail = "leak", leak
+    return edit

@@ -1,0 +1,82 @@
+"""Pictures as users name them: files, folders, URLs and standard input."""
+
+import asyncio
+import os
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from tooling.vision.pictures import (
+    MAX_BYTES,
+    find_pictures,
+    fit,
+    load_picture,
+    read_file_bytes,
+    shrink,
+)
+from tracebuilder.runtime.errors import SearchError, SetupError
+
+PictureLike = str | os.PathLike[str] | bytes | Image.Image
+
+STDIN = "-"
+_LONG_SIDE = 3072
+"""Enough for a crop to show detail that the whole picture lost on its way to the model."""
+
+
+def is_url(source: object) -> bool:
+    return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
+
+
+def expand(sources: Iterable[str]) -> Iterator[str]:
+    """Each folder replaced by the pictures in it."""
+    for source in sources:
+        if is_url(source) or not os.path.isdir(source):  # noqa: PTH112 (never raises)
+            yield source
+            continue
+        found = False
+        for path in find_pictures(Path(source)):
+            found = True
+            yield str(path)
+        if not found:
+            yield source
+
+
+def name_of(source: PictureLike) -> str:
+    if isinstance(source, bytes | Image.Image):
+        return "picture"
+    name = os.fspath(source)
+    return re.sub(r"(?<=://)[^/?#]*@", "", name, count=1) if is_url(name) else name
+
+
+def load(source: Path | bytes, name: str | None = None) -> Image.Image:
+    return shrink(load_picture(source, "Standard input" if name == STDIN else name), _LONG_SIDE)
+
+
+async def read_bytes(source: str | os.PathLike[str]) -> bytes:
+    """Raises `SetupError`, naming the source and the cause."""
+    name = name_of(source)
+    if source == STDIN:
+        return sys.stdin.buffer.read(MAX_BYTES + 1)
+    if is_url(source):
+        from tooling.web.fetch import fetch_own
+
+        try:
+            return await fetch_own(str(source), max_bytes=MAX_BYTES)
+        except SearchError as error:
+            raise SetupError(f"{error} Check the address, or save the picture first.") from None
+    if os.path.isdir(source):  # noqa: PTH112
+        raise SetupError(f"{name} is a folder with no picture to read. Give a picture file.")
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (never raises)
+    return await asyncio.to_thread(read_file_bytes, path, name)
+
+
+async def read_picture(source: PictureLike) -> Image.Image:
+    """Raises `SetupError`, naming the source and the cause."""
+    if isinstance(source, Image.Image):
+        return fit(ImageOps.exif_transpose(source), _LONG_SIDE**2)
+    if isinstance(source, bytes):
+        return await asyncio.to_thread(load, source)
+    return await asyncio.to_thread(load, await read_bytes(source), name_of(source))

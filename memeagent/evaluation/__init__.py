@@ -1,0 +1,3 @@
+"""Scoring explanations and verdicts against a data set."""
+
+FULL_MARKS = 15

@@ -1,0 +1,67 @@
+"""A meme's answer key: as the judge reads it, and kept out of the tools."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import cache
+
+from PIL import Image
+
+from memeagent.datasets import Meme
+from tooling.hits import LIBRARY, Hit
+from tooling.search import Sources
+from tooling.vision.duplicates import fingerprint, same_picture
+from tracebuilder.words import stems
+
+_EXTRAS = ("\n\nWhat the picture shows: ", "\n\nBackground: ")
+_ANOTHER = "\n\nAnother reference: "
+_COPIED_RUN = 8
+_COPIED_SHARE = 0.9
+
+
+def full_reference(meme: Meme) -> str:
+    extras = zip(_EXTRAS, (meme.description, "; ".join(meme.background)), strict=True)
+    return _ANOTHER.join(meme.references) + "".join(label + text for label, text in extras if text)
+
+
+def explanations_in(reference: str) -> list[str]:
+    """The references proper within a `full_reference`."""
+    for label in _EXTRAS:
+        reference = reference.partition(label)[0]
+    return reference.split(_ANOTHER)
+
+
+def _runs(words: list[str], length: int) -> set[tuple[str, ...]]:
+    return {tuple(words[start : start + length]) for start in range(len(words) - length + 1)}
+
+
+def _page(url: str | None) -> str:
+    return (url or "").partition("://")[2].partition("#")[0].removeprefix("www.").rstrip("/")
+
+
+def is_answer_key(
+    meme: Meme, load: Callable[[], Image.Image], sources: Sources
+) -> Callable[[Hit], Awaitable[bool]]:
+    """Tells the example itself among search results: its entry, its page, or its reference."""
+    own_print = cache(lambda: fingerprint(load()))
+
+    def copies_reference(hit: Hit) -> bool:
+        found = stems(f"{hit.title}\n{hit.text}")
+        for words in map(stems, meme.references):
+            length = min(_COPIED_RUN, len(words))
+            runs = _runs(words, length)
+            # A reference often quotes what is written of a character, and that is fair to find.
+            needed = _COPIED_SHARE * len(runs) if hit.entity else 1
+            if length >= 4 and len(runs & _runs(found, length)) >= needed:
+                return True
+        return False
+
+    async def check(hit: Hit) -> bool:
+        if hit.origin == LIBRARY and hit.id == meme.id:
+            return True
+        if (meme.source and _page(hit.url) == _page(meme.source)) or copies_reference(hit):
+            return True
+        if hit.origin != LIBRARY or not (picture := await sources.picture_of(hit)):
+            return False
+        return await asyncio.to_thread(lambda: same_picture(own_print(), fingerprint(picture)))
+
+    return check

@@ -1,0 +1,1 @@
+"""One meme in, a cited answer out."""

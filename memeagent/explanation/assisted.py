@@ -1,0 +1,171 @@
+"""Turns for an embedded model that cannot call tools, and so cannot run the loop unaided.
+
+Left alone it repeats the caption and ignores its tools. So the picture is looked up for it, and
+its answer is drawn out one sentence at a time, each begun for it.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+
+from memeagent.explanation.answers import Answer, heading, hits_of
+from memeagent.models.prompted import record
+from tooling.hits import Hit
+from tooling.sentences import split_sentences
+from tooling.tools.image_search import MEME
+from tracebuilder.runtime.chat import user_message
+from tracebuilder.runtime.prompts import clip, escape_markup, shorten_data
+from tracebuilder.toolbox import Toolbox
+from tracebuilder.traces import Step
+from tracebuilder.words import FUNCTION_WORD, frequency, stems, words_of
+
+
+class _Phrases(NamedTuple):
+    scene: str = ""
+    points: tuple[str, ...] = ("",)
+    match: str = "“{}”."
+
+
+_PHRASES = {
+    "English": _Phrases(
+        "The picture shows",
+        ("The meme is making fun of", "In other words, the meme implies that", "The joke is that"),
+        "It uses the known picture “{}”.",
+    ),
+    "Chinese": _Phrases("图中是", ("这张梗图的意思是", "它的笑点在于"), "它用的是“{}”这张图。"),
+}
+# The model is stopped here. A full stop after an initial, a title or a digit may not be the end.
+SENTENCE_END = r"""(?<![A-Z\d])(?<!Mr)(?<!Dr)(?<!vs)\.["”]?|[。！？]”?|\n"""
+_ECHO = 0.7
+_QUOTING = re.compile(r'(?:,? and|,? with| that|,? which|,)(?:(?!,| and | with )[^"“])*["“].*')
+_CITATION = re.compile(r"\[[^\]\s]+\]")
+_RESULT_CHARACTERS = 240
+
+
+def echo(text: str, caption: str) -> float:
+    """The share of a text's words, function words aside, that come from the caption."""
+    ours = [word.stem for word in words_of(text) if frequency(word.text) < FUNCTION_WORD]
+    theirs = set(stems(caption))
+    return sum(stem in theirs for stem in ours) / len(ours) if ours else 1.0
+
+
+def is_named_in(words: str, hit: Hit) -> bool:
+    """Whether the words hold half of a hit's title, its last word (often a surname) included."""
+    title, said = stems(hit.title), set(stems(words))
+    return bool(title) and title[-1] in said and 2 * len(said.intersection(title)) >= len(title)
+
+
+def _plain(tool: dict[str, Any]) -> dict[str, Any]:
+    """A search by its query alone. Given the choice, the model leaves it out or makes up an id."""
+    fields = tool["function"]["parameters"]["properties"]
+    if "query" not in fields:
+        return tool
+    return tool | {"function": tool["function"] | {"parameters": record(query=fields["query"])}}
+
+
+@dataclass(frozen=True)
+class Assisted:
+    model: BaseChatModel
+    toolbox: Toolbox
+    picture: dict[str, Any] | None
+    """The meme as a message block. None for a model without vision."""
+    words: str
+    language: str
+    principles: str
+
+    async def act(self, messages: list[BaseMessage], steps: Sequence[Step]) -> AIMessage:
+        lookups = self._lookups()
+        if lookups and not steps:
+            return AIMessage("", tool_calls=lookups)
+        # It never tires of a tool, so it gets each once, and none after a copy or a mistake.
+        own = {step.tool for step in steps[len(lookups) :]}
+        spent = own | ({"image_search"} if "crop" not in own else set())
+        tools = [_plain(d) for d in self.toolbox.definitions if d["function"]["name"] not in spent]
+        matched = any(hit.match == "copy" for hit in hits_of(steps))
+        if not tools or matched or (own and steps[-1].failed):
+            return AIMessage("")
+        brief = [
+            message.model_copy(update={"content": shorten_data(message.text, _RESULT_CHARACTERS)})
+            if isinstance(message, ToolMessage)
+            else message
+            for message in messages
+        ]
+        reply = await self.model.bind_tools(tools, calls_only=True).ainvoke(brief)
+        # It tends to search for the caption again, or for the words "no match".
+        stale = "\n".join([self.words, *(step.result for step in steps if not hits_of([step]))])
+        queries = [call["args"].get("query") for call in reply.tool_calls]
+        return AIMessage("") if any(q and echo(q, stale) > _ECHO for q in queries) else reply
+
+    async def answer(self, messages: list[BaseMessage], steps: Sequence[Step]) -> str:
+        evidence = self.evidence(steps)
+        match = next((hit.title for hit in evidence if hit.match == "copy"), None)
+        facts = [f"{heading(hit)}: {' '.join(split_sentences(hit.text)[:2])}" for hit in evidence]
+        searched = "image_search" in self.toolbox.tools
+        gap = "no known picture matched" if searched else "no picture search was available"
+        gaps = [] if match else [f"Where the picture comes from: {gap}."]
+        leads = [] if match else [hit for hit in hits_of(steps) if hit.match == "similar"][:1]
+        return Answer(
+            explanation=await self.compose(facts, match),
+            entities=[hit.title for hit in evidence if hit.match != "similar"],
+            sources=[hit.id for hit in (*evidence, *leads)],
+            unidentified=[*gaps, *map(heading, leads)],
+        ).model_dump_json()
+
+    def evidence(self, steps: Sequence[Step]) -> list[Hit]:
+        """It cannot tell what is relevant, so it gets the copy, and what the caption names."""
+        hits = hits_of(steps)
+        match = [hit for hit in hits if hit.match == "copy"][:1]
+        return match + [h for h in hits if h not in match and is_named_in(self.words, h)][:2]
+
+    async def compose(self, facts: Sequence[str], match: str | None = None) -> str:
+        """What the picture shows, which known picture it is, and its point."""
+        phrases = _PHRASES.get(self.language, _Phrases())
+        known = [phrases.match.format(match)] if match else []
+        if self.picture:
+            request = "Describe this picture in one short sentence."
+            known.insert(0, _QUOTING.sub(".", await self._say([], request, phrases.scene)))
+        return " ".join([*known, await self._point(facts, phrases.points)])
+
+    def _lookups(self) -> list[dict[str, Any]]:
+        wanted = {"image_search": {"image": MEME}, "text_search": {"query": self._caption}}
+        return [
+            {"id": f"lookup_{name}", "name": name, "args": arguments}
+            for name, arguments in wanted.items()
+            if name in self.toolbox.tools and all(arguments.values())
+        ]
+
+    @property
+    def _caption(self) -> str:
+        caption = clip(escape_markup(" ".join(self.words.split())), 400)
+        # It reads capitals as something to copy, and they cost it twice the tokens.
+        return caption.capitalize() if caption.isupper() else caption
+
+    async def _point(self, facts: Sequence[str], openings: Sequence[str]) -> str:
+        """Try one opening after another, until it says something other than the caption."""
+        lines = [
+            f"Background: {escape_markup(clip(_CITATION.sub('', fact).strip(), 340))}"
+            for fact in facts
+        ]
+        lines += [f'The words in the meme: "{self._caption}"'] * bool(self.words)
+        tries = []
+        for opening in openings:
+            text = await self._say(lines, "What is the point of this meme?", opening)
+            tries.append((echo(text.removeprefix(opening), self.words), text))
+            if tries[-1][0] < _ECHO:
+                break
+        return min(tries)[1]
+
+    async def _say(self, lines: list[str], question: str, opening: str) -> str:
+        """One sentence. A second one nearly always quotes the caption."""
+        if self.language != "English":
+            question += f" Answer in {self.language}."
+        asked = user_message("\n".join([*lines, question]), [self.picture] if self.picture else [])
+        messages = [SystemMessage(self.principles), asked]
+        reply = await self.model.ainvoke(
+            messages + [AIMessage(opening)] * bool(opening), max_tokens=64, until=SENTENCE_END
+        )
+        return (opening + reply.text).strip()

@@ -1,0 +1,102 @@
+"""A meme put into words, for a model without vision: its panels, and what is written where."""
+
+import asyncio
+import base64
+import logging
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from langchain_core.messages import BaseMessage
+from PIL import Image
+
+from tooling.tools.context import ToolContext
+from tooling.vision import ocr
+from tooling.vision.boxes import Box
+from tooling.vision.panels import find_panels
+from tooling.vision.pictures import load_picture
+from tracebuilder.runtime.chat import blocks_of
+from tracebuilder.runtime.errors import warn_once
+from tracebuilder.runtime.prompts import Prompts
+
+log = logging.getLogger(__name__)
+
+_PROMPTS = Prompts("memeagent")
+_NO_WORDS = (
+    "The model takes no pictures, OCR is not installed and a meme has no transcript, so the "
+    'model is not told its words. In a memeagent checkout, run: pip install ".[local]"'
+)
+
+
+class Description(NamedTuple):
+    text: str
+    """For a prompt, with the meme's words fenced as data."""
+    words: str
+
+
+def describe(picture: Image.Image, panels: list[Box], transcript: str = "") -> Description:
+    """The transcript stands in where OCR is not installed."""
+    words: list[tuple[str, str]] | None = None
+    if ocr.available():
+        words = [
+            (_where(place, len(panels)), text) for place, text in ocr.read_by_panel(picture, panels)
+        ]
+    elif transcript:
+        words = [("in the meme", transcript)]
+    else:
+        warn_once(log, _NO_WORDS)
+    places = [_position(panel, panels) for panel in panels]
+    text = _PROMPTS.render("description", panels=places, words=words)
+    return Description(text, "\n".join(text for _, text in words or ()))
+
+
+@dataclass
+class TextView:
+    """One meme as a model without vision has it. Nothing is read until it is asked for."""
+
+    context: ToolContext
+    transcript: str
+    _description: Description | None = None
+    _reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def description(self) -> Description:
+        async with self._reading:
+            self._description = self._description or await asyncio.to_thread(
+                lambda: describe(self.context.load(), self.context.panels, self.transcript)
+            )
+        return self._description
+
+
+def with_descriptions(message: BaseMessage) -> BaseMessage:
+    """The message with each picture followed by its description."""
+    blocks = []
+    for block in blocks_of(message):
+        blocks.append(block)
+        if "image_url" in block:
+            blocks.append({"type": "text", "text": _describe_uri(block["image_url"]["url"])})
+    return message.model_copy(update={"content": blocks})
+
+
+@lru_cache(maxsize=8)
+def _describe_uri(uri: str) -> str:
+    picture = load_picture(base64.b64decode(uri.partition(",")[2]))
+    return describe(picture, find_panels(picture)).text
+
+
+def _where(place: ocr.Place, panels: int) -> str:
+    if panels < 2:
+        return "in the meme"
+    if not place.outside:
+        return f"in panel {place.panel}"
+    return f"below panel {place.panel}" if place.panel else "above or beside the panels"
+
+
+def _position(panel: Box, panels: list[Box]) -> str:
+    """Where a panel stands among the others, such as `top left`."""
+    above = any((other.top + other.bottom) / 2 < panel.top for other in panels)
+    below = any((other.top + other.bottom) / 2 > panel.bottom for other in panels)
+    before = any((other.left + other.right) / 2 < panel.left for other in panels)
+    after = any((other.left + other.right) / 2 > panel.right for other in panels)
+    row = ("", "bottom", "top", "middle")[above + 2 * below]
+    column = ("", "right", "left", "centre")[before + 2 * after]
+    return f"{row} {column}".strip()

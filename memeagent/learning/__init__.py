@@ -1,0 +1,1 @@
+"""`adapt` and `learn`: learning guides, and writing them up."""

@@ -1,0 +1,100 @@
+"""A run's numbers, stage by stage, and where they fall on a chart."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import fmean
+
+from guides.format import from_files
+from guides.run.gate import Decision
+from guides.run.history import Epoch, History, mean, recovered
+from tracebuilder.groups import Group
+from tracebuilder.words import rouge_l, stems
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The start, or one epoch. None marks what was not measured there."""
+
+    name: str
+    validation: float | None
+    overlap: float | None
+    decision: Decision | None = None
+    finished: bool = True
+    groups: int | None = None
+    first_rollouts: float | None = None
+    all_failure: int | None = None
+    recovered: int | None = None
+    unscored: int | None = None
+    tool_calls: float | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    top: float
+    series: Mapping[str, Sequence[float | None]]
+    """One value for each stage."""
+
+
+def stages(history: History) -> list[Stage]:
+    start = Stage("Start", mean(history.baseline), overlap(history.start))
+    return [start, *(_stage(history, epoch) for epoch in history.epochs)]
+
+
+def _stage(history: History, epoch: Epoch) -> Stage:
+    groups = epoch.groups
+    return Stage(
+        name=f"Epoch {epoch.number}",
+        validation=mean(epoch.validation),
+        overlap=overlap(epoch.guides) if epoch.guides else None,
+        decision=epoch.decision,
+        finished=bool(epoch.guides),
+        groups=len(groups),
+        # A group may stop at its first success, so a mean of all rollouts would favour failures.
+        first_rollouts=_mean(attempt.total for group in groups for attempt in group.attempts[:1]),
+        all_failure=len(history.all_failure(groups)),
+        recovered=recovered(groups),
+        unscored=sum(attempt.verdict is None for group in groups for attempt in group.attempts),
+        tool_calls=_mean(map(_tool_calls, groups)),
+    )
+
+
+def _tool_calls(group: Group) -> float | None:
+    return _mean(len(attempt.trace.steps) for attempt in group.attempts if attempt.trace)
+
+
+def overlap(files: Mapping[str, str]) -> float | None:
+    """ROUGE-L in percent, averaged over each pair of tool guides that have rules."""
+    guides = [guide for guide in from_files(files).tools.values() if guide.rules]
+    words = [stems("\n".join(rule for _, rule in guide.rules)) for guide in guides]
+    return _mean(100 * rouge_l(*pair) for pair in combinations(words, 2))
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def charts(history: History, stages: Sequence[Stage]) -> list[Chart]:
+    """Only those with something to draw."""
+    wanted: dict[str, dict[str, list[float | None]]] = {
+        "Proxy score" if history.proxy else "Score": {
+            "Validation": [stage.validation for stage in stages],
+            "First rollouts": [stage.first_rollouts for stage in stages],
+        },
+        "All-failure groups": {
+            "Failed": [stage.all_failure for stage in stages],
+            "Recovered": [stage.recovered for stage in stages],
+        },
+        "Tool calls per example": {"Rollouts": [stage.tool_calls for stage in stages]},
+        "ROUGE-L between tool guides, %": {"Best guides": [stage.overlap for stage in stages]},
+    }
+    found = []
+    for title, series in wanted.items():
+        if known := [value for values in series.values() for value in values if value is not None]:
+            even = 2 * math.floor(max(known) * 0.55 + 1)
+            top = history.options.full_marks if "Validation" in series else even
+            found.append(Chart(title, top, series))
+    return found

@@ -1,0 +1,1 @@
+"""Any OpenAI-compatible server, through the `openai` SDK."""

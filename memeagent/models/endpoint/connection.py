@@ -1,0 +1,228 @@
+"""One server: its address, its secrets, and requests to it."""
+
+import asyncio
+import json
+import re
+import ssl
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from contextvars import Context
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, quote
+from weakref import WeakKeyDictionary
+
+import httpx
+import httpx2
+import openai
+from pydantic import SecretStr
+
+from memeagent.models.base import Traits
+from memeagent.models.endpoint.faults import Fault, fault_in
+from memeagent.models.endpoint.stream import StreamedReply
+from memeagent.models.wire import Json
+from tracebuilder.runtime.errors import Error, RoleFailed, SetupError
+from tracebuilder.runtime.prompts import json_bytes, to_json
+
+AFFINITY_HEADER = "X-Session-ID"
+
+_OLLAMA_DEFAULT_CONTEXT = 4096
+_LIMITS = httpx2.Limits(
+    max_connections=1024, keepalive_expiry=4
+)  # vLLM hangs up after five seconds.
+_SILENCES_IN_A_REPLY = 20
+"""A server can send signs of life for ever, so the whole reply has a limit too."""
+
+
+class _Client(openai.AsyncOpenAI):
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        """Without those that the SDK reads from the environment, and would send to any server."""
+        kind = "application/json"
+        return {"Accept": kind, "Content-Type": kind, "User-Agent": self.user_agent}
+
+
+def deployment_in(url: str) -> str | None:
+    """The model that an address in Azure's older form names."""
+    found = re.search(r"/openai/deployments/([^/?]+)", url)
+    return found[1] if found else None
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
+
+
+@cache
+def _certificates(bundle: Path | None) -> ssl.SSLContext:
+    context = httpx.create_ssl_context()
+    try:
+        if bundle:
+            context.load_verify_locations(bundle)
+    except OSError:
+        raise SetupError(f"{bundle} holds no certificate. Give ca_bundle a PEM file.") from None
+    return context
+
+
+class Connection:
+    """`timeout` is the longest silence. Nothing is retried here, since every try is counted."""
+
+    def __init__(
+        self,
+        url: str,
+        key: SecretStr | None,
+        timeout: float,
+        headers: Mapping[str, SecretStr] | None = None,
+        ca_bundle: Path | None = None,
+    ) -> None:
+        self.url, _, self._query = url.partition("?")
+        self._key, self._timeout = key.get_secret_value() if key else "", timeout
+        given = {name: value.get_secret_value() for name, value in (headers or {}).items()}
+        azure: Json = {"Authorization": openai.omit, "api-key": self._key or openai.omit}
+        self._headers = (azure if deployment_in(url) else {}) | given
+        # A placeholder such as "EMPTY" is no secret, and may be a word of the reply.
+        tokens = (value.removeprefix("Bearer ") for value in (self._key, *given.values()))
+        self._secrets = [token for token in tokens if len(token) >= 8]
+        self._certificates = _certificates(ca_bundle)
+        self._clients: WeakKeyDictionary[asyncio.AbstractEventLoop, _Client] = WeakKeyDictionary()
+
+    @property
+    def _client(self) -> _Client:
+        """One for each event loop, since pooled connections belong to the loop that made them."""
+        if (loop := asyncio.get_running_loop()) not in self._clients:
+            self._clients[loop] = _Client(
+                api_key=self._key or "none",
+                base_url=self.url,
+                default_query=dict(parse_qsl(self._query)),
+                timeout=httpx2.Timeout(self._timeout, connect=10, pool=None),
+                max_retries=0,
+                http_client=openai.DefaultAioHttpClient(
+                    verify=self._certificates, limits=_LIMITS, follow_redirects=False
+                ),
+            )
+        return self._clients[loop]
+
+    async def request(self, path: str, body: Json | None = None, affinity: str = "") -> Json:
+        """POST a body, or GET without one. Raises `Fault`, which never holds a secret.
+
+        A balancer can send requests of one `affinity` to one replica, which has their prefix.
+        """
+        headers = self._headers | ({AFFINITY_HEADER: affinity} if affinity else {})
+        # Pooled connections and timers keep the context that they began in, and with it a meme.
+        return await asyncio.create_task(self._send(path, body, headers), context=Context())
+
+    async def _send(self, path: str, body: Json | None, headers: Json) -> Json:
+        reply = StreamedReply()
+        try:
+            async with asyncio.timeout(_SILENCES_IN_A_REPLY * self._timeout):
+                return self._checked(await self._receive(path, body, headers, reply))
+        except Fault as error:
+            fault: Error = error
+        except (openai.OpenAIError, httpx2.HTTPError, OSError) as error:
+            fault = self._fault(error)
+        if isinstance(fault, Fault) and reply.message:
+            fault.received = to_json(reply.message)
+        raise fault  # Out here, so that the SDK's error, which holds the request, is not chained.
+
+    async def _receive(
+        self, path: str, body: Json | None, headers: Json, reply: StreamedReply
+    ) -> str:
+        """As plain JSON, because the SDK's typed methods take several times the processor time."""
+        send = (
+            self._client.get
+            if body is None
+            else partial(self._client.post, content=json_bytes(body))
+        )
+        stream: openai.AsyncStream[Any] = await send(
+            path,
+            cast_to=object,
+            options={"headers": headers},
+            stream=True,
+            stream_cls=openai.AsyncStream[object],
+        )
+        async with stream:
+            if "event-stream" not in stream.response.headers.get("content-type", ""):
+                text = (await stream.response.aread()).decode("utf-8-sig", "replace")
+                if not text.startswith(("data:", ":")):
+                    return text
+            with suppress(ValueError, AttributeError, TypeError):  # A garbled chunk ends it.
+                async for chunk in stream:
+                    reply.add(chunk)
+        # The SDK ends quietly when a stream stops short.
+        if not reply.choice.keys() & {"finish_reason", "error"}:
+            raise Fault(0, "the reply broke off before its end")
+        return json.dumps(reply.body)
+
+    def _fault(self, error: Exception) -> Error:
+        if isinstance(error, openai.APIStatusError):
+            response = error.response
+            return fault_in(error.status_code, self._hidden(response.text), response.headers)
+        if isinstance(error, openai.APIError) and error.body:
+            return fault_in(200, self._hidden(json.dumps({"error": error.body})), {})
+        if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
+            return RoleFailed(
+                f"The certificate of {self.url} is not trusted. If a private authority signed it, "
+                "name that one's PEM file in the ca_bundle setting or in SSL_CERT_FILE."
+            )
+        if type(error) is TimeoutError or httpx2.ReadTimeout in map(type, _causes(error)):
+            late = f"no answer within {self._timeout:g} s; raise the timeout setting"
+            return Fault(0, late, received="")
+        return Fault(0, "no connection; check that the server runs and the URL is right")
+
+    async def models(self) -> list[Json]:
+        listed = (await self.request("/models")).get("data")
+        return [m for m in listed if isinstance(m, dict) and "id" in m] if listed else []
+
+    async def traits(self, name: str) -> Traits | None:
+        """What the server tells of a model. None while it is down or loading."""
+        try:
+            models = await self.models()
+        except Fault as fault:
+            if fault.status in (0, 503):
+                return None
+            models = []
+        model = next((m for m in models if m["id"] in (name, f"{name}:latest")), {})
+        if model.get("owned_by") == "library" or (models and ":11434" in self.url):
+            loaded = (await self._page("/api/ps")).get("models") or []
+            sizes = {m.get("name"): m.get("context_length") for m in loaded}
+            return Traits(sizes.get(model.get("id")) or _OLLAMA_DEFAULT_CONTEXT)
+        size = model.get("max_model_len")
+        # llama-server answers to any name, and a proxy before it may name no owner.
+        maybe_llama = all(str(m.get("owned_by", "llama")).startswith("llama") for m in models)
+        props = await self._page(f"/props?model={quote(name)}") if maybe_llama else {}
+        return Traits(
+            size if isinstance(size, int) else None,
+            vision=(props.get("modalities") or {}).get("vision") is not False,
+            tools=(props.get("chat_template_caps") or {}).get("supports_tools") is not False,
+        )
+
+    async def _page(self, path: str) -> Json:
+        """One of a server's own pages, beside `/v1`. Empty where it has none."""
+        try:
+            return await self.request(self.url.removesuffix("/v1") + path)
+        except Fault:
+            return {}
+
+    async def aclose(self) -> None:
+        if client := self._clients.pop(asyncio.get_running_loop(), None):
+            await client.close()
+
+    def _hidden(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
+        return text
+
+    def _checked(self, text: str) -> Json:
+        try:
+            body = json.loads(text := self._hidden(text))
+        except ValueError:
+            body = None
+        if not isinstance(body, dict):
+            raise fault_in(200, text, {})
+        choices = body.get("choices")
+        first = choices[0] if isinstance(choices, list) and choices else None
+        if error := body.get("error") or (isinstance(first, dict) and first.get("error")):
+            raise fault_in(200, json.dumps({"error": error}), {})
+        return body

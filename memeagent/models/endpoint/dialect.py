@@ -1,0 +1,81 @@
+"""Which request fields a server takes: known from its name, or learned from its refusals."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from memeagent.models.prompted import ACTION
+from memeagent.models.wire import Json
+
+_REASONING_MODEL = re.compile(r"(^|/)(gpt-[5-9](?!.*chat)|o\d)")
+_OPTIONAL = ("temperature", "top_p", "top_k", "presence_penalty", "tool_choice", "max_tokens")
+_STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
+_SCHEMA_WORDS = ("response_format", "json_schema", "response_schema", "structured output")
+_GRAMMAR_HINTS = ("maxLength", "minLength", "maxItems", "minItems")
+
+
+def thinks(name: str) -> bool:
+    """Whether the model is likely to spend reply tokens on reasoning."""
+    return bool(_REASONING_MODEL.search(name) or re.search("thinking|gemini", name, re.I))
+
+
+@dataclass
+class Dialect:
+    name: str
+    url: str
+    extra_body: Json = field(default_factory=dict)
+    refused: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        if _REASONING_MODEL.search(self.name):
+            self.refused |= {"temperature", "top_p"}
+        # Ollama ignores `max_completion_tokens`, so it is sent only where the other is refused.
+        if _REASONING_MODEL.search(self.name) or "//api.openai.com" in self.url:
+            self.refused.add("max_tokens")
+
+    def fields(self, options: Json, temperature: float, max_tokens: int) -> Json:
+        fields = {"temperature": temperature, "max_tokens": max_tokens, **_STREAMING, **options}
+        if re.search(r"qwen3-?vl", self.name, re.I) and temperature > 0:
+            sampling = (0.95, 0.0) if thinks(self.name) else (0.8, 1.5)
+            fields |= {"top_p": sampling[0], "top_k": 20}
+            # The penalty discourages what JSON with exact quotes has to do: repeat tokens.
+            if "response_format" not in options:
+                fields["presence_penalty"] = sampling[1]
+        fields |= self.extra_body
+        if "stream" in self.refused or not fields["stream"]:
+            del fields["stream_options"]
+        if "max_tokens" in self.refused:
+            fields["max_completion_tokens"] = fields["max_tokens"]
+        if wanted := fields.get("response_format"):
+            looser = "json_schema" in self.refused
+            # Without its bound, a small model's thought never gets to the action.
+            if wanted.get("json_schema", {}).get("name") != ACTION:
+                wanted = _portable(wanted)
+            fields["response_format"] = {"type": "json_object"} if looser else wanted
+        if "tool_choice" in self.refused and fields.get("tool_choice") == "none":
+            del fields["tools"]
+        return {name: value for name, value in fields.items() if name not in self.refused}
+
+    def learn(self, complaint: str, sent: Json) -> bool:
+        """Give up what the server complains of. True if the request would now differ."""
+        complaint = complaint.lower()
+        if "response_format" in sent and any(word in complaint for word in _SCHEMA_WORDS):
+            strict = sent["response_format"]["type"] == "json_schema"
+            self.refused.add("json_schema" if strict else "response_format")
+            return True
+        named = {name for name in _OPTIONAL if name in sent and name in complaint}
+        if "max_completion_tokens" not in complaint:
+            named.discard("max_tokens")
+        if "stream_options" in sent and re.search("stream_options|include_usage", complaint):
+            named.add("stream_options")
+        elif sent.get("stream") and re.search(r"(?<![\w-])stream(ing)?\b", complaint):
+            named.add("stream")
+        self.refused |= named
+        return bool(named)
+
+
+def _portable(node: Any) -> Any:
+    """A schema without our length hints. Some servers refuse them, and others cut mid-word."""
+    if isinstance(node, dict):
+        return {key: _portable(value) for key, value in node.items() if key not in _GRAMMAR_HINTS}
+    return [_portable(value) for value in node] if isinstance(node, list) else node

@@ -1,0 +1,43 @@
+"""Joining a streamed reply. The SDK's joiner fails on `length`, and on calls with no index."""
+
+from memeagent.models.wire import Json, text_of
+from tracebuilder.runtime.prompts import to_json
+
+_TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
+
+
+class StreamedReply:
+    def __init__(self) -> None:
+        self.message: Json = {}
+        self.choice: Json = {"message": self.message}
+        self.body: Json = {"choices": [self.choice]}
+        """What has come so far, in the form of a reply that was not streamed."""
+
+    def add(self, chunk: Json) -> None:
+        if usage := chunk.get("usage"):
+            self.body["usage"] = usage
+        for choice in chunk.get("choices") or ():
+            self.choice |= {
+                key: choice[key] for key in ("finish_reason", "error") if choice.get(key)
+            }
+            delta = choice.get("delta") or {}
+            for key in filter(delta.get, _TEXTS):
+                text = delta[key] if isinstance(delta[key], str) else text_of(delta[key])
+                self.message[key] = self.message.get(key, "") + text
+            for piece in delta.get("tool_calls") or ():
+                self._add_to_call(piece)
+
+    def _add_to_call(self, piece: Json) -> None:
+        """Some servers give no index, and some give every call the same one."""
+        calls, function = self.message.setdefault("tool_calls", []), piece.get("function") or {}
+        index, id = piece.get("index"), piece.get("id")
+        call = next((call for call in reversed(calls) if index in (None, call["index"])), None)
+        if not call or (function.get("name") and (id != call["id"] if id else index is None)):
+            calls.append(call := {"index": index, "id": id, "function": {"arguments": ""}})
+        arguments = function.get("arguments") or ""
+        call["function"]["name"] = call["function"].get("name") or function.get("name")
+        call["function"]["arguments"] += (
+            arguments if isinstance(arguments, str) else to_json(arguments)
+        )
+        if extra := piece.get("extra_content"):
+            call["extra_content"] = extra

@@ -1,1 +1,0 @@
-"""Scoring explanations: the judge, its keyless proxy, other measures, and the answer key."""

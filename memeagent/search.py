@@ -1,0 +1,65 @@
+"""Opening the library, the web providers and the ranker that the settings allow."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from memeagent.settings import Settings
+from tooling import embedders
+from tooling.embedders.base import PictureEmbedder
+from tooling.library.library import Library
+from tooling.search import Sources
+from tooling.web.cache import Cache
+from tooling.web.providers import PROVIDERS
+from tooling.web.search import Web
+from tooling.web.urls import Domains
+
+if TYPE_CHECKING:
+    from memeagent.evidence.rankers import Ranker
+
+
+def open_library(settings: Settings, *, create: bool = False) -> Library:
+    return Library(
+        settings.library_folder,
+        create=create,
+        embedder=settings.embedder,
+        accounts=settings.accounts,
+        upload_images=settings.may_upload,
+    )
+
+
+def embedder_of(settings: Settings) -> PictureEmbedder:
+    name = settings.embedder or embedders.DEFAULT_EMBEDDER
+    return embedders.picture_embedder(
+        name, accounts=settings.accounts, upload_images=settings.may_upload
+    )
+
+
+def web_providers(settings: Settings) -> tuple[str, ...]:
+    """Those named, or else those with a key."""
+    keyed = [p.service for p in PROVIDERS if p.default_url and settings.accounts[p.service].key]
+    return () if settings.offline else settings.web or tuple(keyed)
+
+
+def open_web(settings: Settings, providers: Sequence[str]) -> Web:
+    domains = Domains(settings.allow_domains, settings.block_domains)
+    hours = settings.web_cache_hours
+    kept = Cache(settings.home / "web-cache", hours) if hours else None
+    return Web(providers, settings.accounts, domains, cache=kept, upload_images=settings.may_upload)
+
+
+def open_sources(settings: Settings, *, web: bool = True) -> Sources:
+    """A library that was named must exist. The default one is used if it does."""
+    online = (
+        open_web(settings, providers) if web and (providers := web_providers(settings)) else None
+    )
+    wanted = settings.library or settings.library_folder.exists()
+    return Sources(open_library(settings) if wanted else None, online)
+
+
+@cache
+def ranker_at(folder: Path) -> "Ranker":
+    from memeagent.evidence.storage import load_ranker
+
+    return load_ranker(folder)

@@ -1,0 +1,47 @@
+import pytest
+
+from benchmarks.gate import kept
+from guides.run.gate import decide
+
+
+def totals(values):
+    return {str(number): value for number, value in enumerate(values)}
+
+
+def test_luck_rarely_passes_and_a_real_gain_nearly_always_does():
+    assert kept(0.0) <= 0.20
+    assert kept(1.5) >= 0.95
+
+
+def test_pairing_sees_a_small_steady_gain_among_examples_of_very_different_difficulty():
+    before = [number % 15 for number in range(30)]
+
+    assert decide(totals(before), totals(value + 0.3 for value in before)).keep
+
+
+def test_a_higher_mean_within_the_noise_is_not_kept():
+    decision = decide(totals([7] * 20), totals([12, 3] * 10))
+
+    assert (decision.gain, decision.keep, decision.tested) == (0.5, False, True)
+
+
+def test_below_twenty_examples_the_higher_mean_wins_and_is_called_untested():
+    decision = decide(totals([7] * 18), totals([12, 3] * 9))
+
+    assert (decision.keep, decision.tested) == (True, False)
+    assert "untested" in decision.reason
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_a_tie_keeps_the_old_guides(count):
+    assert not decide(totals([7] * count), totals([7] * count)).keep
+
+
+def test_an_unscored_example_is_left_out_on_both_sides():
+    decision = decide(totals([15, 5, 5, 5, None]), totals([None, 6, 6, 6, 0]))
+
+    assert (decision.pairs, decision.gain, decision.keep) == (3, 1, True)
+
+
+def test_guides_that_leave_many_examples_unscored_do_not_win_on_the_rest():
+    assert not decide(totals([5] * 4), totals([15, 15, None, None])).keep

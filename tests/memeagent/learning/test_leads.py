@@ -1,0 +1,76 @@
+"""A look-alike is a lead, in the methods that choose the evidence for the model."""
+
+import pytest
+from langchain_core.messages import AIMessage
+
+from memeagent.explanation.answers import hits_of, parse_answer
+from memeagent.explanation.assisted import Assisted
+from tests.fakes.commands import run
+from tests.fakes.models import fake_models
+from tooling.hits import Found, Hit
+from tracebuilder.runtime.chat import AsyncChatModel
+from tracebuilder.toolbox import Toolbox
+from tracebuilder.traces import Step
+
+LEAD = "only a lead and may be something else: Toad"
+SCRIPT = {
+    "Caption": {"caption": "Dots.", "people": []},
+    "Questions": {"questions": []},
+    "Verdict": {"reason": "Kind.", "verdict": "no"},
+    "rollout": {"explanation": "Dots."},
+}
+
+
+def toad(match):
+    return Hit(id="toad", title="Toad", text="A toad.", region="whole", match=match, entity="t")
+
+
+def found(*hits):
+    data = {"hits": [hit.model_dump() for hit in hits]}
+    return Step(round=1, tool="image_search", arguments={}, result="", data=data)
+
+
+class Brief(AsyncChatModel):
+    async def reply(self, messages, **options):
+        return AIMessage(" something odd.")
+
+
+@pytest.mark.parametrize("match", ["copy", "similar"])
+@pytest.mark.parametrize(
+    "job",
+    [
+        ("explain", "--method", "rag"),
+        ("explain", "--method", "qrc"),
+        ("detect", "--task", "hatefulness", "--method", "qrc"),
+    ],
+)
+def test_a_prompt_words_a_look_alike_as_a_lead(meme, quick_embedders, monkeypatch, job, match):
+    async def search(sources, picture, similar=False):
+        return Found([toad(match)], [])
+
+    run("library", "add", meme)
+    monkeypatch.setattr("tooling.search.Sources.search_picture", search)
+    monkeypatch.setattr("tooling.vision.ocr.read_words", lambda picture: "")
+    with fake_models(lambda chat: SCRIPT[chat.kind]) as server:
+        result = run(*job, meme, "--base-url", server.base_url, "--json").json
+
+    assert "Toad" in server.chats[0].text
+    assert (LEAD in server.chats[0].text) == (match == "similar")
+    if "rag" in job:
+        assert [(s["match"], s["entity"]) for s in result["sources"]] == [(match, "t")]
+
+
+async def test_an_assisted_answer_names_a_copy_and_only_mentions_a_look_alike():
+    policy = Assisted(Brief(), Toolbox([]), None, "", "English", "")
+    copy = parse_answer(await policy.answer([], [found(toad("copy"))]))
+    alike = parse_answer(await policy.answer([], [found(toad("similar"))]))
+
+    assert ("Toad" in copy.explanation, copy.entities, copy.unidentified) == (True, ["Toad"], [])
+    assert ("Toad" in alike.explanation, alike.entities) == (False, [])
+    assert LEAD in alike.unidentified[-1]
+
+
+def test_a_hit_that_was_found_twice_keeps_its_best_match():
+    steps = [found(toad(match)) for match in (None, "similar", "copy", "similar")]
+
+    assert [hit.match for hit in hits_of(steps)] == ["copy"]

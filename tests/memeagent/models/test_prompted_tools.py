@@ -1,0 +1,143 @@
+"""Served models without tool calls of their own."""
+
+import jsonschema
+import pytest
+from langchain_core.messages import HumanMessage
+
+from memeagent.models.endpoint.chat import EndpointModel
+from memeagent.models.endpoint.connection import Connection
+from tests.fakes.commands import run
+from tests.fakes.http import Reply, serve
+from tests.fakes.models import completion, error, fake_models
+from tests.fakes.world import FACT
+
+LLAMA = {
+    "models": [{"id": "small", "owned_by": "llamacpp"}],
+    "pages": {"/props": {"chat_template_caps": {"supports_tools": False}}},
+}
+ANSWER = {"explanation": "Ships.", "entities": ["a tower"], "sources": [], "unidentified": []}
+TOOL = {"name": "look", "parameters": {"type": "object", "properties": {"at": {"type": "string"}}}}
+
+
+def action(name, arguments, thought="What is the tower?"):
+    return {"thought": thought, "action": {"name": name, "arguments": arguments}}
+
+
+SEARCH, FINISH = action("text_search", {"query": "lighthouse"}), action("final_answer", ANSWER)
+
+
+def explain(script, *arguments, **options):
+    with fake_models(script, **options) as server:
+        return run("explain", *arguments, "--base-url", server.base_url, "--json"), server.chats
+
+
+def allows(chat, reply):
+    schema = chat.body["response_format"]["json_schema"]["schema"]
+    return jsonschema.Draft202012Validator(schema).is_valid(reply)
+
+
+def test_llama_server_gets_the_tools_in_the_prompt_and_a_schema(meme, web):
+    crop = action("crop", {"box": [0, 0, 500, 500]})
+    ran, (first, second, third) = explain([SEARCH, crop, FINISH], meme, **LLAMA)
+
+    assert (ran.json["explanation"], ran.json["entities"]) == ("Ships.", ["a tower"])
+    assert [step["tool"] for step in ran.json["steps"]] == ["text_search", "crop"]
+    assert ran.err.count("takes no tools") == 1
+    assert not first.tools
+    assert "A few keywords, or an exact phrase." in first.system
+    assert all(allows(first, reply) for reply in (SEARCH, crop, FINISH))
+    assert not allows(first, action("text_search", {"words": "lighthouse"}))
+    assert not allows(first, action("image_search", {}))
+    assert not allows(first, SEARCH | {"thought": "So. " * 200})
+    assert [m["role"] for m in third.messages] == ["system", *["user", "assistant"] * 2, "user"]
+    assert third.messages[:4] == second.messages
+    assert second.messages[:2] == first.messages
+    assert first.text.endswith("Which tool do you call: text_search or crop?")
+    assert FACT in second.messages[-1]["content"].partition("Say what this result tells you")[0]
+    assert third.text.count("Which tool") == 1
+    assert len(third.urls) == 2
+
+
+def test_after_the_last_round_the_schema_leaves_only_the_answer(meme, web):
+    _, chats = explain(lambda chat: SEARCH if allows(chat, SEARCH) else FINISH, meme, **LLAMA)
+
+    assert len(chats) == 6
+    assert allows(chats[-1], FINISH)
+    assert chats[-1].system == chats[0].system
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(400, '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser'),
+        error(400, "registry.ollama.ai/library/gemma3:4b does not support tools"),
+        error(404, "No endpoints found that support tool use."),
+    ],
+)
+def test_a_refusal_of_tools_falls_back_with_one_notice_and_the_remedy(meme, web, refusal):
+    def script(chat):
+        return refusal if chat.tools else FINISH if FACT in chat.text else SEARCH
+
+    ran, chats = explain(script, meme, meme, "--concurrency", 1)
+
+    assert [len(line["steps"]) for line in ran.lines] == [1, 1]
+    assert ran.err.count("--tool-call-parser hermes") == 1
+    assert [bool(chat.tools) for chat in chats] == [True, False, False, False, False]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'Let me look.\n```json\n{"name": "text_search", "arguments": {"query": "tower"}}\n```',
+        {"thought": "Hm.", "action": "text_search", "arguments": {"query": "tower"}},
+        '<tool_call>{"name": "text_search", "arguments": {"query": "tower"}}</tool_call>',
+    ],
+)
+@pytest.mark.parametrize("answer", ["Ships.", ANSWER, action("final_answer", "Ships.")])
+def test_a_server_that_ignores_the_schema_is_still_understood(meme, web, call, answer):
+    ran, _ = explain([call, answer], meme, **LLAMA)
+
+    assert ran.json["steps"][0]["arguments"] == {"query": "tower"}
+    assert ran.json["explanation"] == "Ships."
+
+
+def test_a_broken_action_is_sent_back_and_never_taken_for_the_answer(meme, web):
+    ran, chats = explain(['{"thought": "Hm", "action": {"name": "text_se', FINISH], meme, **LLAMA)
+
+    assert "not a complete JSON object" in chats[1].messages[-1]["content"]
+    assert ran.json["explanation"] == "Ships."
+
+
+async def test_a_required_call_leaves_no_answer_and_keeps_its_thought():
+    with fake_models([action("look", {"at": "it"})], **LLAMA) as server:
+        model = EndpointModel(model_name="small", connection=Connection(server.base_url, None, 10))
+        reply = await model.bind_tools([TOOL], tool_choice="required").ainvoke("?")
+        await model.connection.aclose()
+
+    assert (reply.text, reply.tool_calls[0]["args"]) == ("What is the tower?", {"at": "it"})
+    assert not allows(server.chats[0], action("final_answer", {"text": "Done."}))
+    assert "tool_choice" not in server.chats[0].body
+
+
+async def test_a_server_that_was_still_loading_is_asked_again():
+    def answer(request):
+        if len(server.requests) <= 2:
+            return error(503, "Loading model")
+        if request.method == "POST":
+            return completion("Done.")
+        return Reply(LLAMA["pages"].get(request.path) or {"data": LLAMA["models"]})
+
+    with serve(answer) as server:
+        connection = Connection(f"{server.url}/v1", None, 10)
+        model = EndpointModel(model_name="small", connection=connection)
+        await model.bind_tools([TOOL]).ainvoke([HumanMessage("?")])
+        await connection.aclose()
+
+    assert "tools" not in server.requests[-1].json
+    assert '"look"' in server.requests[-1].json["messages"][0]["content"]
+
+
+def test_a_model_that_never_calls_a_tool_is_pointed_out_once(meme, web):
+    ran, _ = explain(["Ships."], *[meme] * 12)
+
+    assert ran.err.count("has called no tool") == 1

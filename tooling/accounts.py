@@ -1,0 +1,38 @@
+"""The key and the address of a hosted service."""
+
+import re
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple
+
+from pydantic import SecretStr
+
+from tracebuilder.runtime.errors import SetupError
+
+
+class Account(NamedTuple):
+    key: SecretStr | None = None
+    url: str | None = None
+
+
+Accounts = Mapping[str, Account]
+"""By the service's name."""
+
+
+class Service:
+    """A search provider or an embedder.
+
+    One with a `default_url` needs a key. It gets the settings `NAME_api_key` and `NAME_url`, and
+    the variable `NAME_API_KEY`.
+    """
+
+    service: ClassVar[str]
+    default_url: ClassVar[str] = ""
+
+    def __init__(self, accounts: Accounts) -> None:
+        key, url = accounts.get(self.service, Account())
+        self.url, self.key = url or self.default_url, key.get_secret_value().strip() if key else ""
+        variable = f"{self.service.upper()}_API_KEY"
+        if self.default_url and not self.key:
+            raise SetupError(f"{self.service} needs a key. Set {variable}.")
+        if not re.fullmatch("[!-~]*", self.key):
+            raise SetupError(f"{variable} holds a character that no key has. Copy it again.")

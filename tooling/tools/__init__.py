@@ -1,0 +1,75 @@
+"""The agent's three tools."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, cast
+
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic import BaseModel
+
+from tooling.tools import crop, image_search, text_search
+from tooling.tools.context import Result, ToolContext
+from tooling.tools.crop import Locate, crop_arguments
+from tooling.tools.image_search import ImageSearch
+from tooling.tools.text_search import SearchOrRead, TextSearch
+from tracebuilder.runtime.tracing import is_traced
+
+DESCRIPTIONS = {
+    "text_search": text_search.DESCRIPTION,
+    "image_search": image_search.DESCRIPTION,
+    "crop": crop.DESCRIPTION,
+}
+
+
+class _Tool(StructuredTool):
+    """Unless a callback listens, it skips LangChain's bookkeeping, which outlasts most searches."""
+
+    @property
+    def tool_call_schema(self) -> Any:
+        """LangChain's copy of the schema would lose its hints for a grammar."""
+        return self.args_schema
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **more: Any) -> Any:
+        if config or is_traced() or not isinstance(input, dict) or input.get("type") != "tool_call":
+            return await super().ainvoke(input, config, **more)
+        assert self.coroutine
+        arguments = cast(type[BaseModel], self.args_schema).model_validate(input["args"])
+        text, artifact = await self.coroutine(**dict(arguments))
+        return ToolMessage(text, artifact=artifact, tool_call_id=input["id"])
+
+
+def tools_for(context: ToolContext, locate: Locate | None = None) -> list[BaseTool]:
+    """Only the tools that have something behind them."""
+    sources, scale = context.sources, context.scale
+    panels = 0 if scale else len(context.panels)
+    offered: list[tuple[Callable[..., Awaitable[Result]], type[BaseModel], object]] = [
+        (partial(text_search.run, context), SearchOrRead, sources.has_words),
+        (partial(image_search.run, context), ImageSearch, sources.has_pictures),
+        (partial(crop.run, context, locate), crop_arguments(scale, panels), scale or panels > 1),
+    ]
+    return [
+        _Tool(
+            name=name,
+            description=DESCRIPTIONS[name],
+            args_schema=arguments,
+            coroutine=function,
+            response_format="content_and_artifact",
+        )
+        for name, (function, arguments, available) in zip(DESCRIPTIONS, offered, strict=True)
+        if available
+    ]
+
+
+def definitions() -> list[dict[str, Any]]:
+    """All three tools as OpenAI defines tools, for an agent that runs them itself.
+
+    Its own functions take these arguments, so none may be added: `text_search` has no `id` here.
+    """
+    forms: list[type[BaseModel]] = [TextSearch, ImageSearch, crop_arguments("thousandths")]
+    tools = dict(zip(DESCRIPTIONS, map(convert_to_openai_tool, forms), strict=True))
+    for name, tool in tools.items():
+        tool["function"] |= {"name": name, "description": DESCRIPTIONS[name]}
+    return list(tools.values())

@@ -1,0 +1,56 @@
+"""`text_search`: passages or pictures for some words, or one result in full."""
+
+import re
+import textwrap
+
+from langchain_core.tools import ToolException
+from pydantic import BaseModel, Field
+
+from tooling.tools.context import Result, ToolContext, describe_hit
+
+DESCRIPTION = (
+    "Search for passages, or on request pictures, about a name, phrase, event or meme format."
+)
+
+_PAGE_CHARACTERS = 4000
+
+
+class TextSearch(BaseModel):
+    query: str = Field(min_length=1, description="A few keywords, or an exact phrase.")
+    pictures: bool = Field(False, description="True to get pictures of the subject.")
+
+
+class SearchOrRead(TextSearch):
+    query: str = Field("", description=TextSearch.model_fields["query"].description)
+    id: str = Field("", description="In place of a query: a result's id, to read it in full.")
+
+
+async def run(
+    context: ToolContext, query: str = "", pictures: bool = False, id: str = ""
+) -> Result:
+    async def search() -> Result:
+        found = await context.sources.search_words(query, pictures=pictures)
+        return await context.report(found, "No results.", show=pictures)
+
+    if id.strip() and (read := await _read(context, id.strip())):
+        return read
+    if not query.strip():
+        unknown = "No result has that id. " if id.strip() else ""
+        raise ToolException(f"{unknown}Give a query, or an id from a result.")
+    return await context.once((query, pictures), search)
+
+
+async def _read(context: ToolContext, name: str) -> Result | None:
+    """A hit in full. A long one has further pages, which are `id#2` and so on."""
+    bare = name.removeprefix("[").removesuffix("]")
+    paged = re.fullmatch(r"(.+)#([1-9]\d{0,5})", bare)
+    for id, page in [(name, 1), (bare, 1), *([(paged[1], int(paged[2]))] if paged else [])]:
+        hit = await context.sources.in_full(id) or context.seen.get(id)
+        if hit and not await context.withholds(hit):
+            pages = textwrap.wrap(hit.text, _PAGE_CHARACTERS) or [""]
+            if page > len(pages):
+                raise ToolException(f"Its last page is {len(pages)}.")
+            hit = hit.model_copy(update={"text": pages[page - 1], "match": None})
+            more = f"\n\nIt goes on under the id {id}#{page + 1}" * (page < len(pages))
+            return describe_hit(hit, _PAGE_CHARACTERS) + more, {"hits": [hit.model_dump()]}
+    return None
