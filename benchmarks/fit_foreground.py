@@ -132,7 +132,7 @@ def main() -> None:
     found, true = probe(patches[fitted:])[:, 0] > 0, truth[fitted:] > 0.5
     print(f"IoU on held-out drawings: {(found & true).sum() / (found | true).sum():.3f}")
     weights = torch.cat([probe.weight[0], probe.bias]).detach().numpy()
-    np.save(Path(dinov2.__file__).parents[1] / "foreground.npy", weights)
+    np.save(Path(dinov2.__file__).parents[1] / "vision" / "foreground.npy", weights)
 
 
 if __name__ == "__main__":
