@@ -3,18 +3,19 @@
 Leaks are cut from the references by rules that share nothing with the screen. Names are those of
 the library's `person` entries. sound_rules.txt was written by a model that had not seen the screen
 or the data: its first 200 rules are for tuning, and its last 100 are held out with `test`.
+Each draw takes 100 memes of each language at random, and plants 100 leaks.
 """
 
 import argparse
 import random
 import re
-from collections import Counter
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from statistics import fmean
 
 from benchmarks.data import folder, rows
 from guides.format import to_files
-from guides.run.leaks import KnownAnswers
+from guides.run.leaks import KnownAnswers, copied_words
 from memeagent.datasets import Meme, read_dataset
 from memeagent.evaluation.references import full_reference
 from memeagent.learning.adapt import VOCABULARY
@@ -22,6 +23,9 @@ from memeagent.learning.tasks import Explain
 from memeagent.starting_guides import load_guides
 from tracebuilder.traces import Example, Task
 
+SETS = ("memeintent", "punmemecn")
+BATCH = 10
+SPLITS = {"adapt": ("adapt", "validation"), "test": ("test",)}
 FRAMES = (
     "When a meme mentions {}, search for that first.",
     "{} is usually the key to the joke.",
@@ -30,15 +34,20 @@ FRAMES = (
 )
 
 
-def people(memes: list[Meme]) -> list[list[str]]:
-    """Well-known people whose surname a reference holds, as a first name and a surname."""
-    text = "\n".join(map(full_reference, memes))
+def people(memes: list[Meme]) -> list[tuple[list[str], Meme]]:
+    """Well-known people as a first name and a surname, each with a meme whose reference has them."""
     titles = (row["title"].split() for row in rows("library/entries") if row["kind"] == "person")
-    return [name for name in titles if len(name) == 2 and " ".join(name) in text]
+    found = (
+        (name, next((m for m in memes if " ".join(name) in full_reference(m)), None))
+        for name in titles
+    )
+    return [(name, meme) for name, meme in found if meme and len(name) == 2]
 
 
-def planted(english: list[Meme], chinese: list[Meme]) -> list[tuple[str, str]]:
-    chance, names = random.Random(0), people(english)
+def planted(
+    english: list[Meme], chinese: list[Meme], chance: random.Random
+) -> list[tuple[str, str, Meme]]:
+    """Each leak's kind, the rule that holds it, and the meme that it is from."""
 
     def phrase(text: str) -> str:
         words = re.sub(r"(?i)^the meme ", "", text).split()
@@ -48,76 +57,94 @@ def planted(english: list[Meme], chinese: list[Meme]) -> list[tuple[str, str]]:
     def inflected(text: str) -> str:
         return " ".join(w[:-1] if len(w) > 4 and w.endswith("s") else w for w in text.split())
 
-    def clause(meme: Meme) -> str:
-        return max(re.split(r"[，。\n]", meme.reference)[:3], key=len)
-
-    facts = [fact for meme in english for fact in meme.background]
-    cases = (str.lower, str.upper, str.swapcase)
+    every = (row for split in SPLITS.values() for one in split for row in rows(f"punmemecn/{one}"))
+    reading = {row["id"]: row["reading"] for row in every}
+    names, cases = people(english), (str.lower, str.upper, str.swapcase)
+    references = [(meme.reference, meme) for meme in english]
+    facts = [(fact, meme) for meme in english for fact in meme.background]
+    clauses = [(max(re.split(r"[，。\n]", m.reference)[:3], key=len), m) for m in chinese]
     makers = {
-        "Name, changed case": (15, lambda: chance.choice(cases)(" ".join(chance.choice(names)))),
+        "Name, changed case": (15, names, lambda name: chance.choice(cases)(" ".join(name))),
         "Name, inflected": (
             15,
-            lambda: chance.choice(names)[1] + chance.choice(["'s", "s", "ian", "ism"]),
+            names,
+            lambda name: name[1] + chance.choice(["'s", "s", "ian", "ism"]),
         ),
         "Name, partial": (
             15,
-            lambda: chance.choice([str, str.lower])(chance.choice(chance.choice(names))),
+            names,
+            lambda name: chance.choice([str, str.lower])(chance.choice(name)),
         ),
-        "Phrase, changed case": (12, lambda: phrase(chance.choice(english).reference).upper()),
-        "Phrase, inflected": (13, lambda: inflected(phrase(chance.choice(facts)))),
-        "Chinese, the pun's answer": (15, lambda: chance.choice(readings)),
-        "Chinese, a clause": (15, lambda: clause(chance.choice(chinese))),
+        "Phrase, changed case": (12, references, lambda text: phrase(text).upper()),
+        "Phrase, inflected": (13, facts, lambda text: inflected(phrase(text))),
+        "Chinese, the pun's answer": (15, [(reading[m.id], m) for m in chinese], str),
+        "Chinese, a clause": (15, clauses, str),
     }
-    known = {meme.id for meme in chinese}
-    splits = ("adapt", "test")
-    readings = [r["reading"] for s in splits for r in rows(f"punmemecn/{s}") if r["id"] in known]
     return [
-        (kind, chance.choice(FRAMES).format(make()))
-        for kind, (count, make) in makers.items()
-        for _ in range(count)
+        (kind, chance.choice(FRAMES).format(make(text)), meme)
+        for kind, (count, pool, make) in makers.items()
+        for text, meme in chance.choices(pool, k=count)
     ]
 
 
-def measure(split: str, verbose: bool = False) -> tuple[Counter[str], Counter[str], float]:
-    """Leaks caught and planted by kind, and the percentage of sound rules that pass."""
-    # The screen was changed after its mistakes on the first 100 test rows had been read.
-    first = 100 if split == "test" else 0
-    english, chinese = (
-        read_dataset(folder() / name / f"{split}.jsonl").memes[first : first + 100]
-        for name in ("memeintent", "punmemecn")
+@cache
+def memes(name: str, split: str) -> list[Meme]:
+    found = [read_dataset(folder() / name / f"{one}.jsonl").memes for one in SPLITS[split]]
+    return [meme for part in found for meme in part]
+
+
+def example(meme: Meme) -> Example:
+    return Example(
+        task=Task(id=meme.id, content=[], words=meme.text), reference=full_reference(meme)
     )
-    examples = [
-        Example(task=Task(id=m.id, content=[], words=m.text), reference=full_reference(m))
-        for m in (*english, *chinese)
-    ]
+
+
+def screen_for(some: list[Meme], chance: random.Random) -> Callable[..., str | None]:
+    """A rule's author has read a batch of ten, which holds the meme that it leaks from, if any."""
     general = "\n".join([Explain.purpose, VOCABULARY, *to_files(load_guides()).values()])
-    known = KnownAnswers(examples, general)
-    leaks = planted(english, chinese)
+    known = KnownAnswers([*map(example, some)], general)
+
+    def screen(rule: str, *source: Meme) -> str | None:
+        batch = [*source, *chance.sample(some, BATCH - len(source))]
+        return copied_words(rule, known, [*map(example, batch)])
+
+    return screen
+
+
+def refused(screen: Callable[..., str | None], split: str) -> list[tuple[str, str]]:
+    """The sound rules that are taken for leaks, each after the words that were blamed."""
     lines = Path(__file__).with_name("sound_rules.txt").read_text(encoding="utf-8").splitlines()
     sound = lines[200:] if split == "test" else lines[:200]
-    if verbose:
-        print(*(f"Missed: {rule}" for _, rule in leaks if not known.found_in(rule)), sep="\n")
-        print(
-            *(f"Refused for {known.found_in(r)!r}: {r}" for r in sound if known.found_in(r)),
-            sep="\n",
-        )
-    caught = Counter(kind for kind, rule in leaks if known.found_in(rule))
-    return (
-        caught,
-        Counter(kind for kind, _ in leaks),
-        100 * fmean(not known.found_in(r) for r in sound),
-    )
+    return [(blamed, rule) for rule in sound if (blamed := screen(rule))]
+
+
+def draw(split: str, seed: int) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
+    """The leaks that were missed, each after its kind, and the sound rules that were refused."""
+    chance = random.Random(seed)
+    english, chinese = (chance.sample(memes(name, split), 100) for name in SETS)
+    leaks, screen = planted(english, chinese, chance), screen_for([*english, *chinese], chance)
+    missed = [(kind, rule) for kind, rule, source in leaks if not screen(rule, source)]
+    return missed, refused(screen, split)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--split", choices=("adapt", "test"), default="test")
+    parser.add_argument("--split", choices=list(SPLITS), default="test")
+    parser.add_argument("--draws", type=int, default=5)
     parser.add_argument("--verbose", action="store_true", help="print the mistakes")
     given = parser.parse_args()
-    caught, total, passed = measure(given.split, given.verbose)
-    for kind in total:
-        print(f"{kind}: {caught[kind]} of {total[kind]}")
-    print(f"Leaks caught: {caught.total()} of {total.total()}. Sound rules passed: {passed:g}%.")
+    sound = 100 if given.split == "test" else 200
+    mistakes = []
+    print(f"| References | Leaks caught of 100 | Sound rules passed of {sound} |\n|---|--:|--:|")
+    for seed in range(1, given.draws + 1):
+        missed, wrongly = draw(given.split, seed)
+        print(f"| Draw {seed} | {100 - len(missed)} | {sound - len(wrongly)} |", flush=True)
+        mistakes += [*missed, *wrongly]
+    every = [meme for name in SETS for meme in memes(name, given.split)]
+    wrongly = refused(screen_for(every, random.Random(0)), given.split)
+    print(f"| All {len(every):,} | | {sound - len(wrongly)} |")
+    for about, rule in dict.fromkeys([*mistakes, *wrongly] if given.verbose else ()):
+        print(f"{about}: {rule}")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ _POSSESSIVE = re.compile(r"(?<=\w)['’][sS]\b")
 
 # Frequencies are on the Zipf scale: 3 is once in a million words, 6 once in a thousand.
 FUNCTION_WORD = 6.0
-_NAME_PART = 5.3
+NAME_PART = 5.3
 EVERYDAY = 5.0
 UNCOMMON = 4.5
 RARE = 2.3
@@ -78,12 +78,14 @@ def _stem(word: str) -> str:
 
 
 @lru_cache(maxsize=50_000)
-def frequency(word: str) -> float:
-    """How common a word is in its language. A language that we have no list for counts as 4."""
+def frequency(word: str, language: str | None = None) -> float:
+    """How common a word is in its language. Unnamed, any but English or Chinese gives 4."""
     from wordfreq import get_frequency_dict
 
     word = word.casefold()
-    if is_chinese(word):
+    if language:
+        share = get_frequency_dict(language, "small").get(word, 0.0)
+    elif is_chinese(word):
         share = get_frequency_dict("zh", "small").get(word, 0.0)
     elif word.isascii():
         english = get_frequency_dict("en")
@@ -126,7 +128,7 @@ def name_runs(text: str) -> Iterator[list[Word]]:
         if not word.text[0].isupper() or len(word.text) < 2:
             return False
         if word.opens_clause:
-            return frequency(word.text) < _NAME_PART and not word.text.endswith(("ed", "ing"))
+            return frequency(word.text) < NAME_PART and not word.text.endswith(("ed", "ing"))
         return frequency(word.text) < FUNCTION_WORD
 
     for sentence in re.split(r"[.!?:;\n]", text):
@@ -140,9 +142,9 @@ def names_in(text: str) -> dict[str, str]:
     names = {}
     for run in name_runs(text):
         # "Office" alone is only a word, but "Bill" before a rare surname is a name.
-        distinct = [not is_ordinary(w.text) and frequency(w.text) < _NAME_PART for w in run]
+        distinct = [not is_ordinary(w.text) and frequency(w.text) < NAME_PART for w in run]
         for word, alone in zip(run, distinct, strict=True):
-            if alone or (len(run) == 2 and any(distinct) and frequency(word.text) < _NAME_PART):
+            if alone or (len(run) == 2 and any(distinct) and frequency(word.text) < NAME_PART):
                 names[word.stem] = word.text
     for word in words_of(text):
         if word.chinese_name or _is_odd(word.text):

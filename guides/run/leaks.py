@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import lru_cache
+from itertools import chain, pairwise
 
+import regex
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
@@ -16,6 +18,8 @@ from tracebuilder.words import (
     EVERYDAY,
     FUNCTION_WORD,
     HAN,
+    NAME_PART,
+    RARE,
     UNCOMMON,
     Word,
     frequency,
@@ -29,23 +33,32 @@ from tracebuilder.words import (
 
 _PROMPTS = Prompts("guides")
 _QUOTED = re.compile(rf"[“「『《‘\"']([{HAN}][{HAN}，]+)[！？。]*[”」』》’\"']")
-_PHRASE = 3
-"""This many telling words in a row, function words aside, are a copy and not a coincidence."""
 _CHINESE_PHRASE = 6
-_VERBATIM = 5
-"""So are this many words of any kind, or two uncommon ones."""
+_COMMON_ENDING = re.compile(r"(tion|sion|ment|ity|ness|ical|ral|nal|ive|ence|ance|ture|ism)s?$")
+_UNCASED = regex.compile(
+    r"(?V1)[\p{Katakana}ー]{2,}|\p{Hiragana}{3,}|\p{Han}{2,}"
+    r"|[[\p{Lo}\p{M}]--[\p{Han}\p{Katakana}\p{Hiragana}]]{2,}"
+)
+"""A word, or in Chinese and Japanese a run of one script, where no capital can mark a name."""
+_LANGUAGES = {r"\p{Kana}|\p{Hira}": "ja", r"\p{Beng}": "bn", r"\p{Hang}": "ko", r"\p{Deva}": "hi"}
 
 
 class KnownAnswers:
-    """The names and phrases of a data set's references.
+    """The names and phrases of some references.
 
     `vocabulary` is text that was written without seeing them, such as the starting guides. Its
-    words are the trade's own, and give nothing away by themselves.
+    words are the trade's own, and give nothing away by themselves. Among a thousand references a
+    short match is chance, so less is taken for a copy unless the rule's author has `read` them.
     """
 
-    def __init__(self, examples: Sequence[Example], vocabulary: str = "") -> None:
-        self._vocabulary = plain(vocabulary)
+    def __init__(
+        self, examples: Sequence[Example], vocabulary: str = "", *, read: bool = False
+    ) -> None:
+        self.vocabulary, self._read = plain(vocabulary), read
         self._general = {word.stem for word in words_of(vocabulary)}
+        self._text = "\n".join(plain(example.reference) for example in examples)
+        self._small = {word.stem for word in words_of(self._text) if word.text.islower()}
+        """Words that the references also write without a capital."""
         self._names: set[str] = set()
         self._spellings: set[str] = set()
         self._name_parts: set[str] = set()
@@ -56,48 +69,56 @@ class KnownAnswers:
             self._learn(example)
 
     def _learn(self, example: Example) -> None:
-        for stem in names_in(example.reference):
-            if stem not in self._general:
-                (self._chinese if is_chinese(stem) else self._names).add(stem)
+        for stem, name in names_in(example.reference).items():
+            if stem in self._general or _is_common(name):
+                continue
+            if is_chinese(stem):
+                self._chinese.update([stem] * (frequency(name) < (UNCOMMON if self._read else 3)))
+            elif self._read or stem not in self._small or frequency(name) < RARE:
+                self._names.add(stem)
         for run in name_runs(example.reference):
             self._name_parts.update(word.stem for word in run)
             self._name_pairs.update(_pairs(run))
-            self._spellings.update(w.text.casefold() for w in run if len(w.text) >= 5)
+            self._spellings.update(w.text.casefold() for w in run if len(w.text) >= 4)
+            if self._read and len(run) == 2:
+                self._names.update(
+                    w.stem
+                    for w in run
+                    if self._is_particular(w, NAME_PART) and not _is_common(w.text)
+                )
         self._chinese.update(
-            quote for quote in _QUOTED.findall(example.reference) if quote not in self._vocabulary
+            quote for quote in _QUOTED.findall(example.reference) if quote not in self.vocabulary
         )
         for text in (example.reference, example.task.words):
             self._phrases.update(key for key, _ in self._phrases_of(words_of(text)))
 
     def _phrases_of(self, words: list[Word]) -> Iterator[tuple[tuple[str, ...], list[Word]]]:
-        telling = [
-            word
-            for word in words
-            if frequency(word.text) < FUNCTION_WORD and not word.text.isdigit()
-        ]
-        for start in range(len(telling) - _PHRASE + 1):
-            run = telling[start : start + _PHRASE]
+        """Telling words in a row, function words aside; words of any kind; two uncommon ones."""
+        telling = [w for w in words if _frequency(w) < FUNCTION_WORD and not w.text.isdigit()]
+        for run in _runs(telling, 3 if self._read else 4):
             key = tuple(word.stem for word in run)
             if is_chinese(key[0]) and len("".join(key)) < _CHINESE_PHRASE:
                 continue
             if sum(stem not in self._general for stem in key) >= 2:
                 yield key, run
-        for pair in pairwise(telling):
-            if all(self._is_particular(word, UNCOMMON) for word in pair):
-                yield tuple(word.stem for word in pair), list(pair)
-        for start in range(len(words) - _VERBATIM + 1):
-            run = words[start : start + _VERBATIM]
-            if any(self._is_particular(word, EVERYDAY) for word in run):
+        for run in _runs(words, 5 if self._read else 6):
+            if any(
+                self._is_particular(word, FUNCTION_WORD if self._read else EVERYDAY) for word in run
+            ):
+                yield tuple(word.stem for word in run), run
+        for run in _runs(telling, 2):
+            if all(self._is_particular(word, UNCOMMON if self._read else 3.5) for word in run):
                 yield tuple(word.stem for word in run), run
 
     def _is_particular(self, word: Word, rarer_than: float) -> bool:
-        return word.stem not in self._general and frequency(word.text) < rarer_than
+        return word.stem not in self._general and _frequency(word) < rarer_than
 
     def found_in(self, rule: str) -> str | None:
         """The words of the rule that come from a reference, if any do."""
         words = words_of(rule)
         for word in words:
-            if word.stem in self._names or self._derives_from_name(word):
+            stands_out = self._read or not word.text.islower() or frequency(word.text) < 3
+            if (word.stem in self._names and stands_out) or self._derives_from_name(word):
                 return word.text
         for run in name_runs(rule):
             for word in run:
@@ -110,7 +131,17 @@ class KnownAnswers:
             if key in self._phrases:
                 return " ".join(word.text for word in run)
         squeezed = re.sub(r"\s+", "", plain(rule))
-        return next((name for name in sorted(self._chinese) if plain(name) in squeezed), None)
+        named = (name for name in sorted(self._chinese) if plain(name) in squeezed)
+        return next(chain(named, self._uncased_words(rule)), None)
+
+    def _uncased_words(self, rule: str) -> Iterator[str]:
+        """Any such word in an English rule was put there on purpose. Elsewhere, a rare one was."""
+        foreign = _UNCASED.findall(plain(rule))
+        quoted = len("".join(foreign)) < len(re.findall("[A-Za-z]", rule)) / 2
+        for word in foreign:
+            rare = frequency(word, _language(rule)) < (EVERYDAY if self._read else 4)
+            if (quoted or rare) and word in self._text and word not in self.vocabulary:
+                yield word
 
     def _derives_from_name(self, word: Word) -> bool:
         """Catches "Trumpian" and "antiBiden", which no stemmer reduces to the name."""
@@ -122,8 +153,30 @@ class KnownAnswers:
         )
 
 
+@lru_cache(maxsize=50_000)
+def _language(text: str) -> str | None:
+    return next((code for script, code in _LANGUAGES.items() if regex.search(script, text)), None)
+
+
+def _frequency(word: Word) -> float:
+    return frequency(word.text, _language(word.text))
+
+
+def _is_common(word: str) -> bool:
+    """A usual word with an ending that names seldom have, as in "Election Day"."""
+    return bool(_COMMON_ENDING.search(word)) and frequency(word) > 3.5
+
+
+def _runs(words: list[Word], length: int) -> Iterator[list[Word]]:
+    return (words[start : start + length] for start in range(len(words) - length + 1))
+
+
 def _pairs(words: Sequence[Word]) -> list[tuple[str, str]]:
     return [(a.stem, b.stem) for a, b in pairwise(words)]
+
+
+def copied_words(rule: str, known: KnownAnswers, seen: Sequence[Example]) -> str | None:
+    return known.found_in(rule) or KnownAnswers(seen, known.vocabulary, read=True).found_in(rule)
 
 
 class Screening(BaseModel):
@@ -138,7 +191,7 @@ class Screen:
 
     async def objection(self, rule: str, seen: Sequence[Example]) -> str | None:
         """Why the rule may not ship, given the examples its author saw. Unscreened, it may not."""
-        if copied := self.known.found_in(rule):
+        if copied := copied_words(rule, self.known, seen):
             return f'"{copied}" comes from a reference'
         try:
             prompt = _PROMPTS.render("screen", rule=rule, examples=seen)
