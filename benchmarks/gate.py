@@ -1,29 +1,40 @@
 """How often the gate keeps an edit of known worth, under a simulated noisy judge."""
 
+from statistics import fmean
+
 import numpy as np
 
-from guides.run.gate import decide
+from guides.run.gate import BOUNDS, Decision, decide
 
-EXAMPLES, TRIALS, NOISE = 40, 1000, 2.0
+EXAMPLES, TRIALS, NOISE = 40, 5000, 2.0
 
 
-def kept(worth: float, *, noise_margin: bool = True) -> float:
+def decisions(worth: float, *, sequential: bool = True, trials: int = TRIALS) -> list[Decision]:
     """Examples differ in difficulty, and totals are whole numbers from 0 to 15."""
     generator = np.random.default_rng(0)
 
-    def judged(truth: np.ndarray) -> dict[str, float | None]:
-        totals = (truth + generator.normal(0, NOISE, EXAMPLES)).round().clip(0, 15)
-        return {str(number): float(total) for number, total in enumerate(totals)}
+    def trial(truth: np.ndarray) -> Decision:
+        noise = generator.normal(0, NOISE, (2, len(BOUNDS), EXAMPLES))
+        totals = (np.stack([truth, truth + worth])[:, None] + noise).round().clip(0, 15)
+        for passes in range(1, len(BOUNDS) + 1):
+            means = (
+                {str(n): x for n, x in enumerate(side[:passes].mean(0).tolist())} for side in totals
+            )
+            decision = decide(*means, passes=passes if sequential else None)
+            if not decision.close:
+                break
+        return decision
 
-    truths = generator.uniform(3, 11, (TRIALS, EXAMPLES))
-    decisions = [decide(judged(t), judged(t + worth), noise_margin=noise_margin) for t in truths]
-    return sum(decision.keep for decision in decisions) / TRIALS
+    return [trial(truth) for truth in generator.uniform(3, 11, (trials, EXAMPLES))]
 
 
 def main() -> None:
-    print("| The edit is worth | The gate keeps it | The higher mean would |\n|--:|--:|--:|")
-    for worth in (-0.5, 0.0, 0.5, 1.5):
-        print(f"| {worth:+.1f} | {kept(worth):.1%} | {kept(worth, noise_margin=False):.1%} |")
+    print("| The edit is worth | The gate keeps it | Rollouts a meme | One pass would keep it |")
+    print("|--:|--:|--:|--:|")
+    for worth in (-0.5, 0.0, 0.25, 0.5, 1.5):
+        ours, once = decisions(worth), decisions(worth, sequential=False)
+        kept, passes = fmean(d.keep for d in ours), fmean(d.passes for d in ours)
+        print(f"| {worth:+.2f} | {kept:.1%} | {passes:.2f} | {fmean(d.keep for d in once):.1%} |")
 
 
 if __name__ == "__main__":

@@ -91,6 +91,14 @@ def by_file(guides: Guides) -> dict[str, Guide]:
     return {SHARED: guides.shared, **tools}
 
 
+def tool_of(file: str) -> str | None:
+    return None if file == SHARED else file.removeprefix("tools/").removesuffix(".md")
+
+
+def guide_of(guides: Guides, tool: str | None) -> Guide:
+    return guides.tools.get(tool, Guide.blank(TOOL_SECTIONS)) if tool else guides.shared
+
+
 def with_guide(guides: Guides, tool: str | None, guide: Guide) -> Guides:
     """The guides with one tool's guide replaced, or the shared guide where `tool` is None."""
     if tool is None:

@@ -40,6 +40,10 @@ class Found(NamedTuple):
     notes: list[str]
     """For the model, in our own words: a query was shortened, or a provider failed."""
 
+    @property
+    def outage(self) -> str:
+        return " ".join(note for note in self.notes if " failed" in note)
+
 
 def one_per_entity(hits: Iterable[Hit], limit: int) -> list[Hit]:
     """The first hit of each entity, and of each entry that has none."""

@@ -16,7 +16,7 @@ from tracebuilder.runtime.prompts import Prompts, to_json
 from tracebuilder.toolbox import Block, Outcome, Pictures, Toolbox, after_task, by_need, fitting
 from tracebuilder.traces import Claim, Example, Judge, Step, Trace, Verdict
 from tracebuilder.verifier import Verifier, citation_faults
-from tracebuilder.words import unseen_names, unseen_words
+from tracebuilder.words import mentions, telling_words, unseen_names, unseen_words
 
 _PROMPTS = Prompts("tracebuilder")
 
@@ -51,6 +51,7 @@ class _Work:
     answers: list[str] = field(default_factory=list)
     trace: Trace | None = None
     verdict: Verdict | None = None
+    verified: tuple[Claim, ...] = ()
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -91,6 +92,20 @@ class _Work:
         seen = [task.text, to_json(self.toolbox.definitions), *results]
         return tuple(unseen_words(query, "\n".join(hidden), seen))
 
+    @property
+    def unmet(self) -> tuple[str, ...]:
+        """The needs with a name, or most of their words, in neither the task nor any result."""
+        seen = [self.example.task.text, *(step.result for step in self.steps if not step.failed)]
+
+        def is_met(need: str) -> bool:
+            unseen = unseen_words(need, need, seen)
+            return 2 * len(unseen) <= len(telling_words(need)) and not unseen_names(
+                need, need, seen
+            )
+
+        needs = [*self.needs.entities, *self.needs.story] if self.needs else []
+        return tuple(need for need in dict.fromkeys(needs) if not is_met(need))
+
     def result(self, *, accepted: bool = False, failure: str | None = None) -> Build:
         return Build(
             trace=self.trace,
@@ -98,6 +113,8 @@ class _Work:
             failure=failure,
             accepted=accepted,
             objections=tuple(self.objections),
+            verified=() if accepted else self.verified,
+            unmet=None if accepted or failure else self.unmet,
         )
 
 
@@ -180,6 +197,14 @@ class TraceBuilder:
             score = f"The judge gave {verdict.total:g}, and {self.pass_mark:g} passes."
             return [f"{score} {verdict.feedback}"]
 
-        verified = self.verifier(work.example.task, trace, work.pictures)
-        unsupported, weak = await gather([verified, judged()])
+        async def verified() -> list[str]:
+            objections = await self.verifier(work.example.task, trace, work.pictures)
+            facts = (claim for claim in claims if claim.kind == "outside")
+            sound = tuple(
+                c for c in facts if not any(mentions(c.text, o.about) for o in objections)
+            )
+            work.verified = max(work.verified, sound, key=len)
+            return [*map(str, objections)]
+
+        unsupported, weak = await gather([verified(), judged()])
         return unsupported + weak

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from tracebuilder.runtime.concurrency import gather
 from tracebuilder.runtime.records import Record
-from tracebuilder.traces import Trace, Verdict
+from tracebuilder.traces import Claim, Trace, Verdict
 
 
 class Attempt(Record):
@@ -23,11 +23,15 @@ class Attempt(Record):
 
 
 class Build(Attempt):
-    """TraceBuilder's last draft for one example. Only an accepted one may be learned from."""
+    """TraceBuilder's last draft for one example. Only what was verified may be learned from."""
 
     accepted: bool = False
     objections: tuple[tuple[str, ...], ...] = ()
     """What was wrong with each draft, in order."""
+    verified: tuple[Claim, ...] = ()
+    """Of a trace that was not accepted, the outside facts that the verifier did pass."""
+    unmet: tuple[str, ...] | None = None
+    """What the reference needs and no observation holds. None unless the search ran to its end."""
 
 
 class Group(Record):

@@ -12,8 +12,9 @@ from pydantic import ValidationError
 
 from tracebuilder.runtime.chat import picture_block
 from tracebuilder.runtime.concurrency import gather
-from tracebuilder.runtime.errors import Stop
+from tracebuilder.runtime.errors import Outage, Stop
 from tracebuilder.runtime.journal import Journal, next_key, scope
+from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.prompts import clip, escape_markup, scrubbed
 from tracebuilder.runtime.records import faults_in
 from tracebuilder.traces import Step, Task
@@ -55,11 +56,14 @@ class Toolbox:
     marks the step, and the rest becomes `Step.data`. There, `leads` marks what only suggests an
     answer: `True` for the whole result, or the ids of some `hits` (`id`, `title` and `text`).
     Whatever a tool raises becomes a result that the model can read.
+
+    `outage` says that a service behind the tool was down. Where the meter has a journal, the work
+    is being scored, so that ends the rollout with an `Outage` and is tried again on resuming.
     """
 
-    def __init__(self, tools: Sequence[BaseTool], journal: Journal | None = None) -> None:
+    def __init__(self, tools: Sequence[BaseTool], meter: Meter | None = None) -> None:
         self.tools = {tool.name: tool for tool in tools}
-        self.journal = journal
+        self.meter = meter
 
     @cached_property
     def definitions(self) -> list[dict[str, Any]]:
@@ -96,13 +100,18 @@ class Toolbox:
 
     async def _run(self, call: ToolCall, name: str) -> dict[str, Any]:
         with scope(name):
-            if not self.journal:
+            if not (meter := self.meter) or not (journal := meter.journal):
                 return await self._execute(call)
-            key = next_key(call["name"], call["args"])
-            found: dict[str, Any] | None = self.journal.get(key)
+            key, role = next_key(call["name"], call["args"]), f"tool {call['name']}"
+            found: dict[str, Any] | None = journal.get(key)
             if found is None:
                 found = await self._execute(call)
-                self.journal.put(key, {"arguments": call["args"], **found})
+                if cause := found.get("data", {}).get("outage"):
+                    meter.note_outage(role, key, outage := Outage(cause))
+                    raise outage
+                if not found.get("failed"):
+                    meter.note_reply(role)
+                journal.put(key, {"arguments": call["args"], **found})
             return {**found, "key": key}
 
     async def _execute(self, call: ToolCall) -> dict[str, Any]:

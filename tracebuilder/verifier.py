@@ -8,7 +8,7 @@ no second source, because it would agree with a wrong lead too.
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
@@ -19,7 +19,19 @@ from tracebuilder.toolbox import Pictures, after_task, by_need, fitting, task_pi
 from tracebuilder.traces import Claim, Step, Task, Trace
 from tracebuilder.words import mentions, names_in, plain, stems, telling_words
 
-Verifier = Callable[[Task, Trace, Sequence[Pictures]], Awaitable[list[str]]]
+
+class Objection(str):
+    """Its text, which is for the builder, and the claim or name that it is about."""
+
+    about: str
+
+    def __new__(cls, about: str, fault: str) -> Self:
+        objection = super().__new__(cls, f'"{about}" {fault}')
+        objection.about = about
+        return objection
+
+
+Verifier = Callable[[Task, Trace, Sequence[Pictures]], Awaitable[list[Objection]]]
 """Objects to each unsupported claim. It is given each step's pictures, and never the reference."""
 
 _PROMPTS = Prompts("tracebuilder")
@@ -62,16 +74,19 @@ def _citation_fault(claim: Claim, steps: Sequence[Step]) -> str | None:
 
 def lead_faults(
     task: Task, trace: Trace, compared: Collection[int] = (), comparable: Collection[int] = ()
-) -> list[str]:
+) -> list[Objection]:
     """An objection to each name that rests on a lead whose pictures nobody has compared.
 
     `comparable` holds the observations whose pictures the verifier could have been shown.
     """
     compare = "Cite that observation in a claim that says which features agree, find"
     return [
-        f'"{name}" rests only on a lead in observation {number}, whose pictures the verifier has '
-        f"not compared. {compare if number in comparable else 'Find'} and cite a second source by "
-        "searching for the task's own words, or leave the name out."
+        Objection(
+            name,
+            f"rests only on a lead in observation {number}, whose pictures the verifier "
+            f"has not compared. {compare if number in comparable else 'Find'} and cite a second "
+            "source by searching for the task's own words, or leave the name out.",
+        )
         for name, number in unconfirmed(task, trace, compared).items()
     ]
 
@@ -95,7 +110,7 @@ class ModelVerifier:
 
     async def __call__(
         self, task: Task, trace: Trace, pictures: Sequence[Pictures] = ()
-    ) -> list[str]:
+    ) -> list[Objection]:
         claims = dict(enumerate((c for c in trace.claims if c.kind != "interpretation"), 1))
 
         def complete(reply: Checks) -> str | None:
@@ -116,11 +131,11 @@ class ModelVerifier:
         return [
             *lead_faults(task, trace, seen, comparable),
             *(
-                f'"{claims[check.claim].text}" is not supported: {check.reason}'
+                Objection(claims[check.claim].text, f"is not supported: {check.reason}")
                 for check in reply.checks
                 if not check.supported and check.claim in claims
             ),
-            *(f'No supported claim covers "{fact}".' for fact in reply.unlisted),
+            *(Objection(fact, "is covered by no supported claim.") for fact in reply.unlisted),
         ]
 
 

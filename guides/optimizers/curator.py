@@ -1,34 +1,36 @@
 """The ToolGuide curator: one constrained edit to one guide, from one batch of groups."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel, Field, create_model
 
-from guides.format import SHARED, Guide, Guides, by_file, tool_file
+from guides.format import SHARED, Guide, Guides, by_file, guide_of, tool_file
 from guides.optimizers import editing
-from guides.run.history import Edit
+from guides.run.history import Edit, Options
 from tracebuilder.groups import Attempt, Build, Group
 from tracebuilder.runtime.chat import Blocks, ask, bounded
 from tracebuilder.runtime.errors import CallFailed, ReplyError
 from tracebuilder.runtime.journal import Journal
 from tracebuilder.runtime.prompts import Prompts
 from tracebuilder.toolbox import Block, labelled, stored_pictures, task_pictures
-from tracebuilder.traces import Example, Step
+from tracebuilder.traces import Example, Step, Trace
 
 _FEWEST_LETTERS = 8
 _PROMPTS = Prompts("guides")
 _FAILURES_SHOWN = 2
+_LOST_SHOWN = 4
+_PARTLY = "Partly built trace"
 
 _CASES_SHOWN = 3
 
 
 @dataclass(frozen=True)
 class Case:
-    """What one group offers to learn from. Unscored rollouts and refused builds offer nothing."""
+    """What one group offers to learn from. Nothing unscored or unverified is in it."""
 
     example: Example
     traces: list[tuple[str, Attempt]]
@@ -38,8 +40,13 @@ class Case:
     def built(self) -> bool:
         return any(isinstance(attempt, Build) for _, attempt in self.traces)
 
+    @property
+    def partly_built(self) -> bool:
+        return any(label == _PARTLY for label, _ in self.traces)
+
     @classmethod
-    def of(cls, example: Example, group: Group, pass_mark: float, tool: str | None) -> "Case":
+    def of(cls, example: Example, group: Group, options: Options, tool: str | None) -> "Case":
+        pass_mark = options.pass_mark
         scored = [attempt for attempt in group.attempts if attempt.verdict]
         shown = [attempt for attempt in scored if _uses(attempt, tool)]
         distinct = {attempt.trace.answer: attempt for attempt in shown if attempt.trace}
@@ -49,9 +56,19 @@ class Case:
         traces += [("Accepted rollout", attempt) for attempt in passed[:1]]
         if group.build and group.build.accepted and _uses(group.build, tool):
             traces.append(("Built trace", group.build))
+        elif options.partial_traces and (part := _verified_part(group.build)) and _uses(part, tool):
+            traces.append((_PARTLY, part))
         told = {attempt.verdict.feedback for _, attempt in traces if attempt.verdict}
         feedback = dict.fromkeys(a.verdict.feedback for a in scored if a.verdict)
         return cls(example, traces, [text for text in feedback if text and text not in told])
+
+
+def _verified_part(build: Build | None) -> Attempt | None:
+    """The calls up to the last one that verified a fact, with those facts for an answer."""
+    if not build or not build.trace or not build.verified:
+        return None
+    steps = build.trace.steps[: max(claim.observation or 0 for claim in build.verified)]
+    return Attempt(trace=Trace(steps=steps, answer=" ".join(c.text for c in build.verified)))
 
 
 def _uses(attempt: Attempt, tool: str | None) -> bool:
@@ -85,6 +102,13 @@ class Curator:
     current: Guides
     """The guides that the rollouts ran under."""
     agent_sees: bool = True
+    agent_model: str = ""
+    learned: Collection[str] = ()
+    """The rules of `current` that earlier epochs added."""
+    lost: Sequence[Edit] = ()
+    """Edits of earlier epochs that lost at the gate."""
+    first_calls: Mapping[str | None, int] = field(default_factory=dict)
+    """How many of the batch's rollouts began with each tool, or with none."""
 
     async def propose(
         self,
@@ -112,6 +136,10 @@ class Curator:
                 tool=tool,
                 cases=cases,
                 others=others,
+                tried=[rule for _, rule in guide_of(self.current, tool).rules],
+                lost=[edit.new for edit in self.lost if edit.guide == name and edit.new][
+                    -_LOST_SHOWN:
+                ],
                 budget=budget,
                 refused=refused,
                 with_pictures=bool(pictures),
@@ -161,7 +189,7 @@ def _fault(proposal: Proposal, guide: Guide) -> str | None:
 def _to_edit(proposal: Proposal, guide: Guide, cases: Sequence[Case], edit: Edit) -> Edit:
     cited = [case for number, case in enumerate(cases, 1) if number in proposal.cases]
     edit.reason = proposal.reason
-    edit.examples = tuple(case.example.id for case in cited or cases)
+    edit.examples = tuple(case.example.id for case in cited)
     if proposal.action == "none":
         edit.fate = "no change"
     elif proposal.action == "add":

@@ -2,12 +2,14 @@
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import Sequence
 
-from guides.format import TOOL_SECTIONS, Guide, Guides, with_guide
+from guides.format import Guide, Guides, guide_of, tool_of, with_guide
 from guides.optimizers import editing
 from guides.optimizers.curator import Case, Curator, case_pictures
 from guides.run.estimate import Calls, Workload
+from guides.run.gate import BOUNDS, FEWEST_TO_TEST, Decision
 from guides.run.harness import Harness
 from guides.run.history import Edit, Epoch
 from tracebuilder.builder import TraceBuilder
@@ -24,11 +26,48 @@ Batch = Sequence[tuple[Example, Group]]
 async def learn(harness: Harness) -> None:
     for number in range(1, harness.options.epochs + 1):
         with harness.epoch(number) as epoch:
-            candidate, margin = await _curate_epoch(harness, epoch), harness.options.noise_margin
-            changed = candidate != harness.best
-            if kept := changed and (await harness.gate(epoch, candidate, noise_margin=margin)).keep:
-                harness.best = candidate
-            epoch.settle("kept" if kept else "gate")
+            if (candidate := await _curate_epoch(harness, epoch)) != harness.best:
+                margin = harness.options.noise_margin
+                decision = await harness.gate(epoch, candidate, noise_margin=margin)
+                if decision.keep:
+                    harness.best = candidate
+                    epoch.settle("kept")
+                elif decision.harmful and harness.options.sequential_gate:
+                    await _salvage(harness, epoch, decision)
+            epoch.settle("gate")
+
+
+async def _salvage(harness: Harness, epoch: Epoch, lost: Decision) -> None:
+    """A loss beyond noise shows that some edit does harm, and may hide others that help."""
+    for number, (name, edits) in enumerate(
+        _halves([e for e in epoch.edits if e.fate == "pending"])
+    ):
+        candidate, trial = harness.best, Epoch(number=epoch.number)
+        for edit in edits:
+            tool = tool_of(edit.guide)
+            candidate = with_guide(candidate, tool, editing.apply(guide_of(candidate, tool), edit))
+        with scope(f"half {number + 1}"):
+            found = await harness.gate(trial, candidate)
+        found = found.model_copy(update={"reason": f"{name} alone, {found.reason}"})
+        epoch.other_decisions.append(lost if found.keep else found)
+        if found.keep:
+            epoch.validation, epoch.repeats, epoch.decision = trial.validation, trial.repeats, found
+            harness.best = candidate
+            for edit in edits:
+                edit.fate = "kept"
+            return
+
+
+def _halves(edits: list[Edit]) -> list[tuple[str, list[Edit]]]:
+    """By guide or, within one guide, by time. An edit never goes without one that it builds on."""
+    if len(files := sorted({edit.guide for edit in edits})) > 1:
+        halves = files[: len(files) // 2], files[len(files) // 2 :]
+        return [(", ".join(half), [e for e in edits if e.guide in half]) for half in halves]
+    early, late = edits[: len(edits) // 2], edits[len(edits) // 2 :]
+    if not early:
+        return []
+    builds_on = {edit.new for edit in early} & {rule for edit in late for rule in edit.old}
+    return [("the earlier edits", early), *[("the later edits", late)] * (not builds_on)]
 
 
 def calls(work: Workload) -> Calls:
@@ -38,8 +77,11 @@ def calls(work: Workload) -> Calls:
     batch = min(work.examples, options.batch_size or BATCH_SIZE)
     batches = options.epochs * math.ceil(work.examples / batch)
     edits = batches * (1 + work.tools * options.tool_guides)
+    repeated = options.sequential_gate and work.validation >= FEWEST_TO_TEST
+    # At worst a candidate and both its halves are tried to the end.
+    passes = (3 * len(BOUNDS) if work.worst else 2) if repeated else 1
     return [
-        *work.rollouts(work.group_size(early_stop=options.early_stop)),
+        *work.rollouts(work.group_size(early_stop=options.early_stop), passes),
         ("builder", builds * (1 + work.rounds + 2 * drafts), work.prompt),
         ("judge", builds * drafts, 1000),
         ("verifier", builds * drafts, work.prompt),
@@ -79,7 +121,7 @@ async def _curate_epoch(harness: Harness, epoch: Epoch) -> Guides:
 
     async def edit_guide(tool: str | None) -> None:
         nonlocal candidate, finished
-        guide = candidate.tools.get(tool, Guide.blank(TOOL_SECTIONS)) if tool else candidate.shared
+        guide = guide_of(candidate, tool)
         number = 0
         while batch := await inboxes[tool].get():
             number += 1
@@ -125,15 +167,20 @@ async def _edit(
 ) -> Edit | None:
     """Screen each edit as it is made, so that later edits never build on a leak."""
     options, learner = harness.options, harness.learner
-    cases = [Case.of(example, group, options.pass_mark, tool) for example, group in batch]
+    cases = [Case.of(example, group, options, tool) for example, group in batch]
     if not (cases := [case for case in cases if case.traces]):
         return None
+    traces = [a.trace for _, group in batch for a in group.attempts if a.trace and a.verdict]
     curator = Curator(
         learner.curator_model,
         learner.purpose,
         harness.tool_definitions,
         harness.best,
         agent_sees=learner.agent_sees(),
+        agent_model=learner.agent_model,
+        learned={edit.new for edit in harness.history.edits if edit.fate == "kept"},
+        lost=[edit for edit in harness.history.edits if edit.fate == "gate"],
+        first_calls=Counter(trace.steps[0].tool if trace.steps else None for trace in traces),
     )
     budget = options.tool_budget if tool else options.shared_budget
     shown = case_pictures(cases, tool, harness.journal, learner.curator_pictures) if tool else []

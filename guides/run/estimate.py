@@ -49,8 +49,9 @@ class Workload:
         size = self.options.group_size
         return sum(self.failure_rate**k for k in range(size)) if early_stop else size
 
-    def rollouts(self, group_size: float) -> Calls:
-        count = self.groups * group_size + (self.options.epochs + 1) * self.validation
+    def rollouts(self, group_size: float, passes: float = 1) -> Calls:
+        """`passes` is the number over the validation data for each set of guides."""
+        count = self.groups * group_size + (self.options.epochs + 1) * self.validation * passes
         return [("agent", count * (self.rounds + 1), self.prompt), ("judge", count, 1000)]
 
 

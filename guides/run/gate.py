@@ -9,9 +9,14 @@ from tracebuilder.runtime.records import Record
 FEWEST_TO_TEST = 20
 MARGIN = 1.3
 """Standard errors by which a candidate must lead: a one-sided paired t-test at about 10%."""
+BOUNDS = ((-0.2, 2.2), (0.4, 2.0), (0.9, 1.8), (1.4, 1.4))
+"""After each pass of a sequential test, the leads at which a candidate has lost and has won.
+
+In standard errors. Together they keep under 10% of useless candidates: see `benchmarks/gate.py`.
+"""
 
 Scores = Mapping[str, float | None]
-"""Totals by example. None is unscored."""
+"""Mean totals by example. None is unscored."""
 
 
 class Decision(Record):
@@ -20,30 +25,52 @@ class Decision(Record):
     pairs: int
     gain: float | None = None
     tested: bool = False
+    passes: int = 1
+    """Rollouts of each example under the candidate."""
+    close: bool = False
+    """Whether another pass could still decide it either way."""
+    harmful: bool = False
+    """Whether it is worse beyond noise."""
 
 
-def decide(current: Scores, candidate: Scores, *, noise_margin: bool = True) -> Decision:
-    """Compare two sets of guides on the examples that were scored under both."""
-    scored = {name: total for name, total in current.items() if total is not None}
-    gains = [new - old for name, old in scored.items() if (new := candidate.get(name)) is not None]
-    pairs = len(gains)
+def paired(current: Scores, candidate: Scores) -> list[tuple[float, float]]:
+    pairs = ((old, candidate.get(name)) for name, old in current.items())
+    return [(old, new) for old, new in pairs if old is not None and new is not None]
+
+
+def decide(
+    current: Scores, candidate: Scores, *, noise_margin: bool = True, passes: int | None = None
+) -> Decision:
+    """Compare two sets of guides on the examples that were scored under both.
+
+    `passes` counts those made so far in a sequential test. Without it, this is the only look.
+    """
+    gains = [new - old for old, new in paired(current, candidate)]
+    pairs, scored = len(gains), sum(total is not None for total in current.values())
     # Guides that derail the agent on the hard examples would look good on the rest.
-    if not pairs or 4 * pairs < 3 * len(scored):
-        reason = f"only {pairs} of {len(scored)} examples could be scored under the candidate"
-        return Decision(keep=False, reason=reason, pairs=pairs)
+    if not pairs or 4 * pairs < 3 * scored:
+        reason = f"only {pairs} of {scored} examples could be scored under the candidate"
+        return Decision(keep=False, reason=reason, pairs=pairs, passes=passes or 1)
     gain = fmean(gains)
     tested = noise_margin and pairs >= FEWEST_TO_TEST
-    needed = MARGIN * stdev(gains) / math.sqrt(pairs) if tested else 0.0
+    error = stdev(gains) / math.sqrt(pairs) if tested else 0.0
+    lost, won = (
+        bound * error + 1e-9 for bound in (BOUNDS[passes - 1] if passes else (MARGIN,) * 2)
+    )
     if tested:
-        remark = f"noise alone could give {needed:+.2f}"
+        remark = f"noise alone could give {won:+.2f}"
     elif noise_margin:
         remark = f"untested against noise, which takes {FEWEST_TO_TEST}"
     else:
         remark = "untested against noise"
+    repeats = f", {passes} rollouts each" if passes and passes > 1 else ""
     return Decision(
-        keep=gain > needed + 1e-9,
-        reason=f"{gain:+.2f} points on {pairs} paired examples; {remark}",
+        keep=gain > won,
+        reason=f"{gain:+.2f} points on {pairs} paired examples{repeats}; {remark}",
         pairs=pairs,
         gain=gain,
         tested=tested,
+        passes=passes or 1,
+        close=lost < gain <= won,
+        harmful=tested and gain < -MARGIN * error,
     )

@@ -16,9 +16,10 @@ from guides.run.history import Epoch, History, Options, Validation, totals
 from guides.run.leaks import KnownAnswers, Screen
 from tracebuilder.groups import Attempt, Group, roll_out
 from tracebuilder.runtime.chat import MAX_PICTURES
-from tracebuilder.runtime.concurrency import Progress, in_order
+from tracebuilder.runtime.concurrency import Progress, gather, in_order
 from tracebuilder.runtime.errors import CallFailed, Refusal, RoleFailed
 from tracebuilder.runtime.journal import Journal, current_scope, scope
+from tracebuilder.runtime.meter import Meter
 from tracebuilder.toolbox import Toolbox
 from tracebuilder.traces import Example, Judge, Task, Trace
 from tracebuilder.verifier import Verifier
@@ -42,6 +43,8 @@ class Learner:
     verifier: Verifier
     builder_model: BaseChatModel
     curator_model: BaseChatModel
+    agent_model: str = ""
+    """Its name, for the curator to know whom it writes for."""
     vocabulary: str = ""
     """Terms of the trade, which the leak screen must not take for names."""
     builder_tools: Callable[[Task], Sequence[BaseTool]] | None = None
@@ -60,7 +63,7 @@ class Harness:
     validation: Sequence[Example]
     best: Guides
     history: History
-    journal: Journal
+    meter: Meter
     concurrency: int
     progress: Progress
     checkpoint: Callable[[], None]
@@ -69,6 +72,11 @@ class Harness:
     @property
     def options(self) -> Options:
         return self.history.options
+
+    @property
+    def journal(self) -> Journal:
+        assert self.meter.journal
+        return self.meter.journal
 
     @cached_property
     def tool_definitions(self) -> list[dict[str, Any]]:
@@ -84,11 +92,11 @@ class Harness:
         return Screen(known, self.learner.curator_model)
 
     def toolbox(self, example: Example) -> Toolbox:
-        return Toolbox(self.learner.tools(example.task), self.journal)
+        return Toolbox(self.learner.tools(example.task), self.meter)
 
     def builder_toolbox(self, example: Example) -> Toolbox:
         tools = self.learner.builder_tools or self.learner.tools
-        return Toolbox(tools(example.task), self.journal)
+        return Toolbox(tools(example.task), self.meter)
 
     async def attempt(self, example: Example, guides: Guides, number: int) -> Attempt:
         trace = None
@@ -130,12 +138,15 @@ class Harness:
             self.journal.forget(streak)
             raise RoleFailed(f"{who} failed {len(streak)} times in a row. The last was {failure}")
 
-    async def validate(self, guides: Guides, stage: str) -> Validation:
+    async def validate(self, guides: Guides, stage: str, number: int = 1) -> Validation:
+        """One pass: a rollout of each validation example."""
+
         async def attempt(example: Example) -> tuple[str, Attempt]:
             with scope(example.id, example=example.id):
-                return example.id, await self.attempt(example, guides, 1)
+                return example.id, await self.attempt(example, guides, number)
 
         results: Validation = {}
+        stage += f", pass {number}" if number > 1 else ""
         self.progress(stage, 0, len(self.validation))
         with scope("validation"):
             async with in_order(attempt, self.validation, limit=2 * self.concurrency) as attempts:
@@ -154,12 +165,33 @@ class Harness:
         epoch.guides = to_files(self.best)
         self.checkpoint()
 
-    async def gate(self, epoch: Epoch, candidate: Guides, *, noise_margin: bool) -> Decision:
-        """Validate a candidate, and compare it with the best guides so far."""
-        epoch.validation = await self.validate(candidate, f"Epoch {epoch.number}: validation")
-        best, now = totals(self.history.best), totals(epoch.validation)
-        epoch.decision = decide(best, now, noise_margin=noise_margin)
-        return epoch.decision
+    async def gate(
+        self, epoch: Epoch, candidate: Guides, *, noise_margin: bool = True, sequential: bool = True
+    ) -> Decision:
+        """Compare a candidate with the best guides so far, again and again while it is close."""
+        stage, (first, repeats) = f"Epoch {epoch.number}: validation", self.history.best
+
+        async def repeat_best(number: int) -> None:
+            if len(repeats) + 1 < number:  # Otherwise an earlier epoch has made this pass.
+                with scope("the best so far"):
+                    repeats.append(await self.validate(self.best, f"{stage} of the best", number))
+
+        async def repeat_candidate(number: int) -> None:
+            epoch.repeats.append(await self.validate(candidate, stage, number))
+
+        epoch.validation, epoch.repeats = await self.validate(candidate, stage), []
+        while True:
+            passes = len(epoch.repeats) + 1
+            decision = decide(
+                totals(first, *repeats),
+                totals(epoch.validation, *epoch.repeats),
+                noise_margin=noise_margin,
+                passes=passes if self.options.sequential_gate and sequential else None,
+            )
+            if not decision.close:
+                epoch.decision = decision
+                return decision
+            await gather([repeat_best(passes + 1), repeat_candidate(passes + 1)])
 
 
 class Optimizer(Protocol):

@@ -1,17 +1,17 @@
 """A run's options and what happened in it, as `history.json` keeps them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from statistics import fmean
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from guides.run.gate import Decision
+from guides.run.gate import Decision, paired
 from tracebuilder.groups import Attempt, Group, all_failed
 from tracebuilder.runtime.budget import Usage
 from tracebuilder.runtime.records import Record
 
-FORMAT = 1
+FORMAT = 2
 
 Fate = Literal["pending", "kept", "gate", "leak", "budget", "duplicate", "no change", "failed"]
 """`pending` awaits the gate, and `gate` lost there. The rest after `kept` never got that far."""
@@ -39,6 +39,8 @@ class Options(Record):
     check_guesses: bool = True
     withhold_answers: bool = True
     noise_margin: bool = True
+    sequential_gate: bool = True
+    partial_traces: bool = True
     screen_baselines: bool = True
     shared_budget: int | None = Field(4000, ge=1)
     """Size limits, in UTF-8 bytes of rules."""
@@ -46,7 +48,10 @@ class Options(Record):
     baseline_budget: int | None = Field(12000, ge=1)
 
 
+LATER_OPTIONS: dict[str, Any] = {"sequential_gate": False, "partial_traces": False}
+"""A run that began before these existed goes on without them, so that it repeats no call."""
 PAPER: dict[str, Any] = {
+    **LATER_OPTIONS,
     "early_stop": False,
     "check_quotes": False,
     "check_guesses": False,
@@ -59,13 +64,18 @@ PAPER: dict[str, Any] = {
 }
 
 
-def totals(validation: Mapping[str, Attempt]) -> dict[str, float | None]:
-    return {name: attempt.total for name, attempt in validation.items()}
+def totals(*passes: Validation) -> dict[str, float | None]:
+    """Each example's mean over the passes that scored it."""
+    return {name: mean_of(one[name].total for one in passes if name in one) for name in passes[0]}
 
 
-def mean(validation: Mapping[str, Attempt]) -> float | None:
-    scored = [attempt.total for attempt in validation.values() if attempt.total is not None]
-    return fmean(scored) if scored else None
+def mean(*passes: Validation) -> float | None:
+    return mean_of(totals(*passes).values())
+
+
+def mean_of(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
 class Edit(BaseModel):
@@ -79,7 +89,7 @@ class Edit(BaseModel):
     new: str = ""
     reason: str = ""
     examples: tuple[str, ...] = ()
-    """Whose groups, in this epoch, led to it."""
+    """Whose groups, in this epoch, led to it. Empty where its author cited none."""
     fate: Fate = "pending"
     detail: str = ""
 
@@ -89,7 +99,11 @@ class Epoch(BaseModel):
     groups: list[Group] = Field(default_factory=list)
     edits: list[Edit] = Field(default_factory=list)
     validation: Validation = Field(default_factory=dict)
+    repeats: list[Validation] = Field(default_factory=list)
+    """Further passes under the candidate, made whenever a decision about it was close."""
     decision: Decision | None = None
+    other_decisions: list[Decision] = Field(default_factory=list)
+    """On other sets of this epoch's edits, after all of them together did harm."""
     guides: dict[str, str] = Field(default_factory=dict)
     """The files of the best guides at the epoch's end."""
 
@@ -115,6 +129,8 @@ class History(BaseModel):
     start: dict[str, str]
     """The files of the starting guides."""
     baseline: Validation = Field(default_factory=dict)
+    repeats: list[Validation] = Field(default_factory=list)
+    """Further passes under the starting guides."""
     epochs: list[Epoch] = Field(default_factory=list)
     usage: dict[str, Usage] = Field(default_factory=dict)
     stopped: str | None = None
@@ -128,14 +144,39 @@ class History(BaseModel):
     def edits(self) -> list[Edit]:
         return [edit for epoch in self.epochs for edit in epoch.edits]
 
+    @property
+    def unpriced(self) -> list[str]:
+        """The roles whose calls are in no cost."""
+        return [role for role, usage in self.usage.items() if usage.tokens and not usage.cost]
+
     def all_failure(self, groups: list[Group]) -> list[Group]:
         return [group for group in groups if all_failed(group.attempts, self.options.pass_mark)]
 
     @property
-    def best(self) -> Validation:
-        """The validation of the guides that the run ships."""
-        kept = [e.validation for e in self.epochs if e.decision and e.decision.keep]
-        return kept[-1] if kept else self.baseline
+    def best(self) -> tuple[Validation, list[Validation]]:
+        """The first and the further passes under the guides that the run ships."""
+        kept = [epoch for epoch in self.epochs if epoch.decision and epoch.decision.keep]
+        return (kept[-1].validation, kept[-1].repeats) if kept else (self.baseline, self.repeats)
+
+    def against_start(self, first: Validation, repeats: list[Validation]) -> dict[str, Any]:
+        """Both means are over the examples that were scored both times."""
+        pairs = paired(totals(self.baseline, *self.repeats), totals(first, *repeats))
+        return {
+            "before": _rounded(mean_of(old for old, _ in pairs)),
+            "after": _rounded(mean_of(new for _, new in pairs)),
+            "examples": len(pairs),
+            "unscored": len(self.baseline) - len(pairs),
+        }
+
+    def gaps(self) -> dict[str, tuple[str, ...]]:
+        """For each example that was never answered or recovered, what no tool could supply."""
+        pass_mark, found, solved = self.options.pass_mark, {}, set()
+        for group in self.groups:
+            if recovered([group]) or any(a.passed(pass_mark) for a in group.attempts):
+                solved.add(group.example)
+            elif group.build and group.build.unmet is not None:
+                found[group.example] = group.build.unmet
+        return {example: needs for example, needs in found.items() if example not in solved}
 
     def summary(self) -> dict[str, Any]:
         usage = sum(self.usage.values(), Usage())
@@ -147,15 +188,32 @@ class History(BaseModel):
             "unscored": sum(a.verdict is None for group in self.groups for a in group.attempts),
             "edits_kept": sum(edit.fate == "kept" for edit in self.edits),
             "validation": {
-                "before": _rounded(mean(self.baseline)),
-                "after": _rounded(mean(self.best)),
-                "examples": len(self.baseline),
+                **self.against_start(*self.best),
                 "tested": bool(decisions) and all(decision.tested for decision in decisions),
                 "proxy": self.proxy,
             },
+            "gaps": [{"id": id, "needs": list(needs)} for id, needs in self.gaps().items()],
             "usage": usage.model_dump(),
             "stopped": self.stopped,
         }
+
+    def conclusion(self) -> str:
+        """Whether the run helped, in a sentence or two."""
+        decisions = [epoch.decision for epoch in self.epochs if epoch.decision]
+        if not (kept := [decision for decision in decisions if decision.keep]):
+            if decisions or any(epoch.guides for epoch in self.epochs):
+                return "No edit beat the starting guides, so they are kept."
+            return "Nothing has been learned yet: no epoch has ended."
+        scores = self.against_start(*self.best)
+        if not scores["examples"]:
+            return "The guides changed, but no validation example was scored both before and after."
+        gain, most = scores["after"] - scores["before"], self.options.full_marks
+        tested = all(decision.tested for decision in kept)
+        return (
+            f"The learned guides score {gain:+.2f} of {most:g} against the starting ones, "
+            f"{'beyond noise' if tested else 'untested against noise'}. That is optimistic where "
+            "this score chose the guides, so evaluate them on other data."
+        )
 
     def origins(self) -> dict[str, dict[str, list[Origin]]]:
         """For each guide and each learned rule in it, the edits behind the rule, oldest first."""

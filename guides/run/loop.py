@@ -21,7 +21,7 @@ from guides.run.folder import (
     run_folder_of,
 )
 from guides.run.harness import Harness, Learner, Optimizer
-from guides.run.history import History, Options, mean
+from guides.run.history import LATER_OPTIONS, History, Options, mean
 from tracebuilder.runtime.budget import Budget, Caps, Price
 from tracebuilder.runtime.concurrency import Progress, quietly
 from tracebuilder.runtime.errors import BudgetReached, RoleFailed, SetupError
@@ -83,8 +83,12 @@ async def run_plan(
     _check_plan(plan)
     run = run_folder_of(plan.out)
     start = plan.start if plan.options.tool_guides else replace(plan.start, tools={})
-    config = _config(plan)
-    began = None if plan.fresh else recorded_config(run).get(_START)
+    recorded = {} if plan.fresh else recorded_config(run)
+    if lacking := {
+        name: off for name, off in LATER_OPTIONS.items() if recorded and name not in recorded
+    }:
+        plan = replace(plan, options=plan.options.model_copy(update=lacking))
+    config, began = _config(plan), recorded.get(_START)
     if superseded := began != config[_START] and began in plan.former_starts:
         config[_START] = began
     with open_run(run, config, fresh=plan.fresh, defaults=plan.defaults) as journal:
@@ -116,7 +120,7 @@ async def run_plan(
             plan.validation,
             start,
             history,
-            journal,
+            meter,
             plan.concurrency,
             progress,
             checkpoint,

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, Self
@@ -57,6 +57,11 @@ def write_scores(out: Path, rows: Sequence[Mapping[str, Any]]) -> None:
     write_atomically(out, "".join(to_json(row) + "\n" for row in rows))
 
 
+def csv_table(rows: Iterable[Sequence[Any]]) -> bytes:
+    # The byte-order mark is what makes Excel read UTF-8.
+    return b"\xef\xbb\xbf" + b"".join(_csv_line([*map(cell, row)]) for row in rows)
+
+
 class ResultsFile:
     """One line for each image. Failed images, and a line that a kill cut short, are done again.
 
@@ -83,8 +88,7 @@ class ResultsFile:
         record = self._path.with_name(f".{self._path.name}.json")
         try:
             with replacing(self._path) as file:
-                # The byte-order mark is what makes Excel read UTF-8.
-                file.write(b"\xef\xbb\xbf" + _csv_line(self._columns) if self._columns else b"")
+                file.write(csv_table([self._columns]) if self._columns else b"")
                 file.writelines(self._finished_lines())
                 # Without a result there is nothing to mix, so a first run's slip can be mended.
                 if self._done and record.exists():

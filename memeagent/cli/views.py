@@ -98,13 +98,20 @@ def print_learned(learned: Learned) -> None:
     ]
     if scores["before"] is not None:
         change = f"{scores['before']:.2f} → {scores['after']:.2f} of {history.options.full_marks:g}"
-        rows.append(("Validation", change + (f" ({PROXY})" if history.proxy else "")))
+        size = f", n = {scores['examples']}" + f", {scores['unscored']} unscored" * bool(
+            scores["unscored"]
+        )
+        rows.append(("Validation", change + size + (f" ({PROXY})" if history.proxy else "")))
+    if gaps := summary.get("gaps_file"):
+        lacking = f"{len(summary['gaps'])} memes lack evidence."
+        rows.append(("Gaps", f"{lacking} Fill in {gaps}, and add it to the library."))
     if failed := [edit.detail for edit in history.edits if edit.fate == "failed"]:
         rows.append(("Curator", failed[0]))
     if summary["unscored"]:
         rows.append(("Unscored", f"{summary['unscored']} rollouts"))
     tokens = usage["prompt_tokens"] + usage["completion_tokens"]
     cost = f", costing {usage['cost']:.2f}" if usage["cost"] else ""
+    cost += f" without the {' and '.join(history.unpriced)}" if cost and history.unpriced else ""
     rows.append(("Spent", f"{usage['calls']:,} calls, {tokens:,} tokens{cost}"))
     say()
     for label, text in rows:
@@ -112,10 +119,8 @@ def print_learned(learned: Learned) -> None:
     say()
     if changes := diff(from_files(history.start), learned.guides):
         print_diff(changes)
-    elif history.stopped and not any(epoch.guides for epoch in history.epochs):
-        say("The cap came before the first epoch's end, so nothing has been learned yet.", "bold")
-    else:
-        say("No edit beat the starting guides, so they are kept.", "bold")
+        say()
+    say(history.conclusion(), "bold")
     say()
     if history.stopped:
         say(

@@ -17,7 +17,7 @@ from tooling.embedders import sentence_encoder
 from tooling.embedders.base import Vectors
 from tracebuilder.toolbox import Pictures
 from tracebuilder.traces import Example, Task, Trace, Verdict
-from tracebuilder.verifier import lead_faults
+from tracebuilder.verifier import Objection, lead_faults
 from tracebuilder.words import unseen_names
 
 POINTS_PER_UNIT = 29
@@ -72,11 +72,11 @@ async def judge(example: Example, answer: str) -> Verdict:
     )
 
 
-async def verify(task: Task, trace: Trace, pictures: Sequence[Pictures] = ()) -> list[str]:
+async def verify(task: Task, trace: Trace, pictures: Sequence[Pictures] = ()) -> list[Objection]:
     """It cannot see, so of a visible claim it checks only that no name comes from nowhere."""
     seen = [task.words, *(step.result for step in trace.steps)]
     objections = [
-        f'"{name}" appears in no observation and not in the meme\'s words.'
+        Objection(name, "appears in no observation and not in the meme's words.")
         for name in unseen_names(trace.answer, trace.answer, seen)
     ]
     objections += lead_faults(task, trace)
@@ -85,7 +85,7 @@ async def verify(task: Task, trace: Trace, pictures: Sequence[Pictures] = ()) ->
         _cosines, [claim.text for claim in outside], [claim.quote for claim in outside]
     )
     return objections + [
-        f'"{claim.text}" does not say what its quote says (embedding proxy).'
+        Objection(claim.text, "does not say what its quote says (embedding proxy).")
         for claim, cosine in zip(outside, closeness, strict=True)
         if cosine < SUPPORT
     ]

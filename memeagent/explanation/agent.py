@@ -23,7 +23,6 @@ from tooling.hits import Hit
 from tooling.tools import tools_for
 from tracebuilder.runtime.chat import Blocks, Reply, ask, bounded
 from tracebuilder.runtime.errors import CallFailed
-from tracebuilder.runtime.journal import Journal
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.prompts import Prompts
 from tracebuilder.toolbox import Toolbox
@@ -45,7 +44,7 @@ class Job:
     """The agent's model, behind the caller's meter."""
     subject: Subject
     guides: Guides
-    journal: Journal | None = None
+    meter: Meter | None = None
     on_step: Callable[[Step], None] | None = None
     demonstrations: Sequence[BaseMessage] = ()
     steps: list[Step] = field(default_factory=list)
@@ -54,7 +53,7 @@ class Job:
     @classmethod
     def of(cls, explainer: Explainer, meter: Meter, subject: Subject, **more: Any) -> "Job":
         model = meter.model("agent", explainer.model)
-        return cls(explainer, model, subject, explainer.guides, meter.journal, **more)
+        return cls(explainer, model, subject, explainer.guides, meter, **more)
 
     @property
     def words(self) -> str:
@@ -83,7 +82,7 @@ class Job:
             if shown.is_described:
                 # The toolbox may date from before the server refused a picture.
                 kept = [tool for tool in tools_for(shown.context) if tool.name in toolbox.tools]
-                tools = Toolbox(kept, toolbox.journal)
+                tools = Toolbox(kept, toolbox.meter)
                 before = await asyncio.to_thread(list, map(with_descriptions, before))
             messages = [system(list(tools.tools)), *before, HumanMessage([*shown.task.content])]
             policy: Policy = Unaided(self.model, tools)
@@ -116,7 +115,7 @@ class Job:
         return tools_for(subject.context, locate)
 
     def toolbox(self) -> Toolbox:
-        return Toolbox(self.tools(), self.journal)
+        return Toolbox(self.tools(), self.meter)
 
     async def ask(
         self, form: type[Reply], template: str, *, shown: Blocks | None = None, **values: Any

@@ -58,7 +58,7 @@ def _snippet_tool(job: Job, library: Library) -> Toolbox:
     tool = StructuredTool.from_function(
         coroutine=snippet_search, response_format="content_and_artifact"
     )
-    return Toolbox([tool], job.journal)
+    return Toolbox([tool], job.meter)
 
 
 def standing_out(cosines: Vectors) -> list[int]:

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from guides.run.estimate import Workload, estimate
 from guides.run.harness import Learner
 from guides.run.history import Options
 from guides.run.loop import Learned, Plan, check_out, held_out, run_plan
+from memeagent.batch.results import csv_table
 from memeagent.datasets.inputs import load
 from memeagent.datasets.records import Meme
 from memeagent.evaluation import demonstrations
@@ -42,6 +45,7 @@ from tracebuilder.runtime.chat import (
 )
 from tracebuilder.runtime.concurrency import Progress
 from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.files import write_atomically
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.traces import Example, Task
 
@@ -51,7 +55,7 @@ VOCABULARY = """
 Meme, template, caption, image, picture, photo, sticker, screenshot, panel, emoji, hashtag,
 watermark, internet, reference, background, cartoon, anime, comic, game, film, satire, satirize,
 satirise, irony, sarcasm, parody, pun, wordplay, homophone, homophonic, idiom, slang, pinyin,
-juxtaposition, metaphor, English, Chinese, Mandarin, Japanese, Bengali.
+juxtaposition, metaphor, punchline, English, Chinese, Mandarin, Japanese, Bengali.
 表情包 梗 梗图 模板 图片 文字 字幕 配文 谐音 谐音梗 同音 双关 一语双关 发音 读音 相似 成语 俗语
 歇后语 网络用语 流行语 幽默 调侃 讽刺 自嘲 字面 意思 含义 表达 角色 卡通 形象 中文 汉字 英文
 """
@@ -107,6 +111,7 @@ async def adapt(settings: Settings, request: Request, progress: Progress) -> Lea
                 verifier=verifier.verifier(meter),
                 builder_model=building,
                 curator_model=meter.model("curator", curator),
+                agent_model=explainer.choice.name,
                 vocabulary=VOCABULARY,
                 # A builder without vision cannot locate a region, so the agent does it.
                 builder_tools=lambda given: job(
@@ -135,7 +140,9 @@ async def adapt(settings: Settings, request: Request, progress: Progress) -> Lea
             defaults={"builder": "the agent", "text_only": False, "extra_body": None},
             former_starts=() if settings.guides else FORMER_STARTING_GUIDES,
         )
-        return await run_plan(plan, learner, progress)
+        learned = await run_plan(plan, learner, progress)
+    learned.summary["gaps_file"] = _save_gaps(learned)
+    return learned
 
 
 def forecast(settings: Settings, request: Request) -> dict[str, Any]:
@@ -162,6 +169,23 @@ def demonstrate(request: Request, *, dry_run: bool) -> dict[str, Any]:
     memes, _ = _split(request)
     ids = [] if dry_run else demonstrations.save(memes, request.out)
     return {"demonstrations": str(request.out), "memes": ids, "usage": {"calls": 0}}
+
+
+def _save_gaps(learned: Learned) -> str | None:
+    """A table to fill in and give to `library add`. One that differs may hold the user's work."""
+    memes: dict[str, list[str]] = defaultdict(list)
+    for gap in learned.summary["gaps"]:
+        for need in gap["needs"]:
+            memes[need].append(gap["id"])
+    if not memes:
+        return None
+    commonest = sorted(memes, key=lambda need: -len(memes[need]))
+    rows = [(need, memes[need], "", "", "") for need in commonest]
+    table = csv_table([("need", "memes", "title", "text", "image"), *rows])
+    paths = (learned.run / f"gaps{f'-{number}' * (number > 1)}.csv" for number in count(1))
+    path = next(path for path in paths if not path.exists() or path.read_bytes() == table)
+    write_atomically(path, table)
+    return str(path)
 
 
 def _split(request: Request) -> tuple[list[Meme], list[Meme]]:

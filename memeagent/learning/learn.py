@@ -117,6 +117,7 @@ async def alearn(
             builder_model=agent,
             curator_model=meter.model("curator", teacher),
             curator_pictures=pictures,
+            agent_model=_name(model),
         )
 
     plan = Plan(

@@ -77,7 +77,7 @@ class ToolContext:
         if leads:
             unclear = all(h.match == "similar" and h.score < STANDS_OUT for h in hits)
             parts.append(f"{DOUBT} {LEAD}" if unclear and len(hits) > 1 else LEAD)
-        failed = not hits and any("failed" in note for note in found.notes)
+        failed = not hits and bool(found.outage)
         if not hits and not failed:
             parts = [nothing]
         return "\n\n".join([*parts, *found.notes]), {
@@ -85,6 +85,7 @@ class ToolContext:
             "leads": leads,
             "notes": found.notes,
             "failed": failed,
+            **({"outage": found.outage} if found.outage else {}),
             "pictures": await self._sheet(hits, query) if show and self.show_hits else [],
         }
 

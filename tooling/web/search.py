@@ -110,7 +110,7 @@ class Web:
         except SearchError as error:
             return Found([], [f"The web search with {provider.service} failed: {error}."])
         hits = to_hits(results, provider.service, secret=provider.key, pictures=pictures)
-        if self._cache:
+        if self._cache and (hits or not provider.may_hide_failure):
             await asyncio.to_thread(self._cache.put, key, hits)
         return Found(hits, [])
 

@@ -41,7 +41,7 @@ def usage_of(reply: AIMessage, prompt: Sequence[BaseMessage], options: dict[str,
 
 
 class Meter:
-    """What the models of one run share."""
+    """What the models and tools of one run share."""
 
     def __init__(
         self, budget: Budget | None = None, journal: Journal | None = None, *, concurrency: int = 64
@@ -106,13 +106,17 @@ class Meter:
             except (CallFailed, Stop) as error:
                 settle(Usage())
                 if isinstance(error, Outage):
-                    self._note_outage(role, key, error)
+                    self.note_outage(role, key, error)
                 raise
             settle(usage_of(reply, messages, options))
-        self._outages.pop(role, None)
+        self.note_reply(role)
         return reply
 
-    def _note_outage(self, role: str, key: str | None, error: Outage) -> None:
+    def note_reply(self, role: str) -> None:
+        self._outages.pop(role, None)
+
+    def note_outage(self, role: str, key: str | None, error: Outage) -> None:
+        """Raises `RoleFailed` once the role, which may be a tool, counts as dead."""
         outages = self._outages[role]
         outages[key or str(len(outages))] = current_scope().example or key
         if len(set(outages.values())) >= DEAD_AFTER:

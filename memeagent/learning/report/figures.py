@@ -1,14 +1,13 @@
 """A run's numbers, stage by stage, and where they fall on a chart."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from statistics import fmean
 
 from guides.format import from_files
 from guides.run.gate import Decision
-from guides.run.history import Epoch, History, mean, recovered
+from guides.run.history import Epoch, History, mean, mean_of, recovered
 from tracebuilder.groups import Group
 from tracebuilder.words import rouge_l, stems
 
@@ -20,6 +19,8 @@ class Stage:
     name: str
     validation: float | None
     overlap: float | None
+    start: float | None = None
+    """The starting guides' mean on the examples that `validation` is the mean of."""
     decision: Decision | None = None
     finished: bool = True
     groups: int | None = None
@@ -39,42 +40,41 @@ class Chart:
 
 
 def stages(history: History) -> list[Stage]:
-    start = Stage("Start", mean(history.baseline), overlap(history.start))
+    start = Stage("Start", mean(history.baseline, *history.repeats), overlap(history.start))
     return [start, *(_stage(history, epoch) for epoch in history.epochs)]
 
 
 def _stage(history: History, epoch: Epoch) -> Stage:
     groups = epoch.groups
+    attempts = [attempt for group in groups for attempt in group.attempts]
+    attempts += [attempt for one in (epoch.validation, *epoch.repeats) for attempt in one.values()]
+    scores = history.against_start(epoch.validation, epoch.repeats)
     return Stage(
         name=f"Epoch {epoch.number}",
-        validation=mean(epoch.validation),
+        validation=scores["after"],
+        start=scores["before"],
         overlap=overlap(epoch.guides) if epoch.guides else None,
         decision=epoch.decision,
         finished=bool(epoch.guides),
         groups=len(groups),
         # A group may stop at its first success, so a mean of all rollouts would favour failures.
-        first_rollouts=_mean(attempt.total for group in groups for attempt in group.attempts[:1]),
+        first_rollouts=mean_of(attempt.total for group in groups for attempt in group.attempts[:1]),
         all_failure=len(history.all_failure(groups)),
         recovered=recovered(groups),
-        unscored=sum(attempt.verdict is None for group in groups for attempt in group.attempts),
-        tool_calls=_mean(map(_tool_calls, groups)),
+        unscored=sum(attempt.verdict is None for attempt in attempts),
+        tool_calls=mean_of(map(_tool_calls, groups)),
     )
 
 
 def _tool_calls(group: Group) -> float | None:
-    return _mean(len(attempt.trace.steps) for attempt in group.attempts if attempt.trace)
+    return mean_of(len(attempt.trace.steps) for attempt in group.attempts if attempt.trace)
 
 
 def overlap(files: Mapping[str, str]) -> float | None:
     """ROUGE-L in percent, averaged over each pair of tool guides that have rules."""
     guides = [guide for guide in from_files(files).tools.values() if guide.rules]
     words = [stems("\n".join(rule for _, rule in guide.rules)) for guide in guides]
-    return _mean(100 * rouge_l(*pair) for pair in combinations(words, 2))
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None
+    return mean_of(100 * rouge_l(*pair) for pair in combinations(words, 2))
 
 
 def charts(history: History, stages: Sequence[Stage]) -> list[Chart]:

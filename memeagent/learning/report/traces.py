@@ -39,7 +39,7 @@ class Traces:
         self.sections: dict[str, list[Row]] = {}
         self.anchors: dict[tuple[int, str], str] = {}
         """By epoch and example."""
-        self._add_validation("Starting guides: validation", 0, history.baseline)
+        self._add_validation("Starting guides: validation", 0, history.baseline, *history.repeats)
         for epoch in history.epochs:
             rows = [
                 Row(f"e{epoch.number}-g{number}", group, self._tags(group))
@@ -48,17 +48,14 @@ class Traces:
             self.sections[f"Epoch {epoch.number}: groups"] = rows
             self.anchors |= {(epoch.number, row.group.example): row.anchor for row in rows}
             title = f"Epoch {epoch.number}: validation"
-            self._add_validation(title, epoch.number, epoch.validation)
+            self._add_validation(title, epoch.number, epoch.validation, *epoch.repeats)
 
-    def _add_validation(self, title: str, epoch: int, validation: Validation) -> None:
-        self.sections[title] = [
-            Row(
-                f"e{epoch}-v{number}",
-                Group(example=example, attempts=(attempt,)),
-                ("validation",) if attempt.verdict else ("validation", "unscored"),
-            )
-            for number, (example, attempt) in enumerate(validation.items(), 1)
-        ]
+    def _add_validation(self, title: str, epoch: int, *passes: Validation) -> None:
+        self.sections[title] = []
+        for number, example in enumerate(passes[0], 1):
+            group = Group(example=example, attempts=tuple(one[example] for one in passes))
+            tags = ("validation", *{"unscored"}.intersection(self._tags(group)))
+            self.sections[title].append(Row(f"e{epoch}-v{number}", group, tags))
 
     def _tags(self, group: Group) -> tuple[str, ...]:
         steps = group.build.trace.steps if group.build and group.build.trace else ()
@@ -96,6 +93,7 @@ class Traces:
             found["claims"] = [_claim(claim, trace.steps) for claim in trace.claims]
         if isinstance(attempt, Build):
             found |= {"accepted": attempt.accepted, "objections": attempt.objections}
+            found["verified"] = len(attempt.verified)
         return found
 
     def _step(self, step: Step) -> Json:

@@ -1,6 +1,8 @@
+from statistics import fmean
+
 import pytest
 
-from benchmarks.gate import kept
+from benchmarks.gate import decisions
 from guides.run.gate import decide
 
 
@@ -9,8 +11,28 @@ def totals(values):
 
 
 def test_luck_rarely_passes_and_a_real_gain_nearly_always_does():
-    assert kept(0.0) <= 0.20
-    assert kept(1.5) >= 0.95
+    useless, modest, large = (decisions(worth, trials=1000) for worth in (0.0, 0.5, 1.5))
+
+    assert fmean(d.keep for d in useless) <= 0.12
+    assert fmean(d.keep for d in modest) >= 0.68
+    assert fmean(d.keep for d in large) >= 0.99 and fmean(d.passes for d in large) < 1.3
+
+
+@pytest.mark.parametrize(
+    ("after", "passes", "outcome"),
+    [
+        ([12, 3], 1, (False, True, False)),
+        ([12, 3], 4, (False, False, False)),
+        ([9, 8], 1, (True, False, False)),
+        ([6, 5], 1, (False, False, True)),
+        ([7, 7], 1, (False, False, False)),
+    ],
+    ids=["close", "close to the end", "a clear win", "a clear loss", "no difference at all"],
+)
+def test_only_a_close_result_asks_for_another_pass(after, passes, outcome):
+    decision = decide(totals([7] * 20), totals(after * 10), passes=passes)
+
+    assert (decision.keep, decision.close, decision.harmful) == outcome
 
 
 def test_pairing_sees_a_small_steady_gain_among_examples_of_very_different_difficulty():

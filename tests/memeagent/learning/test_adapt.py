@@ -27,7 +27,7 @@ def test_a_helpful_lesson_is_learned_and_reported(world):
     summary = world.adapt("--json").json
 
     assert summary["validation"] == pytest.approx(
-        {"before": 6, "after": 12, "examples": 3, "tested": False, "proxy": False}
+        {"before": 6, "after": 12, "examples": 3, "unscored": 0, "tested": False, "proxy": False}
     )
     counts = [summary[n] for n in ("groups", "all_failure_groups", "traces_built", "edits_kept")]
     assert counts == [3, 2, 2, 1]

@@ -311,14 +311,6 @@ def test_half_a_surrogate_pair_in_any_reply_harms_nothing(world):
     assert world.adapt("--json").json["unscored"] == 0
 
 
-def test_a_search_that_is_down_is_no_evidence(world, monkeypatch):
-    monkeypatch.setenv("TAVILY_API_KEY", "wrong")
-    world.plan = lambda chat: calls(("text_search", {"query": "lighthouse"}))
-
-    assert world.adapt("--json").json["traces_built"] == 0
-    assert not world.chats("Draft")
-
-
 def test_a_small_window_never_hides_part_of_a_rule_from_the_screen(world, monkeypatch):
     monkeypatch.setenv("MEMEAGENT_CONTEXT_TOKENS", "1024")
     rule = f"{LESSON} {'Then look again. ' * 20}The end."

@@ -183,13 +183,18 @@ async def test_ddgs_gives_passages_and_pictures(engine):
 
 
 @pytest.mark.parametrize(
-    ("results", "note"), [([], "throttled"), (OSError("timed out"), "in time")]
+    ("results", "outage"),
+    [([], ""), (OSError("timed out"), "in time"), (OSError("refused"), "an error")],
 )
-async def test_ddgs_silence_is_noted_and_not_cached(engine, tmp_path, results, note):
-    engine.results = results
-    found = await web({"ddgs": None}, cache_dir=tmp_path).search_words("doge")
+async def test_ddgs_finding_nothing_is_no_outage_and_nothing_is_cached(
+    engine, tmp_path, results, outage
+):
+    engine.results, keyless = results, web({"ddgs": None}, cache_dir=tmp_path)
+    found = [await keyless.search_words(f"doge {number}") for number in range(3 if outage else 5)][
+        -1
+    ]
 
-    assert note in found.notes[0]
+    assert outage in found.outage and bool(found.outage) == bool(outage)
     assert not list(tmp_path.glob("*.json"))
 
 

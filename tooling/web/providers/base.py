@@ -24,6 +24,8 @@ class Provider(Service, ABC):
     """Its errors are in our own words: a service's message may quote the request, key and all."""
 
     searches_pictures = False
+    may_hide_failure = False
+    """Whether it also finds nothing when it is throttled. That is then not cached."""
 
     def __init__(self, accounts: Accounts, domains: Domains) -> None:
         super().__init__(accounts)

@@ -12,6 +12,7 @@ from tracebuilder.runtime.errors import SearchError
 
 class Ddgs(Provider):
     service = "ddgs"
+    may_hide_failure = True
 
     def __init__(self, accounts: Accounts, domains: Domains) -> None:
         super().__init__(accounts, domains)
@@ -33,7 +34,8 @@ class Ddgs(Provider):
             results = DDGS().text(query, max_results=count)
         except TimeoutException:
             raise TimeoutError from None
-        except DDGSException:
-            # The two cannot be told apart, so this must not be cached as an empty result.
-            raise SearchError("it found nothing or is being throttled") from None
+        except DDGSException as error:
+            if not str(error).startswith("No results"):
+                raise SearchError("its search engines gave an error") from None
+            return []
         return [Raw(r.get("href"), r.get("title"), r.get("body")) for r in results]

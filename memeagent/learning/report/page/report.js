@@ -65,7 +65,7 @@ function drawAttempt(attempt, title, id, picture) {
     title,
     el(`span.tag.${scored ? (attempt.passed ? "good" : "bad") : "plain"}`, attempt.total ?? "unscored"),
     "accepted" in attempt && el(`span.tag.${attempt.accepted ? "good" : "bad"}`,
-      attempt.accepted ? "verified" : "not learned from"),
+      attempt.accepted ? "verified" : attempt.verified ? "partly verified" : "not learned from"),
   );
   const body = el(
     "div.stack",
