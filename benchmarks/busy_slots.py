@@ -12,7 +12,7 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks import slow_server
-from benchmarks.data import rows, write_rows
+from benchmarks.data import folder, rows, write_rows
 from guides.run.folder import read_history
 
 SLOTS = 32
@@ -33,13 +33,22 @@ class Measured(NamedTuple):
     """Milliseconds a call, between those two moments."""
     whole_cpu: float
     """The same with start-up and the reading of the pictures."""
+    rollouts: int
 
 
-def write_data(folder: Path, memes: int = MEMES, held_out: int = HELD_OUT) -> tuple[Path, Path]:
+def write_data(scratch: Path, memes: int = MEMES, held_out: int = HELD_OUT) -> tuple[Path, Path]:
     return (
-        write_rows(folder / "adapt.jsonl", rows("memeintent/adapt")[:memes]),
-        write_rows(folder / "validation.jsonl", rows("memeintent/validation")[:held_out]),
+        write_rows(scratch / "adapt.jsonl", rows("memeintent/adapt")[:memes]),
+        write_rows(scratch / "validation.jsonl", rows("memeintent/validation")[:held_out]),
     )
+
+
+def notes_library(scratch: Path) -> Path:
+    from tooling.library import Library, add_sources
+
+    with Library(scratch / "library", create=True) as library:
+        add_sources(library, [str(folder() / "memeintent-notes" / "entries.jsonl")])
+    return scratch / "library"
 
 
 def adapt_command(url: str, data: tuple[Path, Path], out: Path, *more: str) -> list[str]:
@@ -50,20 +59,18 @@ def adapt_command(url: str, data: tuple[Path, Path], out: Path, *more: str) -> l
     ]
 
 
-def environment(url: str, home: Path) -> dict[str, str]:
+def environment(url: str, home: Path, *, web: bool = True) -> dict[str, str]:
     """No setting of the user's, and a web search that is the loopback server."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("MEMEAGENT_", "SERPAPI_"))}
-    return kept | {
-        "MEMEAGENT_HOME": str(home),
-        "MEMEAGENT_TAVILY_URL": url,
-        "TAVILY_API_KEY": "tvly-scripted",
-    }
+    kept |= {"MEMEAGENT_HOME": str(home), "MEMEAGENT_TAVILY_URL": url}
+    return kept | {"TAVILY_API_KEY": "tvly-scripted" if web else ""}
 
 
 def measure(url: str, command: list[str], home: Path) -> Measured:
     samples = []
     with tempfile.TemporaryFile() as said:
-        process = psutil.Popen(command, env=environment(url, home), stdout=said, stderr=said)
+        env = environment(url, home, web="--library" not in command)
+        process = psutil.Popen(command, env=env, stdout=said, stderr=said)
         while process.status() != psutil.STATUS_ZOMBIE:
             samples.append((time.time(), sum(process.cpu_times()[:2])))
             time.sleep(0.05)
@@ -71,7 +78,8 @@ def measure(url: str, command: list[str], home: Path) -> Measured:
             said.seek(0)
             sys.stderr.buffer.write(said.read())
             raise subprocess.CalledProcessError(code, command)
-    spans = slow_server.statistics(url)["spans"]
+    served = slow_server.statistics(url)
+    spans = served["spans"]
     first, last = min(start for start, _ in spans), max(end for _, end in spans)
     before = max(used for at, used in samples if at <= first)
     after = next((used for at, used in samples if at >= last), samples[-1][1])
@@ -81,6 +89,7 @@ def measure(url: str, command: list[str], home: Path) -> Measured:
         sum(end - start for start, end in spans) / (last - first),
         1000 * (after - before) / len(spans),
         1000 * samples[-1][1] / len(spans),
+        served["rollouts"],
     )
 
 
@@ -96,16 +105,23 @@ def show(name: str, found: Measured) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=(*RUNS, "gepa"))
-    wanted = parser.parse_args().only or (*RUNS, "gepa")
+    parser.add_argument(
+        "--library", action="store_true", help="Search a real text library, not a scripted web."
+    )
+    given = parser.parse_args()
+    wanted = given.only or (*RUNS, "gepa")
     print(f"| Run | Calls | Seconds | Busy of {SLOTS} slots | CPU ms a call (with start-up) |")
     print("|---|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as name, slow_server.running() as url:
-        scratch, epochs = Path(name), {}
+        scratch, epochs, begun = Path(name), {}, {}
         data = write_data(scratch)
+        searching = ["--library", str(notes_library(scratch))] if given.library else []
         for run, flags in RUNS.items():
             if run in wanted:
-                command = adapt_command(url, data, scratch / run, *flags)
-                show(" ".join(["adapt", *flags]), measure(url, command, scratch / f"{run}-home"))
+                command = adapt_command(url, data, scratch / run, *flags, *searching)
+                found = measure(url, command, scratch / f"{run}-home")
+                show(" ".join(["adapt", *flags]), found)
+                begun[run] = found.rollouts
                 epochs[run] = read_history(scratch / f"{run}.run").epochs[0].groups
         for proposals in (1, SLOTS) if "gepa" in wanted else ():
             rollouts = MEMES * GROUP + 2 * HELD_OUT
@@ -116,7 +132,8 @@ def main() -> None:
         both = epochs["fixed"], epochs["early"]
         fixed, early = (sum(len(group.attempts) for group in groups) for groups in both)
         built = [[group.example for group in groups if group.build] for groups in both]
-        print(f"\nEarly stopping: {early} of {fixed} rollouts ({early / fixed:.2f}).")
+        print(f"\nEarly stopping: {early} of {fixed} rollouts count ({early / fixed:.2f}).")
+        print(f"Begun, with validation and those dropped: {begun['early']} of {begun['fixed']}.")
         print(f"To TraceBuilder: {len(built[0])} groups. The same ones: {built[0] == built[1]}.")
 
 

@@ -67,7 +67,7 @@ class Script:
             return {"content": f"```\n{prose(random.Random(text), 200)}\n```"}
         if "Observation 1" in text:
             return {"content": "done"}
-        return _calls("The tower is unknown.", ("text_search", {"query": "lighthouse"}))
+        return _calls("The tower is unknown.", ("text_search", {"query": "people online"}))
 
     def _turn(self, messages: list[Json], *, searches: bool) -> Json:
         turns = [message for message in messages if message["role"] == "assistant"]
@@ -81,7 +81,7 @@ class Script:
         chance = random.Random(f"{name} {len(turns)}")
         thought = f"{name} {prose(chance, 30)}"
         first, second = (
-            ("text_search", {"query": f"{meme} subject {number}"})
+            ("text_search", {"query": prose(random.Random(f"{meme} {number}"), 5)})
             for number in chance.sample(range(_QUERIES), 2)
         )
         if searches and not turns:
@@ -98,8 +98,9 @@ class Script:
         if form == "Needs":
             return {"entities": ["the tower"], "story": [], "regions": []}
         if form == "Draft":
-            claim = {"text": "Lighthouses guide.", "kind": "outside", "observation": 1}
-            return {"answer": RIGHT, "claims": [claim | {"quote": "stands for guidance"}]}
+            claim = {"text": "It is well known.", "kind": "outside", "observation": 1}
+            first_hit = re.search(r"^\[.*\)\n(.{20})", text, re.M)
+            return {"answer": RIGHT, "claims": [claim | {"quote": first_hit and first_hit[1]}]}
         if form == "Checks":
             claims = re.findall(r"^Claim (\d+)", text, re.M)
             return {"checks": [{"claim": int(n), "supported": True} for n in claims]}
@@ -150,7 +151,8 @@ class Server:
         if path == "/v1/models":
             return {"data": [{"id": "scripted"}]}
         if path == "/statistics":
-            found = {"spans": self._spans, "searches": self._searches, "bodies": self._bodies}
+            found: Json = {"spans": self._spans, "searches": self._searches, "bodies": self._bodies}
+            found |= {"rollouts": self._script.rollouts.total()}
             self._reset()
             return found
         self._searches.append(body["query"])

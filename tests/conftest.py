@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from tests.fakes.models import fake_models
 from tests.fakes.tavily import KEY, fake_tavily
-from tests.fakes.world import FACT, World, draw
+from tests.fakes.world import FACT, LESSON, World, draw
 from tests.tooling.library.helpers import Models
 from tracebuilder.runtime.errors import warn_once
 
@@ -78,3 +78,17 @@ def world(tmp_path, web):
     world = World(tmp_path)
     with fake_models(world) as world.server:
         yield world
+
+
+@pytest.fixture
+def school(world):
+    """The world, with a script for the baselines' learning calls."""
+    advice = {"error": "Missed it.", "cause": "Haste.", "right_approach": "Look.", "lesson": LESSON}
+    world.reflection = lambda chat: advice | {"tags": [{"bullet": 1, "tag": "helpful"}]}
+    world.additions = lambda c: {
+        "additions": [{"section": "odd", "text": LESSON}] * ("(empty)" in c.text)
+    }
+    world.text = lambda chat: "It searched, then guessed."
+    world.lessons = lambda chat: {"lessons": [f"Odd objects: {LESSON}"]}
+    world.operations = lambda chat: {"operations": [{"action": "add", "text": LESSON}]}
+    return world

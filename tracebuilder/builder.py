@@ -1,5 +1,7 @@
 """TraceBuilder: from a reference answer to a tool trace that really supports it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
@@ -52,6 +54,15 @@ class _Work:
     trace: Trace | None = None
     verdict: Verdict | None = None
     verified: tuple[Claim, ...] = ()
+    failed_role: str = "builder"
+
+    @contextmanager
+    def asking(self, role: str) -> Iterator[None]:
+        try:
+            yield
+        except CallFailed:
+            self.failed_role = role
+            raise
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -111,6 +122,7 @@ class _Work:
             trace=self.trace,
             verdict=self.verdict,
             failure=failure,
+            failed_role=self.failed_role if failure else None,
             accepted=accepted,
             objections=tuple(self.objections),
             verified=() if accepted else self.verified,
@@ -191,14 +203,16 @@ class TraceBuilder:
             return faults
 
         async def judged() -> list[str]:
-            verdict = work.verdict = await self.judge(work.example, trace.answer)
+            with work.asking("judge"):
+                verdict = work.verdict = await self.judge(work.example, trace.answer)
             if verdict.total >= self.pass_mark:
                 return []
             score = f"The judge gave {verdict.total:g}, and {self.pass_mark:g} passes."
             return [f"{score} {verdict.feedback}"]
 
         async def verified() -> list[str]:
-            objections = await self.verifier(work.example.task, trace, work.pictures)
+            with work.asking("verifier"):
+                objections = await self.verifier(work.example.task, trace, work.pictures)
             facts = (claim for claim in claims if claim.kind == "outside")
             sound = tuple(
                 c for c in facts if not any(mentions(c.text, o.about) for o in objections)

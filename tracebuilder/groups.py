@@ -1,8 +1,10 @@
 """Rollout groups: the attempts at one example, and the trace built where all failed."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any
 
-from tracebuilder.runtime.concurrency import gather
+from tracebuilder.runtime.concurrency import cancel, gather
 from tracebuilder.runtime.records import Record
 from tracebuilder.traces import Claim, Trace, Verdict
 
@@ -26,6 +28,8 @@ class Build(Attempt):
     """TraceBuilder's last draft for one example. Only what was verified may be learned from."""
 
     accepted: bool = False
+    failed_role: str | None = None
+    """Whose call the `failure` was."""
     objections: tuple[tuple[str, ...], ...] = ()
     """What was wrong with each draft, in order."""
     verified: tuple[Claim, ...] = ()
@@ -41,19 +45,50 @@ class Group(Record):
     attempts: tuple[Attempt, ...]
     build: Build | None = None
 
+    @property
+    def unscored(self) -> bool:
+        return any(attempt.verdict is None for attempt in self.attempts)
+
 
 async def roll_out(
-    attempt: Callable[[int], Awaitable[Attempt]], *, size: int, pass_mark: float, early_stop: bool
+    attempt: Callable[[int], Coroutine[Any, Any, Attempt]],
+    *,
+    size: int,
+    pass_mark: float,
+    early_stop: bool,
+    idle: Callable[[], Awaitable[None]] | None = None,
 ) -> tuple[Attempt, ...]:
-    """Run rollouts 1 to `size`, or with `early_stop` only up to the first accepted one."""
-    numbers = range(1, size + 1)
+    """Run rollouts 1 to `size`, or with `early_stop` only up to the first accepted one.
+
+    Once the first has failed, each return of `idle` starts a later one ahead of its turn. Those
+    after the first accepted one are dropped, so the result does not depend on timing.
+    """
     if not early_stop:
-        return tuple(await gather(attempt(number) for number in numbers))
-    attempts: list[Attempt] = []
-    for number in numbers:
-        attempts.append(await attempt(number))
-        if attempts[-1].passed(pass_mark):
-            break
+        return tuple(await gather(attempt(number + 1) for number in range(size)))
+    attempts = [await attempt(1)]
+    started: list[asyncio.Task[Attempt]] = []
+
+    def start() -> None:
+        one_passed = any(
+            task.done() and not task.exception() and task.result().passed(pass_mark)
+            for task in started
+        )
+        if len(started) + 1 < size and not one_passed:
+            started.append(asyncio.create_task(attempt(len(started) + 2)))
+
+    async def run_ahead() -> None:
+        while idle and len(started) + 1 < size:
+            await idle()
+            start()
+
+    ahead = asyncio.create_task(run_ahead())
+    try:
+        while len(attempts) < size and not attempts[-1].passed(pass_mark):
+            if len(started) < len(attempts):
+                start()
+            attempts.append(await started[len(attempts) - 1])
+    finally:
+        await cancel([ahead, *started])
     return tuple(attempts)
 
 

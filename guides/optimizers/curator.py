@@ -46,21 +46,27 @@ class Case:
 
     @classmethod
     def of(cls, example: Example, group: Group, options: Options, tool: str | None) -> "Case":
-        pass_mark = options.pass_mark
-        scored = [attempt for attempt in group.attempts if attempt.verdict]
-        shown = [attempt for attempt in scored if _uses(attempt, tool)]
-        distinct = {attempt.trace.answer: attempt for attempt in shown if attempt.trace}
-        failed = [attempt for attempt in distinct.values() if not attempt.passed(pass_mark)]
-        passed = [attempt for attempt in shown if attempt.passed(pass_mark)]
-        traces = [("Failed rollout", attempt) for attempt in failed[:_FAILURES_SHOWN]]
-        traces += [("Accepted rollout", attempt) for attempt in passed[:1]]
-        if group.build and group.build.accepted and _uses(group.build, tool):
-            traces.append(("Built trace", group.build))
-        elif options.partial_traces and (part := _verified_part(group.build)) and _uses(part, tool):
-            traces.append((_PARTLY, part))
+        traces = traces_shown(group, options, tool)
         told = {attempt.verdict.feedback for _, attempt in traces if attempt.verdict}
-        feedback = dict.fromkeys(a.verdict.feedback for a in scored if a.verdict)
+        feedback = dict.fromkeys(a.verdict.feedback for a in group.attempts if a.verdict)
         return cls(example, traces, [text for text in feedback if text and text not in told])
+
+
+def traces_shown(
+    group: Group, options: Options, tool: str | None = None
+) -> list[tuple[str, Attempt]]:
+    """What the curator of a tool's guide, or of the shared one, reads of a group, with labels."""
+    shown = [attempt for attempt in group.attempts if attempt.verdict and _uses(attempt, tool)]
+    distinct = {attempt.trace.answer: attempt for attempt in shown if attempt.trace}
+    failed = [attempt for attempt in distinct.values() if not attempt.passed(options.pass_mark)]
+    passed = [attempt for attempt in shown if attempt.passed(options.pass_mark)]
+    traces = [("Failed rollout", attempt) for attempt in failed[:_FAILURES_SHOWN]]
+    traces += [("Accepted rollout", attempt) for attempt in passed[:1]]
+    if group.build and group.build.accepted and _uses(group.build, tool):
+        traces.append(("Built trace", group.build))
+    elif options.partial_traces and (part := _verified_part(group.build)) and _uses(part, tool):
+        traces.append((_PARTLY, part))
+    return traces
 
 
 def _verified_part(build: Build | None) -> Attempt | None:

@@ -115,6 +115,8 @@ class Harness:
             size=self.options.group_size,
             pass_mark=self.options.pass_mark,
             early_stop=early_stop,
+            # Under a cap, a rollout that is dropped would take the place of one that counts.
+            idle=None if self.meter.budget.is_capped else self.meter.slots.idle,
         )
 
     def record(self, epoch: Epoch, group: Group) -> None:

@@ -8,7 +8,7 @@ import typer
 
 from memeagent.cli.options import AGENT, CALLS, FAILED, TEACHERS, AsJson, Data, command
 from memeagent.cli.terminal import note, print_json, progress_bars, say
-from tracebuilder.runtime.errors import RoleFailed
+from tracebuilder.runtime.errors import RoleFailed, SetupError
 
 if TYPE_CHECKING:
     from memeagent.settings import Settings
@@ -82,6 +82,9 @@ async def evaluate(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write each meme's result as JSONL.")
     ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the results up as an HTML page.")
+    ] = None,
     as_json: AsJson = False,
     **keywords: Any,
 ) -> int:
@@ -89,30 +92,48 @@ async def evaluate(
     from memeagent import api
     from memeagent.batch import results
     from memeagent.cli import views
+    from memeagent.learning.report import pages, scores
 
     if out:
         results.check_scores_file(out)
+    if report and (keywords.get("task") or keywords.get("policy")):
+        raise SetupError("--report shows explanations. For verdicts, give --out.")
+    if report:
+        pages.check_page(report)
     keywords |= {"method": method, "metrics": metric or (), "judges": judge_model or ()}
     with progress_bars() as progress:
         summary, rows = await api.aevaluate(data, progress=progress, **keywords)
     (print_json if as_json else views.print_scores)(summary)
     if out:
         results.write_scores(out, rows)
+    if report:
+        note(f"Report: {scores.report_rows(data.stem, rows, report)}", "")
     views.note_unscored(rows)
     return FAILED if summary["unscored"] == summary["n"] else 0
 
 
 @command()
 def report(
-    run: Annotated[Path, typer.Argument(help="A run folder, or the guides folder beside it.")],
+    run: Annotated[
+        Path,
+        typer.Argument(help="A run folder, the guides folder beside it, or eval's --out file."),
+    ],
+    against: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Another --out file of eval, to compare.")
+    ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="By default report.html in the run folder.")
+        Path | None,
+        typer.Option(metavar="FILE", help="By default in the run folder, or beside the file."),
     ] = None,
 ) -> None:
-    """Write a run up as one self-contained HTML page."""
-    from memeagent.learning.report import write_report
+    """Write a run or an evaluation up as one self-contained HTML page."""
+    from memeagent.learning.report import scores, write_report
 
-    print(write_report(run.expanduser(), out))
+    run, against, out = run.expanduser(), against and against.expanduser(), out and out.expanduser()
+    if against or run.suffix.lower() == ".jsonl" and not run.is_dir():
+        print(scores.report_files(run, against, out))
+    else:
+        print(write_report(run, out))
 
 
 @patterns.command()

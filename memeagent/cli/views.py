@@ -129,7 +129,7 @@ def print_learned(learned: Learned) -> None:
             "yellow",
         )
     say(f"Guides: {learned.folder}")
-    say(f"Report: memeagent report {learned.run}")
+    say(f"Report: {summary['report']}")
 
 
 def print_estimate(estimate: Mapping[str, Any]) -> None:

@@ -4,12 +4,13 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from PIL import Image
+from pydantic import BaseModel, FiniteFloat
 
 from guides.format import to_files
 from guides.run.folder import digest
@@ -32,13 +33,16 @@ from tracebuilder.runtime.concurrency import Progress, quietly
 from tracebuilder.runtime.errors import CallFailed, SetupError
 from tracebuilder.runtime.journal import scope
 from tracebuilder.runtime.meter import Meter
-from tracebuilder.traces import Example, Judge, Trace
+from tracebuilder.traces import Example, Judge, Step, Trace
 
 log = logging.getLogger(__name__)
 
 METRICS = ("evidence-recall", "bertscore", "clipscore")
 STARTING = "start"
 """Names the packaged guides where a folder is expected."""
+
+Parts = dict[str, float] | None
+"""One judge's scores for one meme."""
 
 
 async def _caption(job: Job) -> Trace:
@@ -67,18 +71,24 @@ class Request:
     """Beside ROUGE-L, and evidence recall for the methods that state a background."""
 
 
-@dataclass
-class Row:
+class Scored(BaseModel):
     """One meme under one set of guides."""
 
     id: str
     explanation: str | None = None
     tool_calls: int = 0
-    scores: dict[str, dict[str, float]] = field(default_factory=dict)
+    scores: dict[str, dict[str, FiniteFloat]] = {}
     """By judge. A judge that could not score it is missing."""
-    background: list[str] = field(default_factory=list)
-    metrics: dict[str, float] = field(default_factory=dict)
-    failures: list[str] = field(default_factory=list)
+    background: list[str] = []
+    metrics: dict[str, float] = {}
+    failures: list[str] = []
+    image: Path | None = None
+    reference: str = ""
+    feedback: dict[str, str] = {}
+    """By judge."""
+    steps: list[Step] = []
+    against: "Scored | None" = None
+    """The same meme under the other guides."""
 
 
 async def evaluate(
@@ -102,7 +112,7 @@ async def evaluate(
     if request.against:
         arms.append(load_guides(None if request.against == STARTING else request.against))
 
-    async def score(meme: Meme, job: Job, meter: Meter) -> list[Row]:
+    async def score(meme: Meme, job: Job, meter: Meter) -> Scored:
         judges = {name: g.judge([meme], meter, f"judge {name}") for name, g in graders.items()}
         model = reader.model and meter.model(f"judge {reader.choice.name}", reader.model)
         rows = []
@@ -112,7 +122,8 @@ async def evaluate(
                 rows.append(row := await _score(guided, method, meme, judges))
                 if row.explanation and not number:
                     await _measure(guided, request, meme, row, model)
-        return rows
+        rows[0].against = rows[1] if request.against else None
+        return rows[0]
 
     async with open_explainer(settings, arms[0]) as explainer:
         if shown and explainer.is_assisted:
@@ -132,12 +143,11 @@ async def evaluate(
             "withhold_answers": request.withhold_answers,
             "inputs": digest(inputs),
         }
-        results, spent = await work_through(explainer, memes, score, config, progress)
+        rows, spent = await work_through(explainer, memes, score, config, progress)
     by_judge = [
-        {"judge": choice.name, "proxy": choice.proxy, **_report(memes, results, choice.name)}
+        {"judge": choice.name, "proxy": choice.proxy, **_report(memes, rows, choice.name)}
         for choice in choices
     ]
-    rows = [arm_rows[0] for arm_rows in results]
     if (
         choices[0].by_keys
         and not reader.model
@@ -154,11 +164,11 @@ async def evaluate(
         "tool_calls_per_meme": round(sum(row.tool_calls for row in rows) / len(rows), 2),
         **spent,
     }
-    return summary, [*map(asdict, rows)]
+    return summary, [row.model_dump(mode="json") for row in rows]
 
 
-async def _score(job: Job, method: Method, meme: Meme, judges: dict[str, Judge]) -> Row:
-    row = Row(meme.id)
+async def _score(job: Job, method: Method, meme: Meme, judges: dict[str, Judge]) -> Scored:
+    row = Scored(id=meme.id, image=meme.image.absolute(), reference=full_reference(meme))
     try:
         trace = await method(job)
         answer = parse_answer(trace.answer)
@@ -166,20 +176,21 @@ async def _score(job: Job, method: Method, meme: Meme, judges: dict[str, Judge])
         row.failures.append(error.note)
         return row
     row.explanation, row.background = answer.explanation, answer.background
-    row.tool_calls = len(trace.steps)
-    example = Example(task=job.subject.task, reference=full_reference(meme))
+    row.tool_calls, row.steps = len(trace.steps), list(trace.steps)
+    example = Example(task=job.subject.task, reference=row.reference)
     for name, judge in judges.items():
         try:
             verdict = await judge(example, row.explanation)
             parts = verdict.scores if len(verdict.scores) > 1 else {}
             row.scores[name] = {**parts, "total": verdict.total}
+            row.feedback[name] = verdict.feedback
         except CallFailed as error:
             row.failures.append(error.note)
     return row
 
 
 async def _measure(
-    job: Job, request: Request, meme: Meme, row: Row, judge: BaseChatModel | None
+    job: Job, request: Request, meme: Meme, row: Scored, judge: BaseChatModel | None
 ) -> None:
     text, found = row.explanation or "", row.metrics
     found["rouge_l"] = metrics.rouge(text, meme.references)
@@ -198,8 +209,8 @@ async def _measure(
             row.failures.append(error.note)
 
 
-def _report(memes: Sequence[Meme], results: Sequence[list[Row]], judge: str) -> dict[str, Any]:
-    scores = [rows[0].scores.get(judge) for rows in results]
+def _report(memes: Sequence[Meme], rows: Sequence[Scored], judge: str) -> dict[str, Any]:
+    scores = [row.scores.get(judge) for row in rows]
     figures = summarise_keys if judge == KEYS else summarise
     report = figures(scores)
     for aspect in ("language", "category"):
@@ -208,13 +219,17 @@ def _report(memes: Sequence[Meme], results: Sequence[list[Row]], judge: str) -> 
             value: figures([row for row, own in zip(scores, values, strict=True) if own == value])
             for value in sorted(set(values) - {""})
         }
-    if len(results[0]) > 1:
-        others = [rows[1].scores.get(judge) for rows in results]
+    if others := [row.against.scores.get(judge) for row in rows if row.against]:
         report["against"] = figures(others)
-        report["difference"] = figures(
-            [
-                {part: ours[part] - theirs[part] for part in ours} if ours and theirs else None
-                for ours, theirs in zip(scores, others, strict=True)
-            ]
-        )
+        report["difference"] = figures(differences(scores, others))
     return report
+
+
+def differences(first: Sequence[Parts], second: Sequence[Parts]) -> list[Parts]:
+    """Meme by meme, where both were scored."""
+    return [
+        {part: ours[part] - theirs[part] for part in ours if part in theirs}
+        if ours and theirs
+        else None
+        for ours, theirs in zip(first, second, strict=True)
+    ]

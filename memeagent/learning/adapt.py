@@ -13,6 +13,7 @@ from langchain_core.language_models import BaseChatModel
 from guides.format import Guides
 from guides.optimizers import OPTIMIZERS
 from guides.run.estimate import Workload, estimate
+from guides.run.folder import run_folder_of
 from guides.run.harness import Learner
 from guides.run.history import Options
 from guides.run.loop import Learned, Plan, check_out, held_out, run_plan
@@ -24,6 +25,7 @@ from memeagent.evaluation.judges import Grader
 from memeagent.evaluation.memes import preparer, search_config, without_copies
 from memeagent.explanation.agent import Job
 from memeagent.explanation.explainer import SAMPLING_TEMPERATURE, Explainer, Subject, open_explainer
+from memeagent.learning.report import write_report
 from memeagent.learning.tasks import Detect, Explain
 from memeagent.models.roles import (
     Choice,
@@ -44,7 +46,7 @@ from tracebuilder.runtime.chat import (
     stated_picture_limit,
 )
 from tracebuilder.runtime.concurrency import Progress
-from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.errors import RoleFailed, SetupError
 from tracebuilder.runtime.files import write_atomically
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.traces import Example, Task
@@ -140,7 +142,12 @@ async def adapt(settings: Settings, request: Request, progress: Progress) -> Lea
             defaults={"builder": "the agent", "text_only": False, "extra_body": None},
             former_starts=() if settings.guides else FORMER_STARTING_GUIDES,
         )
-        learned = await run_plan(plan, learner, progress)
+        try:
+            learned = await run_plan(plan, learner, progress)
+        except RoleFailed:
+            write_report(run_folder_of(request.out))
+            raise
+    learned.summary["report"] = str(await asyncio.to_thread(write_report, learned.run))
     learned.summary["gaps_file"] = _save_gaps(learned)
     return learned
 

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,9 +9,10 @@ import numpy as np
 import pytest
 from pydantic import SecretStr
 
+from tests.fakes.browser import eventually
 from tests.fakes.http import Reply, serve
 from tests.tooling.drawing import captioned, scene
-from tests.tooling.library.helpers import JINA_KEY, jina, jina_options, looks, noise
+from tests.tooling.library.helpers import JINA_KEY, HashedWords, jina, jina_options, looks, noise
 from tooling import hub
 from tooling.accounts import Account
 from tooling.embedders import full_name, picture_embedder, sentence_encoder
@@ -155,3 +157,26 @@ def test_sentences_keep_their_order_and_ignore_their_batch():
     assert vectors[1] @ vectors[2] > 0.8 > 0.3 > vectors[1] @ vectors[0]
     assert np.allclose(encoder.embed(["a frog"])[0], vectors[1], atol=1e-4)
     assert len(encoder.embed([])) == 0
+
+
+def test_queries_that_wait_share_a_pass_and_none_is_embedded_twice():
+    encoder, passes, go = HashedWords(), [], threading.Event()
+    plain, queries = encoder.embed, ["a frog", "a cat", "a dog", "a cat"]
+
+    def embed(texts):
+        passes.append(list(texts))
+        assert go.wait(30)
+        return plain(texts)
+
+    encoder.embed = embed
+    with ThreadPoolExecutor(4) as pool:
+        first = pool.submit(encoder.embed_query, queries[0])
+        eventually(lambda: passes)
+        later = pool.map(encoder.embed_query, queries[1:])
+        eventually(lambda: len(encoder._asked) == 3)
+        go.set()
+        vectors = [first.result(), *later]
+
+    assert np.array_equal(vectors, plain(queries))
+    assert np.array_equal(encoder.embed_query("a frog"), vectors[0])
+    assert passes == [["a frog"], ["a cat", "a dog"]]

@@ -1,10 +1,12 @@
 """Sentence vectors that put the same meaning close together across some fifty languages."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import regex
+from boltons.cacheutils import LRU
 
 from tooling.embedders.base import LazyModel, Vectors, in_batches
 from tooling.hub import load_text_model
@@ -12,6 +14,7 @@ from tooling.hub import load_text_model
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 _MAX_TOKENS = 128  # The length it was trained on.
+_REMEMBERED = 4096
 _LETTER = regex.compile(r"\p{L}")
 _TRAINED_LETTER = regex.compile(
     r"(?V1)[\p{L}&&[\p{Latin}\p{Cyrillic}\p{Greek}\p{Armenian}\p{Georgian}\p{Arabic}\p{Hebrew}"
@@ -23,6 +26,20 @@ class SentenceEncoder:
     def __init__(self, name: str = MODEL) -> None:
         self.name = name
         self._parts = LazyModel(name, lambda: load_text_model(name))
+        self._queries = LRU(_REMEMBERED)
+        self._asked: set[str] = set()
+        self._batching = threading.Lock()
+
+    def embed_query(self, text: str) -> Vectors:
+        """One vector. The queries that come while the model is busy share its next pass."""
+        while (vector := self._queries.get(text)) is None:
+            self._asked.add(text)
+            with self._batching:
+                if text in self._asked:
+                    texts = sorted(self._asked.copy())
+                    self._queries.update(zip(texts, self.embed(texts), strict=True))
+                    self._asked.difference_update(texts)
+        return np.asarray(vector)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
         """A vector for each text, of which the first 128 tokens count."""

@@ -363,7 +363,7 @@ class Library:
         try:
             encoder = embedders.sentence_encoder()
             _check_encoder(space, encoder.name)
-            vectors = encoder.embed([words])
+            vectors = encoder.embed_query(words)[None]
         except (SetupError, ModelUnavailable) as error:
             # A download that failed is not tried again for every query.
             self._keywords_only = isinstance(error, ModelUnavailable)

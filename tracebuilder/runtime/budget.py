@@ -86,6 +86,10 @@ class Budget:
         self._settled = asyncio.Event()
 
     @property
+    def is_capped(self) -> bool:
+        return self._caps != _NO_CAPS
+
+    @property
     def total(self) -> Usage:
         return sum(self.by_role.values(), Usage())
 
@@ -127,7 +131,7 @@ class Budget:
             self._settled.set()
 
     def passed_with(self, extra: Usage) -> str | None:
-        if self._caps == _NO_CAPS:
+        if not self.is_capped:
             return None
         if self._caps.tokens is not None or self._caps.cost is not None:
             extra = sum(self._held, extra)

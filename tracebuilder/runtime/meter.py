@@ -50,7 +50,7 @@ class Meter:
         self.journal = journal
         self.picture_limits: dict[str, int] = {}
         """By role, the lowest under which it has replied. A replay tells a model nothing."""
-        self._slots = Slots(concurrency)
+        self.slots = Slots(concurrency)
         self._outages: dict[str, dict[str, str | None]] = defaultdict(dict)
 
     def model(self, role: str, model: BaseChatModel) -> BaseChatModel:
@@ -98,7 +98,7 @@ class Meter:
     ) -> AIMessage:
         prompt_tokens = estimate_tokens(messages, to_json(options))
         async with (
-            self._slots.taken(current_scope().rank),
+            self.slots.taken(current_scope().rank),
             self.budget.call(role, prompt_tokens, _reply_limit(model)) as settle,
         ):
             try:

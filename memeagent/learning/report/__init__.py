@@ -1,27 +1,24 @@
 """A learning run, written up as one self-contained HTML page."""
 
-import base64
-import hashlib
 import re
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pydantic import BaseModel
 
 from guides.format import by_file, from_files
 from guides.run.folder import EXAMPLES, FORMAT, HISTORY, read_history, run_folder_of
-from guides.run.history import Fate, History
+from guides.run.history import Fate
 from memeagent.learning.report import figures
-from memeagent.learning.report.traces import Traces
+from memeagent.learning.report.pages import write_page
+from memeagent.learning.report.sections import run_sections
+from memeagent.learning.report.traces import Traces, describe
 from tracebuilder.runtime.budget import Usage
-from tracebuilder.runtime.errors import SetupError
-from tracebuilder.runtime.files import write_atomically
 from tracebuilder.runtime.records import read_record
 from tracebuilder.traces import Example
 from tracebuilder.words import HAN
 
-PAGE = Path(__file__).with_name("page")
+REPORT = "report.html"
 
 FATES: dict[Fate, tuple[str, str]] = {
     "kept": ("Kept", "good"),
@@ -55,34 +52,15 @@ def write_report(run: Path, out: Path | None = None) -> Path:
     """
     if not (run / HISTORY).is_file() and run.resolve().name and run_folder_of(run).is_dir():
         run = run_folder_of(run)
-    out = out.expanduser() if out else run / "report.html"
-    if out.is_dir() or (out.exists() and out.suffix.lower() not in (".html", ".htm")):
-        raise SetupError(f"{out} exists and is not a page. Give a file name that ends in .html.")
     history, stored = read_history(run), read_record(run / EXAMPLES, _Examples, FORMAT, "adapt")
-    page = _render(run.resolve().name.removesuffix(".run"), history, stored.examples)
-    try:
-        write_atomically(out, page)
-    except OSError as error:
-        raise SetupError(
-            f"{out} cannot be written: {error.strerror}. Choose another --out."
-        ) from error
-    return out
-
-
-def _render(name: str, history: History, examples: list[Example]) -> str:
-    templates = Environment(
-        loader=FileSystemLoader(PAGE),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
-    style, script = _joined("theme.css", "report.css"), _joined("dom.js", "report.js")
-    stages = figures.stages(history)
+    stages, sections = figures.stages(history), run_sections(history)
     shipped = [history.start, *(epoch.guides for epoch in history.epochs if epoch.guides)][-1]
-    return templates.get_template("report.html.j2").render(
-        name=name,
+    shown = {row.group.example for rows in sections.values() for row in rows}
+    examples = [describe(example) for example in stored.examples if example.id in shown]
+    return write_page(
+        out.expanduser() if out else run / REPORT,
+        "report.html.j2",
+        name=run.resolve().name.removesuffix(".run"),
         history=history,
         summary=history.summary(),
         spent=sum(history.usage.values(), Usage()),
@@ -92,20 +70,13 @@ def _render(name: str, history: History, examples: list[Example]) -> str:
         origins=history.origins(),
         fates=FATES,
         word_diff=word_diff,
-        traces=Traces(history, examples),
-        style=style,
-        script=script,
-        policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; "
-        f"script-src {_hash(script)}; base-uri 'none'; form-action 'none'",
+        anchors={
+            (epoch.number, group.example): f"e{epoch.number}-g{number}"
+            for epoch in history.epochs
+            for number, group in enumerate(epoch.groups, 1)
+        },
+        traces=Traces(sections, examples, history.options.pass_mark),
     )
-
-
-def _joined(*names: str) -> str:
-    return "\n".join((PAGE / name).read_text(encoding="utf-8") for name in names)
-
-
-def _hash(source: str) -> str:
-    return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
 
 
 def word_diff(old: str, new: str) -> tuple[Pieces, Pieces]:

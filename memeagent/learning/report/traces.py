@@ -6,13 +6,13 @@ result is stored once.
 
 import base64
 import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from guides.run.history import History, Validation
 from tooling.vision.pictures import load_picture, shrink
-from tracebuilder.groups import Attempt, Build, Group, all_failed
+from tracebuilder.groups import Attempt, Build, Group
 from tracebuilder.runtime.errors import SetupError
 from tracebuilder.traces import Claim, Example, Step
 from tracebuilder.words import plain
@@ -24,65 +24,41 @@ _LONG_SIDE = 720
 
 @dataclass(frozen=True)
 class Row:
-    """A group, or one validation rollout, in the list of traces."""
+    """One line in the list of traces."""
 
     anchor: str
     group: Group
     tags: tuple[str, ...]
+    read: tuple[Attempt, ...] = ()
+    """Those that the curator of the shared guide was shown."""
 
 
+@dataclass
 class Traces:
-    def __init__(self, history: History, examples: Sequence[Example]) -> None:
-        self._pass_mark = history.options.pass_mark
-        self._examples = examples
-        self._results: dict[str, int] = {}
-        self.sections: dict[str, list[Row]] = {}
-        self.anchors: dict[tuple[int, str], str] = {}
-        """By epoch and example."""
-        self._add_validation("Starting guides: validation", 0, history.baseline, *history.repeats)
-        for epoch in history.epochs:
-            rows = [
-                Row(f"e{epoch.number}-g{number}", group, self._tags(group))
-                for number, group in enumerate(epoch.groups, 1)
-            ]
-            self.sections[f"Epoch {epoch.number}: groups"] = rows
-            self.anchors |= {(epoch.number, row.group.example): row.anchor for row in rows}
-            title = f"Epoch {epoch.number}: validation"
-            self._add_validation(title, epoch.number, epoch.validation, *epoch.repeats)
-
-    def _add_validation(self, title: str, epoch: int, *passes: Validation) -> None:
-        self.sections[title] = []
-        for number, example in enumerate(passes[0], 1):
-            group = Group(example=example, attempts=tuple(one[example] for one in passes))
-            tags = ("validation", *{"unscored"}.intersection(self._tags(group)))
-            self.sections[title].append(Row(f"e{epoch}-v{number}", group, tags))
-
-    def _tags(self, group: Group) -> tuple[str, ...]:
-        steps = group.build.trace.steps if group.build and group.build.trace else ()
-        tags = {
-            "all-failure": all_failed(group.attempts, self._pass_mark),
-            "recovered": group.build and group.build.accepted,
-            "guess": any(step.guessed for step in steps),
-            "unscored": any(attempt.verdict is None for attempt in group.attempts),
-        }
-        return tuple(tag for tag, applies in tags.items() if applies)
+    sections: Mapping[str, Sequence[Row]]
+    examples: Sequence[Json]
+    pass_mark: float
+    sides: Sequence[str] = ()
+    """Names for each row's attempts, where they are set side by side."""
+    _results: dict[str, int] = field(default_factory=dict, init=False)
 
     def data(self) -> Json:
         groups = {
             row.anchor: {
                 "example": row.group.example,
-                "attempts": [self._attempt(attempt) for attempt in row.group.attempts],
-                "build": self._attempt(row.group.build) if row.group.build else None,
+                "attempts": [self._attempt(attempt, row) for attempt in row.group.attempts],
+                "build": self._attempt(row.group.build, row) if row.group.build else None,
             }
             for rows in self.sections.values()
             for row in rows
         }
-        shown = {group["example"] for group in groups.values()}
-        examples = [_example(example) for example in self._examples if example.id in shown]
-        return {"groups": groups, "examples": examples, "results": list(self._results)}
+        shared = {"examples": self.examples, "results": list(self._results), "sides": self.sides}
+        return {"groups": groups, **shared}
 
-    def _attempt(self, attempt: Attempt) -> Json:
-        found: Json = {"failure": attempt.failure, "passed": attempt.passed(self._pass_mark)}
+    def _attempt(self, attempt: Attempt, row: Row) -> Json:
+        found: Json = {"failure": attempt.failure, "passed": attempt.passed(self.pass_mark)}
+        if any(attempt is other for other in row.read):
+            found["read"] = True
         if verdict := attempt.verdict:
             found["total"] = _figure(verdict.total)
             found["scores"] = [(part, _figure(score)) for part, score in verdict.scores.items()]
@@ -93,7 +69,10 @@ class Traces:
             found["claims"] = [_claim(claim, trace.steps) for claim in trace.claims]
         if isinstance(attempt, Build):
             found |= {"accepted": attempt.accepted, "objections": attempt.objections}
-            found["verified"] = len(attempt.verified)
+            found |= {"verified": len(attempt.verified), "role": attempt.failed_role}
+            last = attempt.objections[-1] if attempt.objections and not attempt.accepted else ()
+            for claim in found.get("claims", ()):
+                claim["rejected"] = any(text.startswith(f'"{claim["text"]}" ') for text in last)
         return found
 
     def _step(self, step: Step) -> Json:
@@ -145,7 +124,7 @@ def quoted_in(text: str, quote: str) -> str:
     return text[places[start][0] : places[start + len(wanted) - 1][0] + 1]
 
 
-def _example(example: Example) -> Json:
+def describe(example: Example) -> Json:
     blocks = example.task.content
     texts = [str(block["text"]) for block in blocks if "text" in block]
     pictures = [_picture(block.get("image_url")) for block in blocks if "text" not in block]
@@ -160,13 +139,20 @@ def _example(example: Example) -> Json:
 
 
 def _picture(image: Any) -> Json | None:
-    """A small copy. A picture that is only an address is never fetched."""
+    """A picture that is only an address is never fetched."""
     url = str(image.get("url") if isinstance(image, dict) else image)
     if not url.startswith("data:"):
         return None
     try:
-        picture = shrink(load_picture(base64.b64decode(url.partition(",")[2])), _LONG_SIDE)
-    except (SetupError, ValueError):
+        return thumbnail(base64.b64decode(url.partition(",")[2]))
+    except ValueError:
+        return None
+
+
+def thumbnail(source: Path | bytes) -> Json | None:
+    try:
+        picture = shrink(load_picture(source), _LONG_SIDE)
+    except SetupError:
         return None
     buffer = io.BytesIO()
     picture.save(buffer, "JPEG", quality=75)

@@ -152,7 +152,7 @@ class EndpointModel(Model):
                 continue
             if self.prompted and "tools" not in request:
                 reply = PromptedTools.of(messages, options).read(reply, len(messages))
-            elif options.get("tool_choice") != "none":
+            elif options.get("tools") and options.get("tool_choice") != "none":
                 self._watch_calls(reply)
             if call.withheld_from is not None:
                 reply.additional_kwargs[WITHHELD_FROM] = call.withheld_from

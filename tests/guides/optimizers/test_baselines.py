@@ -8,20 +8,6 @@ from tests.fakes.commands import run
 from tests.fakes.world import LESSON, RIGHT, canary, scores
 
 
-@pytest.fixture
-def school(world):
-    """The world, with a script for the baselines' learning calls."""
-    advice = {"error": "Missed it.", "cause": "Haste.", "right_approach": "Look.", "lesson": LESSON}
-    world.reflection = lambda chat: advice | {"tags": [{"bullet": 1, "tag": "helpful"}]}
-    world.additions = lambda c: {
-        "additions": [{"section": "odd", "text": LESSON}] * ("(empty)" in c.text)
-    }
-    world.text = lambda chat: "It searched, then guessed."
-    world.lessons = lambda chat: {"lessons": [f"Odd objects: {LESSON}"]}
-    world.operations = lambda chat: {"operations": [{"action": "add", "text": LESSON}]}
-    return world
-
-
 def learned(world):
     return load_guides(world.folder / "learned").shared.sections
 

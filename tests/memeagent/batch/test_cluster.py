@@ -156,7 +156,7 @@ def test_library_add_survives_a_killed_worker(head, tmp_path):
             *("library", "add", "pictures", "--library", "lib", "--workers", 2, "--json"),
             *("--embedder", "jina", "--upload-images"),
             JINA_API_KEY=JINA_KEY,
-            MEMEAGENT_JINA_URL=options["jina_url"],
+            MEMEAGENT_JINA_URL=options["accounts"]["jina"].url,
         )
         with Library("lib", **options) as library, library.database.reading() as db:
             assert db.execute("SELECT count(*) FROM pictures_vectors").fetchone()[0] == 70

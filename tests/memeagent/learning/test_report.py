@@ -65,7 +65,9 @@ def test_a_reader_can_follow_a_rule_back_to_its_evidence(world):
     world.adapt("--price", "1000/2000")
     report = world.folder / "learned.run" / "report.html"
 
+    written = report.read_bytes()
     assert run("report", world.folder / "learned").out.strip() == str(report)
+    assert report.read_bytes() == written
     with browser() as page:
         page.goto(report.as_uri())
         assert "contains reference answers" in page.inner_text("header")
@@ -82,6 +84,7 @@ def test_a_reader_can_follow_a_rule_back_to_its_evidence(world):
         assert "Unscored, which is not a zero" in page.inner_text("#e1-g1 .attempt")
 
         page.click(f".learned:has-text('{LESSON}') a")
+        page.wait_for_selector("#e1-g3 .attempt")
         built = page.locator("#e1-g3 .attempt").first
         assert canary("hard2") in page.inner_text("#e1-g3 .opened")
         assert RIGHT in built.inner_text()
@@ -90,6 +93,7 @@ def test_a_reader_can_follow_a_rule_back_to_its_evidence(world):
         picture, box = built.locator("img").bounding_box(), built.locator(".box").bounding_box()
         assert (box["x"], box["y"]) == pytest.approx((picture["x"], picture["y"] + 60), abs=1)
         built.locator(".claim a").click()
+        page.wait_for_selector(".step:target mark")
         assert page.inner_text(".step:target mark") == "stands for guidance"
 
         page.set_viewport_size(PHONE)
@@ -188,6 +192,49 @@ def test_a_run_that_reached_its_cap_says_so(world):
 
     assert "ended early. Stopped at the cap on calls (14)" in words
     assert "Epoch 1 (unfinished)" in words
+
+
+def test_a_run_writes_its_page_whenever_it_stops(world):
+    page = world.folder / "learned.run" / "report.html"
+
+    assert f"Report: {page}" in world.adapt("--max-calls", 14).out
+    assert "ended early" in words_in(page)
+    assert world.adapt("--json").json["report"] == str(page)
+    assert "ended early" not in words_in(page)
+
+
+def test_builds_that_failed_say_why_and_the_way_back_leads_to_the_rule(world):
+    def checks(chat):
+        if world.meme(chat) == "hard1":
+            return "Hard to say."
+        return {"checks": [{"claim": 1, "supported": False, "reason": "It is about boats."}]}
+
+    world.checks = checks
+    world.adapt()
+
+    with browser(viewport=PHONE) as page:
+        page.goto((world.folder / "learned.run" / "report.html").as_uri())
+        page.click(".section:has(#e1-g1) > summary")
+        page.select_option("#only", "failed-build")
+        assert page.locator(".group:visible b").all_inner_texts() == ["hard1", "hard2"]
+
+        page.click("#e1-g2 summary")
+        failed = page.locator("#e1-g2 .attempt").first
+        assert failed.locator(".notice").inner_text().startswith("The build failed at the verifier")
+        assert "12" not in failed.locator("summary").inner_text()
+        page.click("#e1-g3 summary")
+        assert "mean guidance" in page.inner_text("#e1-g3 .claim:has(.rejected)")
+        assert page.locator("#e1-g3 .attempt").count() == 3
+        assert page.locator("#e1-g3 .read").count() == 1
+
+        link = page.locator(".learned a").first
+        assert link.bounding_box()["height"] >= 40
+        link.scroll_into_view_if_needed()
+        at_the_rule = page.evaluate("scrollY")
+        link.click()
+        page.wait_for_function(f"() => scrollY > {at_the_rule}")
+        page.go_back()
+        page.wait_for_function(f"() => scrollY === {at_the_rule}")
 
 
 def test_a_run_with_nothing_in_it_still_gets_a_page(tmp_path):

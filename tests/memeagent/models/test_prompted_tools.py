@@ -141,3 +141,10 @@ def test_a_model_that_never_calls_a_tool_is_pointed_out_once(meme, web):
     ran, _ = explain(["Ships."], *[meme] * 12)
 
     assert ran.err.count("has called no tool") == 1
+
+
+def test_a_role_that_is_offered_no_tool_is_not_suspected_of_dropping_them(world):
+    ran = world.adapt("--judge-model", "judge", "--no-early-stop")
+
+    assert len(world.chats("Scores")) > 10
+    assert "has called no tool" not in ran.err

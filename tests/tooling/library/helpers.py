@@ -59,7 +59,8 @@ class HashedWords(embedders.SentenceEncoder):
     """Knows no meanings except that a toad is a frog."""
 
     def __init__(self, name="hashed words"):
-        self.name, self.embedded = name, 0
+        super().__init__(name)
+        self.embedded = 0
 
     def embed(self, texts):
         self.embedded += len(texts)

@@ -51,25 +51,29 @@ function drawClaim(claim, id) {
   return el(
     "li.claim",
     el("p.row", el("span.text", claim.text), el("span.tag", kinds[claim.kind]), evidence,
-      invented && el("span.tag.bad", "quote not found")),
+      invented && el("span.tag.bad", "quote not found"),
+      claim.rejected && el("span.tag.bad.rejected", "rejected")),
     claim.quote && el("blockquote.text", claim.quote),
   );
 }
 
 function drawAttempt(attempt, title, id, picture) {
   const { steps = [], claims = [], objections = [], scores = [] } = attempt;
-  const scored = "total" in attempt;
+  const [built, scored] = ["accepted" in attempt, "total" in attempt];
   const boxes = steps.flatMap((step, index) => (step.box ? [outline(step.box, index + 1)] : []));
   const summary = el(
     "summary",
     title,
-    el(`span.tag.${scored ? (attempt.passed ? "good" : "bad") : "plain"}`, attempt.total ?? "unscored"),
-    "accepted" in attempt && el(`span.tag.${attempt.accepted ? "good" : "bad"}`,
+    built && attempt.failure ? el("span.tag.bad", "failed") :
+      el(`span.tag.${scored ? (attempt.passed ? "good" : "bad") : "plain"}`, attempt.total ?? "unscored"),
+    built && el(`span.tag.${attempt.accepted ? "good" : "bad"}`,
       attempt.accepted ? "verified" : attempt.verified ? "partly verified" : "not learned from"),
+    attempt.read && el("span.tag.plain.read", "read by the curator"),
   );
   const body = el(
     "div.stack",
-    attempt.failure && el("p.notice.warn.text", `Unscored, which is not a zero. ${attempt.failure}`),
+    attempt.failure && el("p.notice.warn.text",
+      `${built ? `The build failed${attempt.role ? ` at the ${attempt.role}` : ""}.` : "Unscored, which is not a zero."} ${attempt.failure}`),
     picture && boxes.length > 0 && framed(picture, boxes),
     steps.length > 0 &&
       el("ol.steps", steps.map((step, index) => drawStep(step, index + 1, attempt, id, picture))),
@@ -90,16 +94,17 @@ function drawGroup(node) {
   const { pictures = [], task, words, reference } = examples.get(example) ?? {};
   const about = el(
     "div.stack",
-    pictures.map((p) => (p ? framed(p) : el("p.notice", "An attachment that the run folder cannot show."))),
+    pictures.map((p) => (p ? framed(p) : el("p.notice", "An attachment that this page cannot show."))),
     task && part("Task", el("p.text", task)),
     words && part("Its words", el("p.text", words)),
     reference && part("Reference", el("p.text", reference)),
   );
   const drawn = attempts.map((attempt, index) =>
-    drawAttempt(attempt, `Rollout ${index + 1}`, `${node.id}-r${index + 1}`, pictures[0]));
+    drawAttempt(attempt, data.sides[index] ?? `Rollout ${index + 1}`, `${node.id}-r${index + 1}`, pictures[0]));
   if (build) drawn.unshift(drawAttempt(build, "Built trace", `${node.id}-built`, pictures[0]));
-  if (drawn.length) drawn[0].open = true;
-  node.append(el("div.opened", about, el("div.stack", drawn)));
+  for (const attempt of drawn.slice(0, data.sides.length || 1)) attempt.open = true;
+  const paired = data.sides.length > 1;
+  node.append(el(paired ? "div.opened.paired" : "div.opened", about, paired ? drawn : el("div.stack", drawn)));
 }
 
 function filter() {
@@ -110,12 +115,13 @@ function filter() {
   }
   for (const section of document.querySelectorAll(".section")) {
     section.hidden = !section.querySelector(".group:not([hidden])");
+    if (words || tag) section.open = true;
   }
   byId("shown").textContent = `${groups.filter((node) => !node.hidden).length} of ${groups.length}`;
 }
 
 function reveal(hash) {
-  const group = byId(hash.match(/^#(e\d+-[gv]\d+)/)?.[1] ?? "");
+  const group = byId(hash.match(/^#(e\d+-[gv]\d+|m\d+)/)?.[1] ?? "");
   if (!group) return;
   if (group.hidden) {
     byId("find").value = byId("only").value = "";
@@ -136,7 +142,10 @@ if (groups.length) {
   byId("find").addEventListener("input", filter);
   byId("only").addEventListener("change", filter);
   // A second click on the same link changes no hash, but must open its group again.
-  addEventListener("click", ({ target }) => reveal(target.closest("a[href^='#']")?.hash ?? ""));
+  // On a first click nothing may scroll yet, or Back would return to the trace.
+  addEventListener("click", ({ target }) => {
+    if (target.closest("a[href^='#']")?.hash === location.hash) reveal(location.hash);
+  });
   addEventListener("hashchange", () => reveal(location.hash));
   filter();
   reveal(location.hash);

@@ -1,0 +1,194 @@
+"""Whether learned guides help a frozen agent, beside other learners with as many rollouts.
+
+Set the models as for `memeagent`, with MEMEAGENT_* variables or memeagent.toml. The judge is `keys`.
+Each method's scores are kept by meme in --out as it ends, and an interrupted one resumes.
+"""
+
+import argparse
+import asyncio
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+from unittest.mock import patch
+
+from benchmarks import gepa_optimizer
+from guides.format import Guides
+from guides.optimizers import OPTIMIZERS
+from guides.run.estimate import Calls, Workload
+from guides.run.harness import Harness, Optimizer
+from memeagent import api
+from memeagent.datasets import Meme, read_dataset
+from memeagent.evaluation.judges import keys_verdict
+from memeagent.intervals import interval
+from tooling.tables import read_table
+from tracebuilder.runtime.errors import BudgetReached
+from tracebuilder.runtime.files import json_text, write_atomically
+from tracebuilder.toolbox import Toolbox
+from tracebuilder.traces import Task, Trace
+
+ANSWER_CHARACTERS = 400
+"""Only so much of an answer is scored, or copying every hit would pass."""
+WRITTEN = Path(__file__).with_name("written_guides")
+LEARNERS: dict[str, dict[str, Any]] = {
+    "ours": {},
+    "no-tracebuilder": {"tracebuilder": False},
+    **{name: {"method": name} for name in ("gepa", "tf-grpo", "ace", "icl")},
+}
+METHODS = ("start", "written", *LEARNERS)
+_HEADER = (
+    "| Method | Scored | Points of 15 | Against `start`, paired | Name and fact "
+    "| First name right | Rollouts | Tokens to learn | Groups recovered |"
+)
+
+Json = dict[str, Any]
+
+
+@dataclass
+class Limited:
+    """An optimizer that ends after so many rollouts, validation included."""
+
+    optimizer: Optimizer
+    most: int
+    used: int = 0
+
+    async def learn(self, harness: Harness) -> None:
+        inner, self.used = harness.learner.rollout, len(harness.validation)
+
+        async def rollout(task: Task, guides: Guides, toolbox: Toolbox) -> Trace:
+            if self.used >= self.most:
+                raise BudgetReached(f"Stopped at {self.most} rollouts.")
+            self.used += 1
+            return await inner(task, guides, toolbox)
+
+        harness.learner = replace(harness.learner, rollout=rollout)
+        await self.optimizer.learn(harness)
+
+    def calls(self, workload: Workload) -> Calls:
+        return self.optimizer.calls(workload)
+
+
+def first_memes(source: Path, count: int, path: Path) -> Path:
+    memes = read_dataset(source, keyed=True).memes[:count]
+    lines = (meme.model_dump_json(exclude={"where", "label"}) + "\n" for meme in memes)
+    write_atomically(path, "".join(lines))
+    return path
+
+
+async def learn(given: argparse.Namespace, method: str) -> Json:
+    saved, options = given.out / f"{method}.json", LEARNERS[method]
+    if saved.exists():
+        return dict(json.loads(saved.read_text(encoding="utf-8")))
+    known = {**OPTIMIZERS, "gepa": gepa_optimizer}
+    limited = {name: Limited(optimizer, given.rollouts) for name, optimizer in known.items()}
+    held = first_memes(given.data / "validation.jsonl", given.held_out, given.out / "held.jsonl")
+    with patch.dict(OPTIMIZERS, limited):
+        learned = await api.aadapt(
+            given.data / "adapt.jsonl",
+            given.out / method,
+            validation=held,
+            limit=given.memes,
+            epochs=given.epochs,
+            group_size=given.group_size,
+            judge_model="keys",
+            # Any cap keeps rollouts from being started ahead, which would use up the limit.
+            max_calls=10**9,
+            **options,
+        )
+    summary = learned.summary
+    found = {
+        "rollouts": sum(one.used for one in limited.values()),
+        "tokens": sum(summary["usage"].get(f"{n}_tokens", 0) for n in ("prompt", "completion")),
+        "recovered": [summary.get("traces_built", 0), summary.get("all_failure_groups", 0)],
+    }
+    write_atomically(saved, json_text(found))
+    return found
+
+
+def score(meme: Meme, answer: str | None, names: Sequence[str]) -> Json | None:
+    if answer is None:
+        return None
+    answer = answer[:ANSWER_CHARACTERS]
+    right = {key for spellings in meme.name_keys for key in spellings}
+    longest_first = sorted({*names, *right}, key=len, reverse=True)
+    first = re.search(rf"\b({'|'.join(map(re.escape, longest_first))})\b", answer)
+    verdict = keys_verdict(meme, answer)
+    return {
+        "points": verdict.total,
+        "both": bool(verdict.scores["both"]),
+        "first": bool(first and first[0] in right),
+    }
+
+
+async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | None]:
+    folder = given.score_on or given.data
+    saved = given.out / f"{folder.name}-{given.split}-{given.limit}" / f"{method}.json"
+    if saved.exists():
+        return dict(json.loads(saved.read_text(encoding="utf-8")))
+    data, learned = folder / f"{given.split}.jsonl", given.out / method
+    using: Json = {
+        "start": {},
+        "written": {"guides": WRITTEN},
+        "icl": {"method": "icl", "demonstrations": learned},
+    }.get(method, {"guides": learned})
+    _, rows = await api.aevaluate(data, judges=["keys"], limit=given.limit, **using)
+    write_atomically(saved.with_suffix(".jsonl"), "".join(json.dumps(row) + "\n" for row in rows))
+    entries = read_table(folder / "library" / "entries.jsonl", known=["title"])
+    names = [row.fields["title"] for row in entries if row.fields.get("kind") == "character"]
+    memes = {meme.id: meme for meme in read_dataset(data, keyed=True).memes}
+    scores = {row["id"]: score(memes[row["id"]], row["explanation"], names) for row in rows}
+    write_atomically(saved, json_text(scores))
+    return scores
+
+
+def line(method: str, scores: dict[str, Json | None], start: Json, learned: Json) -> str:
+    def figure(values: Sequence[float], form: str = ".2f") -> str:
+        if not values:
+            return "–"
+        return "{} [{}, {}]".format(*(f"{v:{form}}" for v in (fmean(values), *interval(values))))
+
+    scored = {id: one for id, one in scores.items() if one}
+    gains = [one["points"] - start[id]["points"] for id, one in scored.items() if start.get(id)]
+    built, failed = learned.get("recovered", (0, 0))
+    cells = [
+        method,
+        f"{len(scored)}/{len(scores)}",
+        figure([one["points"] for one in scored.values()]),
+        figure(gains, "+.2f") if method != "start" else "–",
+        *(sum(one[part] for one in scored.values()) for part in ("both", "first")),
+        learned.get("rollouts", 0),
+        f"{learned.get('tokens', 0):,}",
+        f"{built}/{failed}" if method == "ours" else "–",
+    ]
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+async def table(given: argparse.Namespace) -> None:
+    print(_HEADER, "|---" + "|--:" * 8 + "|", sep="\n")
+    start = await evaluate(given, "start")
+    for method in dict.fromkeys(["start", *given.only]):
+        learned = await learn(given, method) if method in LEARNERS else {}
+        print(line(method, await evaluate(given, method), start, learned), flush=True)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder with the three splits and library/")
+    parser.add_argument("--out", type=Path, default=Path("out/gain"))
+    parser.add_argument("--only", nargs="+", choices=METHODS, default=METHODS)
+    parser.add_argument("--split", choices=("validation", "test"), default="test")
+    parser.add_argument("--score-on", type=Path, help="another set, for the guides unchanged")
+    parser.add_argument("--limit", type=int, default=80, help="memes to score")
+    parser.add_argument("--rollouts", type=int, default=220, help="each learner's limit")
+    parser.add_argument("--memes", type=int, default=40)
+    parser.add_argument("--held-out", type=int, default=20)
+    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--group-size", type=int, default=2)
+    asyncio.run(table(parser.parse_args(arguments)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+"""The `gepa` package as one more optimizer, on the same agent, tools, judge and journal.
+
+Each guide is one of its components. It keeps its own prompts, search and defaults.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Coroutine
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import gepa
+
+from guides.format import Guide, Guides, guide_of, to_files, tool_of, with_guide
+from guides.run.estimate import Calls, Workload
+from guides.run.gate import Decision
+from guides.run.harness import Harness
+from guides.run.history import Epoch, Validation
+from tracebuilder.groups import Attempt, Group
+from tracebuilder.runtime.concurrency import gather
+from tracebuilder.runtime.errors import BudgetReached
+from tracebuilder.runtime.journal import scope
+from tracebuilder.traces import Example
+
+Candidate = dict[str, str]
+Result = TypeVar("Result")
+
+
+@dataclass
+class Adapter:
+    """gepa is synchronous, so it runs in a thread and hands its calls to the run's loop."""
+
+    harness: Harness
+    epoch: Epoch
+    loop: asyncio.AbstractEventLoop
+    steps: Counter[str] = field(default_factory=Counter)
+    validated: list[tuple[Candidate, Validation]] = field(default_factory=list)
+    stopped: BaseException | None = None
+    """gepa logs some errors and goes on, so the first is kept and raised again."""
+    propose_new_texts = None
+
+    def guides(self, candidate: Candidate) -> Guides:
+        """A rewritten guide is free text, which the agent gets whole, as one rule."""
+        guides = self.harness.best
+        for file, text in candidate.items():
+            if text != self.harness.history.start[file]:
+                first = next(iter(guide_of(guides, tool_of(file)).sections))
+                guides = with_guide(guides, tool_of(file), Guide({first: (text.strip(),)}))
+        return guides
+
+    def _wait(self, kind: str, work: Coroutine[Any, Any, Result]) -> Result:
+        async def scoped() -> Result:
+            with scope(f"gepa {kind} {self.steps[kind]}"):
+                return await work
+
+        self.steps[kind] += 1
+        try:
+            return asyncio.run_coroutine_threadsafe(scoped(), self.loop).result()
+        except Exception as error:
+            self.stopped = self.stopped or error
+            raise
+
+    def __call__(self, prompt: str) -> str:
+        return self._wait("reflection", self.harness.learner.curator_model.ainvoke(prompt)).text
+
+    def evaluate(
+        self, batch: list[Example], candidate: Candidate, capture_traces: bool = False
+    ) -> gepa.EvaluationBatch:
+        attempts = self._wait("batch", self._attempts(batch, candidate))
+        scores = [(attempt.total or 0) / self.harness.options.full_marks for attempt in attempts]
+        return gepa.EvaluationBatch(attempts, scores, [*zip(batch, attempts, strict=True)])
+
+    async def _attempts(self, batch: list[Example], candidate: Candidate) -> list[Attempt]:
+        harness, guides = self.harness, self.guides(candidate)
+        if batch == list(harness.validation):
+            is_start = candidate == harness.history.start
+            found = harness.history.baseline if is_start else await harness.validate(guides, "gepa")
+            self.validated.append((candidate, found))
+            return [found[example.id] for example in batch]
+
+        async def attempt(place: int, example: Example) -> Attempt:
+            with scope(f"{place} {example.id}", example=example.id):
+                return await harness.attempt(example, guides, 1)
+
+        attempts = await gather(attempt(*placed) for placed in enumerate(batch))
+        for example, one in zip(batch, attempts, strict=True):
+            self.epoch.groups.append(Group(example=example.id, attempts=(one,)))
+        return attempts
+
+    def make_reflective_dataset(
+        self, candidate: Candidate, eval_batch: Any, components_to_update: list[str]
+    ) -> dict[str, list[dict[str, Any]]]:
+        """As our curator does, it reads the calls, the answer, the verdict and the reference."""
+        records = [
+            {
+                "Inputs": example.task.words,
+                "Tool calls": [
+                    step.model_dump(include={"thought", "tool", "arguments", "result"})
+                    for step in attempt.trace.steps
+                ],
+                "Generated Outputs": attempt.trace.answer,
+                "Feedback": f"{attempt.verdict.feedback} The reference: {example.reference}",
+            }
+            for example, attempt in eval_batch.trajectories
+            if attempt.trace and attempt.verdict
+        ]
+        return dict.fromkeys(components_to_update, records)
+
+    def log(self, message: str) -> None:
+        pass
+
+
+async def learn(harness: Harness) -> None:
+    """Search until the rollouts run out, and ship the candidate with the best validation."""
+
+    def total(found: tuple[Candidate, Validation]) -> float:
+        return sum(attempt.total or 0 for attempt in found[1].values())
+
+    with harness.epoch(1) as epoch:
+        adapter = Adapter(harness, epoch, asyncio.get_running_loop())
+        try:
+            await asyncio.to_thread(
+                gepa.optimize,
+                to_files(harness.best),
+                list(harness.examples),
+                list(harness.validation),
+                adapter=adapter,
+                reflection_lm=adapter,
+                logger=adapter,
+                stop_callbacks=lambda state: adapter.stopped is not None,
+            )
+        except BudgetReached:
+            pass
+        except asyncio.CancelledError as error:
+            adapter.stopped = error
+            raise
+        if adapter.stopped and not isinstance(adapter.stopped, BudgetReached):
+            raise adapter.stopped
+        best, epoch.validation = max(adapter.validated, key=total)
+        keep, reason = best != harness.history.start, f"the best of {len(adapter.validated)}"
+        epoch.decision = Decision(keep=keep, reason=reason, pairs=len(epoch.validation))
+        harness.best = adapter.guides(best)
+
+
+def calls(work: Workload) -> Calls:
+    return work.rollouts(work.options.group_size)

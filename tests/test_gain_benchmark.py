@@ -1,0 +1,67 @@
+"""`benchmarks.gain`, against the scripted server. This shows its logic, and no gain."""
+
+import json
+
+import pytest
+
+from memeagent.datasets import Meme
+from tests.fakes.world import LESSON
+
+pytest.importorskip("gepa")
+from benchmarks import gain
+
+NAMES = ["Tom", "Tom Nook", "Marlowe"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "points", "first"),
+    [
+        ("Tom Nook sells huts, says Tom.", 15, True),
+        ("Not Tom. It is Tom Nook, who sells huts.", 15, False),
+        ("Tomorrow Tom Nook comes." + " Well." * 70 + " He sells huts.", 5, True),
+        ("Nobody.", 0, False),
+    ],
+)
+def test_only_the_start_of_an_answer_counts_and_the_first_name_is_noted(answer, points, first):
+    meme = Meme(id="a", image="a.png", name_keys=[["Tom Nook"]], fact_keys=[["huts"]])
+
+    assert gain.score(meme, answer, NAMES) == {
+        "points": points,
+        "both": points == 15,
+        "first": first,
+    }
+
+
+@pytest.mark.slow
+def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
+    school, monkeypatch, capsys
+):
+    monkeypatch.setenv("MEMEAGENT_BASE_URL", school.server.base_url)
+    for path in (school.data, school.validation, school.write("test", ["hard20", "easy21"])):
+        rows = [json.loads(line) for line in path.read_text().splitlines()]
+        keys = {"name_keys": [["joke"]], "fact_keys": [["guidance"]]}
+        path.write_text("\n".join(json.dumps(row | keys) for row in rows))
+    (school.folder / "library").mkdir()
+    (school.folder / "library" / "entries.jsonl").write_text('{"title": "Bo", "kind": "character"}')
+    school.text = lambda chat: (
+        f"```\n{LESSON}\n```" if "instruction" in chat.text else "It guessed."
+    )
+    arguments = [str(school.folder), "--rollouts", "20"]
+
+    gain.main(arguments)
+    printed, spent = capsys.readouterr().out, len(school.server.chats)
+
+    rows = {
+        cells[1]: cells[2:]
+        for line in printed.splitlines()[2:]
+        if (cells := f" {line}".split(" | "))
+    }
+    assert list(rows) == list(gain.METHODS)
+    # Training-Free GRPO has nothing to contrast where every reward is 0 or every reward is 1.
+    assert rows["written"][2] == rows["tf-grpo"][2] == "+0.00 [+0.00, +0.00]"
+    for learner in ("ours", "no-tracebuilder", "gepa", "ace"):
+        assert rows[learner][2] == "+7.50 [+0.00, +15.00]"
+        assert 9 <= int(rows[learner][5]) <= 20
+    assert (rows["gepa"][5], rows["ours"][7]) == ("20", "2/2 |")
+    gain.main(arguments)
+    assert (capsys.readouterr().out, len(school.server.chats)) == (printed, spent)
