@@ -8,6 +8,7 @@ from benchmarks.data import library, rows
 from memeagent.api import explain_picture
 from memeagent.batch.running import Batch, Failure, Recipe
 from memeagent.datasets.inputs import load
+from memeagent.datasets.posts import Post
 from memeagent.explanation.assisted import echo
 from memeagent.settings import load_settings
 from tooling.vision.ocr import read_words
@@ -18,7 +19,7 @@ async def measure(folder: Path, split: str, count: int, model: str | None) -> No
     answered = right = echoes = 0
     settings = load_settings(library=folder, offline=True, model=model)
     async with Batch(settings, Recipe(explain_picture)) as batch:
-        async for result in batch.each(memes):
+        async for result in batch.each(map(Post, memes)):
             template = memes[result.image]["template"]
             if isinstance(result, Failure):
                 print(f"{template}: ERROR {result.error}")

@@ -27,6 +27,7 @@ INSERT OR IGNORE INTO orders VALUES
     (7, 'west', 'lamp', 3000, 1), (8, 'west', 'rug', 5000, 9), (9, 'west', 'desk', 9000, 1);
 INSERT OR IGNORE INTO notes VALUES ('Prices are in cents.'), ('State 9 means cancelled.');
 """
+PROMPT = "Answer questions about the shop from its database. End with the number."
 EXAMPLES = [
     {"question": "How many dollars did the customer north spend?", "reference": "65"},
     {"question": "How many dollars did the customer south spend?", "reference": "155"},
@@ -57,15 +58,19 @@ def judge(question: str, answer: str, reference: str) -> tuple[float, str]:
     return (1, "Right.") if right else (0, f"The right amount is {reference}.")
 
 
-def main(model: str) -> None:
+def create_shop() -> None:
     with closing(sqlite3.connect(DATABASE)) as database:
         database.executescript(SHOP)
+
+
+def main(model: str) -> None:
+    create_shop()
     learned = memeagent.learn(
         ChatOpenAI(model=model, temperature=0.7, max_tokens=2000, use_responses_api=False),
         [schema, query],
         EXAMPLES,
         judge,
-        prompt="Answer questions about the shop from its database. End with the number.",
+        prompt=PROMPT,
         out="example-shop-guides",
         epochs=2,
         group_size=2,

@@ -18,6 +18,8 @@ log = logging.getLogger(__name__)
 
 ToolLike: TypeAlias = "BaseTool | Callable[..., Any]"
 
+TOOL_NAME = re.compile(r"[\w-]+")
+
 # Only ASCII, because Chinese puts no space around a name.
 _NAME = r"[A-Za-z0-9_]+(?:-[A-Za-z0-9_]+)*"
 _MENTION = re.compile(rf"(\b(?i:an?|the|each|every|one|another|its) )?({_NAME})(?=( tool)?)")
@@ -62,7 +64,8 @@ def apply_guides(
     return Applied([*map(copy, made)], guided(prompt, _renamed(guides.shared, names)))
 
 
-def as_tools(tools: Iterable[ToolLike]) -> list["BaseTool"]:
+def as_tools(tools: Iterable[ToolLike], *, for_guides: bool = False) -> list["BaseTool"]:
+    """`for_guides` is for tools that will each get a guide, and so a file of their name."""
     from langchain_core import tools as langchain
 
     made = []
@@ -78,6 +81,8 @@ def as_tools(tools: Iterable[ToolLike]) -> list["BaseTool"]:
             )
     if repeated := _repeated(tool.name for tool in made):
         raise SetupError(f"Two tools are called {repeated!r}. Give each its own name.")
+    if for_guides and (odd := [tool.name for tool in made if not TOOL_NAME.fullmatch(tool.name)]):
+        raise SetupError(f"The tool name {odd[0]!r} cannot name a file. Use letters, _ and -.")
     return made
 
 

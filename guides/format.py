@@ -24,6 +24,8 @@ _BULLET = re.compile(r"(?:[-*+•]|\d+[.)])\s+")
 _NO_WORDS = re.compile(r"([-*_=+•])(?:\s*\1)*$|\d[.)]$")
 """A dividing line, a heading's underline, or a list item that was left empty."""
 _COMMENT = re.compile(r"<!--.*?-->", re.S)
+PIN = "<!-- pinned -->"
+_PIN = re.compile(r"(?i)<!--\s*pinned\s*-->")
 _CONFLICT = re.compile(r"(<{7}|>{7})( |$)")
 
 
@@ -43,6 +45,8 @@ class Guide:
     """One guide: rules under section headings."""
 
     sections: Mapping[str, tuple[str, ...]]
+    pinned: frozenset[str] = frozenset()
+    """The rules that a person has marked, and that no optimizer may change."""
 
     @classmethod
     def blank(cls, sections: Sequence[str]) -> "Guide":
@@ -58,16 +62,18 @@ class Guide:
         """In UTF-8 bytes, which track tokens across languages better than characters do."""
         return sum(len(rule.encode()) for _, rule in self.rules)
 
-    def markdown(self, *, level: int = 2, empty_sections: bool = False) -> str:
+    def markdown(self, *, level: int = 2, empty_sections: bool = False, pins: bool = False) -> str:
+        def bullet(rule: str) -> str:
+            marked = (
+                re.sub("(?m)$", f" {PIN}", rule, count=1) if pins and rule in self.pinned else rule
+            )
+            return "- " + re.sub(r"\n(?=.)", "\n  ", marked)
+
         return "\n\n".join(
-            f"{'#' * level} {name}\n\n{_bullets(rules)}".strip()
+            "\n".join([f"{'#' * level} {name}\n", *map(bullet, rules)]).strip()
             for name, rules in self.sections.items()
             if rules or empty_sections
         )
-
-
-def _bullets(rules: Iterable[str]) -> str:
-    return "\n".join("- " + re.sub(r"\n(?=.)", "\n  ", rule) for rule in rules)
 
 
 @dataclass(frozen=True)
@@ -107,7 +113,10 @@ def with_guide(guides: Guides, tool: str | None, guide: Guide) -> Guides:
 
 
 def to_files(guides: Guides) -> dict[str, str]:
-    return {name: g.markdown(empty_sections=True) + "\n" for name, g in by_file(guides).items()}
+    return {
+        name: g.markdown(empty_sections=True, pins=True) + "\n"
+        for name, g in by_file(guides).items()
+    }
 
 
 def from_files(files: Mapping[str, str], folder: str = ".") -> Guides:
@@ -148,6 +157,8 @@ def parse(text: str, name: str, *, tool: bool) -> Guide:
     def fail(number: int, problem: str) -> SetupError:
         return SetupError(f"{name}, line {number}: {problem}")
 
+    pins = {text.count("\n", 0, mark.start()) + 1 for mark in _PIN.finditer(text)}
+    pinned: dict[int, list[str]] = {}
     uncommented = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
     for number, line in enumerate(uncommented.split("\n"), 1):
         line = line.rstrip().expandtabs(2)
@@ -179,11 +190,18 @@ def parse(text: str, name: str, *, tool: bool) -> Guide:
             rule, rule_indent = [item], indent
             sections.setdefault(section, []).append(rule)
         after_blank = False
+        if number in pins:
+            pinned[number] = rule
         if rule[-1].lstrip().startswith("```") and rule[-1].count("```") == 1:
             fence_opened = 0 if fence_opened else number
     if fence_opened:
         raise fail(fence_opened, "this code fence is never closed. Add the closing ```.")
-    return Guide({s: tuple("\n".join(rule) for rule in rules) for s, rules in sections.items()})
+    for number in sorted(pins - pinned.keys()):
+        log.warning("%s, line %d: this pins nothing. Put %s on a rule's line.", name, number, PIN)
+    return Guide(
+        {section: tuple(map("\n".join, rules)) for section, rules in sections.items()},
+        frozenset(map("\n".join, pinned.values())),
+    )
 
 
 def _heading(line: str, usual: Sequence[str]) -> str | None:

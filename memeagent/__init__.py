@@ -12,7 +12,18 @@ if TYPE_CHECKING:
     from guides.apply import apply_guides
     from guides.format import Guides
     from guides.run.loop import Learned
-    from memeagent.api import aadapt, adapt, aexplain, explain
+    from memeagent.api import (
+        Evaluation,
+        aadapt,
+        adapt,
+        adetect,
+        aevaluate,
+        aexplain,
+        detect,
+        evaluate,
+        explain,
+    )
+    from memeagent.detection.detector import Detection
     from memeagent.explanation.answers import Explanation
     from memeagent.learning.learn import alearn, learn
     from memeagent.starting_guides import load_guides
@@ -20,7 +31,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "CallFailed",
+    "Detection",
     "Error",
+    "Evaluation",
     "Explanation",
     "Guides",
     "Learned",
@@ -28,9 +41,13 @@ __all__ = [
     "SetupError",
     "aadapt",
     "adapt",
+    "adetect",
+    "aevaluate",
     "aexplain",
     "alearn",
     "apply_guides",
+    "detect",
+    "evaluate",
     "explain",
     "learn",
     "load_guides",
@@ -40,7 +57,11 @@ _HOMES = {
     "guides.apply": ("apply_guides",),
     "guides.format": ("Guides",),
     "guides.run.loop": ("Learned",),
-    "memeagent.api": ("aadapt", "adapt", "aexplain", "explain"),
+    "memeagent.api": (
+        *("explain", "aexplain", "detect", "adetect", "adapt", "aadapt"),
+        *("evaluate", "aevaluate", "Evaluation"),
+    ),
+    "memeagent.detection.detector": ("Detection",),
     "memeagent.explanation.answers": ("Explanation",),
     "memeagent.learning.learn": ("alearn", "learn"),
     "memeagent.starting_guides": ("load_guides",),

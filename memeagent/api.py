@@ -4,15 +4,19 @@ Their other keywords are settings, such as `base_url`, `library` and `lang`.
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from langchain_core.callbacks import Callbacks
+from langchain_core.language_models import BaseChatModel
 from PIL import Image
 
-from guides.format import Guides
+from guides.apply import ToolLike
+from guides.format import Guides, save_guides
 from guides.run.folder import run_folder_of
 from guides.run.history import PAPER, Options
 from guides.run.loop import Learned
@@ -21,6 +25,7 @@ from memeagent.explanation.agent import Job
 from memeagent.explanation.answers import Explanation, to_explanation
 from memeagent.explanation.explainer import Explainer, open_explainer
 from memeagent.explanation.methods import method_named
+from memeagent.explanation.questions import Asked
 from memeagent.models.roles import KEYS
 from memeagent.settings import load_settings
 from memeagent.starting_guides import load_guides
@@ -32,9 +37,19 @@ from tracebuilder.runtime.records import checked
 from tracebuilder.runtime.tracing import tracing
 from tracebuilder.traces import Step
 
+if TYPE_CHECKING:
+    from memeagent.detection.detector import Detection
+
 PathLike = str | os.PathLike[str]
 OnStep = Callable[[str, Step], None]
 """Told the picture's name and a tool call, as it ends."""
+
+
+class Evaluation(NamedTuple):
+    summary: dict[str, Any]
+    """What `eval --json` prints."""
+    rows: list[dict[str, Any]]
+    """What `eval --out` writes, one for each meme."""
 
 
 async def aexplain(
@@ -42,32 +57,38 @@ async def aexplain(
     *,
     guides: Guides | PathLike | None = None,
     method: str = "agent",
+    after: Explanation | None = None,
+    tools: Sequence[ToolLike] = (),
     callbacks: Callbacks = None,
     **settings: Any,
 ) -> Explanation:
     """Explain a meme given as a path, a URL, bytes or a Pillow image.
 
-    `callbacks` are LangChain's, and hear every model call and tool call.
+    `context` is the post around it, and `question` what the reader wants to know. `after` is an
+    earlier answer about this meme, whose evidence the question reuses. `model` may be a LangChain
+    chat model, and `tools` join ours. `callbacks` hear every model call and tool call.
 
     Raises:
         SetupError: The picture or a setting cannot be used.
         CallFailed: The model gave no usable answer to this meme.
         RoleFailed: The model cannot answer at all.
     """
-    if not isinstance(image, str | os.PathLike | bytes | Image.Image):
-        kind = type(image).__name__
-        raise SetupError(f"image is a {kind}. Give a path, a URL, bytes or a Pillow image.")
     method_named(method)
-    loaded, picture = load_settings(**settings), await read_picture(image)
+    if tools and method != "agent":
+        raise SetupError("Only the method agent calls tools. Leave them out, or choose it.")
+    loaded = load_settings(tools, **settings)
+    asked = checked(Asked, context=loaded.context, question=loaded.question, after=after)
+    picture = await read_picture(image)
     async with open_explainer(loaded, guides) as explainer:
         with tracing(callbacks):
-            return await explain_picture(explainer, name_of(image), picture, method=method)
+            return await explain_picture(explainer, name_of(image), picture, asked, method=method)
 
 
 async def explain_picture(
     explainer: Explainer,
     name: str,
     picture: Image.Image,
+    asked: Asked,
     *,
     method: str = "agent",
     lang: str | None = None,
@@ -75,13 +96,54 @@ async def explain_picture(
 ) -> Explanation:
     """`aexplain` for a batch or a server, which keeps one explainer open."""
     meter, read = Meter(), method not in ("agent", "direct")
-    subject = await explainer.subject(name, lambda: picture, lang=lang, read=read)
+    subject = await explainer.subject(name, lambda: picture, lang=lang, read=read, asked=asked)
     job = Job.of(explainer, meter, subject, on_step=on_step and partial(on_step, name))
     with tracing(offline=explainer.settings.offline):
         trace = await method_named(method)(job)
     return to_explanation(
-        trace, image=name, method=method, model=explainer.choice.name, usage=meter.budget.total
+        trace,
+        asked.evidence,
+        image=name,
+        method=method,
+        model=explainer.choice.name,
+        usage=meter.budget.total,
+        context=asked.post_text,
+        question=asked.question.strip(),
+        earlier=asked.earlier,
     )
+
+
+async def adetect(
+    image: PictureLike,
+    *,
+    task: str | None = None,
+    policy: str | PathLike | None = None,
+    method: str | None = None,
+    guides: Guides | PathLike | None = None,
+    patterns: PathLike | None = None,
+    pool: PathLike | None = None,
+    callbacks: Callbacks = None,
+    **settings: Any,
+) -> "Detection":
+    """Rule on a meme, under one of our tasks or a policy of yours. `context` is the post's text.
+
+    A model's refusal or doubt is no error, but a result without a label.
+
+    Raises:
+        SetupError: The picture or a setting cannot be used.
+        CallFailed: The server did not answer, or rejected the request.
+        RoleFailed: The model cannot answer at all.
+    """
+    from memeagent.detection.detector import Detector
+
+    with _as_folder(guides) as folder:
+        loaded = load_settings(guides=folder, **settings)
+        detector = Detector(loaded, task, policy, method, _path(patterns), _path(pool))
+        picture, asked = await read_picture(image), Asked(context=loaded.context)
+        await detector.prepare(loaded)
+        async with open_explainer(loaded, task=detector.policy.name) as explainer:
+            with tracing(callbacks):
+                return await detector(explainer, name_of(image), picture, asked)
 
 
 async def aadapt(
@@ -91,7 +153,9 @@ async def aadapt(
     validation: PathLike | None = None,
     method: str = "mememind",
     task: str | None = None,
-    policy: str | None = None,
+    policy: str | PathLike | None = None,
+    record_prompt: bool = False,
+    tools: Sequence[ToolLike] = (),
     preset: Literal["paper"] | None = None,
     limit: int | None = None,
     epochs: int = 3,
@@ -130,9 +194,11 @@ async def aadapt(
         raise SetupError("pass_mark must be from 0 to 15, the judge's full marks.")
     if limit is not None and limit < 1:
         raise SetupError("limit must be at least 1.")
-    loaded, folder = load_settings(**settings), Path(out).expanduser()
+    loaded, folder = load_settings(tools, **settings), Path(out).expanduser()
     explaining = tasks.Explain(keyed=loaded.of("judge").model == KEYS)
-    goal = tasks.Detect(choose_policy(task, policy)) if task or policy else explaining
+    goal = (
+        tasks.Detect(choose_policy(task, policy), record_prompt) if task or policy else explaining
+    )
     options = checked(
         Options,
         method=method,
@@ -158,36 +224,63 @@ async def aadapt(
 
 
 async def aevaluate(
-    data: Path,
+    data: PathLike,
     *,
+    guides: Guides | PathLike | None = None,
     method: str | None = None,
     task: str | None = None,
-    policy: str | None = None,
-    patterns: Path | None = None,
-    pool: Path | None = None,
+    policy: str | PathLike | None = None,
+    patterns: PathLike | None = None,
+    pool: PathLike | None = None,
     metrics: Sequence[str] = (),
     judges: Sequence[str] = (),
-    against: str | None = None,
-    demonstrations: Path | None = None,
+    against: Guides | PathLike | None = None,
+    demonstrations: PathLike | None = None,
     preset: Literal["paper"] | None = None,
     limit: int | None = None,
-    progress: Progress = quietly,
+    progress: Progress | None = None,
+    callbacks: Callbacks = None,
     **settings: Any,
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """What `eval --json` prints, and a row for each meme."""
+) -> Evaluation:
+    """Score explanations against references or, given a task or a policy, verdicts against labels.
+
+    `against` is other guides, or "start", for a paired difference. Calling it again resumes.
+
+    Raises:
+        SetupError: The data or a setting cannot be used. Nothing was spent.
+        RoleFailed: A model stopped serving.
+    """
     from memeagent.detection.detector import Detector
     from memeagent.evaluation import explanations, verdicts
 
-    loaded, withhold = load_settings(**settings), not _is_paper(preset)
-    if not task and not policy:
-        request = explanations.Request(
-            data, method or "agent", judges, against, demonstrations, limit, withhold, metrics
-        )
-        return await explanations.evaluate(loaded, request, progress)
-    if judges or against or demonstrations or metrics:
-        raise SetupError("Verdicts are scored against labels. Leave out the judge's options.")
-    detector = Detector(loaded, task, policy, method, patterns, pool)
-    return await verdicts.evaluate(loaded, data, detector, limit, progress)
+    if limit is not None and limit < 1:
+        raise SetupError("limit must be at least 1.")
+    source, withhold, progress = Path(data).expanduser(), not _is_paper(preset), progress or quietly
+    with _as_folder(guides) as folder, _as_folder(against) as other, tracing(callbacks):
+        loaded, shown = load_settings(guides=folder, **settings), _path(demonstrations)
+        if not task and not policy:
+            request = explanations.Request(
+                source, method or "agent", judges, other, shown, limit, withhold, metrics
+            )
+            return Evaluation(*await explanations.evaluate(loaded, request, progress))
+        if judges or against or demonstrations or metrics:
+            raise SetupError("Verdicts are scored against labels. Leave out the judge's options.")
+        detector = Detector(loaded, task, policy, method, _path(patterns), _path(pool))
+        return Evaluation(*await verdicts.evaluate(loaded, source, detector, limit, progress))
+
+
+@contextmanager
+def _as_folder(guides: Guides | PathLike | None) -> Iterator[str | None]:
+    if not isinstance(guides, Guides):
+        yield None if guides is None else os.fspath(guides)
+        return
+    with TemporaryDirectory() as folder:
+        save_guides(guides, Path(folder))
+        yield folder
+
+
+def _path(given: PathLike | None) -> Path | None:
+    return None if given is None else Path(given).expanduser()
 
 
 def _is_paper(preset: str | None) -> bool:
@@ -196,5 +289,13 @@ def _is_paper(preset: str | None) -> bool:
     return preset == "paper"
 
 
-explain = blocking(aexplain)
-adapt = blocking(aadapt)
+def _brings_clients(keywords: dict[str, Any]) -> bool:
+    return bool(keywords.get("tools")) or any(
+        isinstance(v, BaseChatModel) for v in keywords.values()
+    )
+
+
+explain = blocking(aexplain, keep_loop=_brings_clients)
+detect = blocking(adetect, keep_loop=_brings_clients)
+adapt = blocking(aadapt, keep_loop=_brings_clients)
+evaluate = blocking(aevaluate, keep_loop=_brings_clients)

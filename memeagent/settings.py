@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import re
+from collections.abc import Iterable
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -17,13 +18,16 @@ from pydantic import (
     BeforeValidator,
     Field,
     JsonValue,
+    PrivateAttr,
     SecretStr,
     ValidationError,
     create_model,
 )
 from pydantic_settings import BaseSettings, EnvSettingsSource, NoDecode, SettingsConfigDict
 
+from guides.apply import ToolLike, as_tools
 from memeagent.config_file import CONFIG, read_config
+from memeagent.datasets.records import LONGEST_CONTEXT
 from tooling.accounts import Account, Accounts
 from tooling.embedders import EMBEDDERS
 from tooling.web.providers import PROVIDERS
@@ -36,6 +40,8 @@ ROLES: tuple[Role, ...] = ("agent", "judge", "verifier", "curator")
 """The roles of every run. The agent builds the traces too, unless a builder is given."""
 SERVICES = [service for service in (*PROVIDERS, *EMBEDDERS) if service.default_url]
 """Those that have a key and an address."""
+
+LONGEST_QUESTION = 1000
 
 _OWN_FIELDS = {"model", "messages", "tools", "n", "max_tokens", "max_completion_tokens"}
 
@@ -131,6 +137,8 @@ class Settings(BaseSettings, RoleSettings):
 
     guides: Folder | None = None
     lang: str | None = Field(None, max_length=40)
+    context: str = Field("", max_length=LONGEST_CONTEXT)
+    question: str = Field("", max_length=LONGEST_QUESTION)
     home: Folder = Field(default_factory=lambda: user_data_path("memeagent", appauthor=False))
     library: Folder | None = None
     embedder: str | None = None
@@ -143,6 +151,19 @@ class Settings(BaseSettings, RoleSettings):
     web_cache_hours: float = Field(168, ge=0)
     allow_domains: Words = ()
     block_domains: Words = ()
+
+    _chat_models: dict[Role, Any] = PrivateAttr(default_factory=dict)
+    _tools: list[Any] = PrivateAttr(default_factory=list)
+
+    @property
+    def tools(self) -> list[Any]:
+        """The LangChain tools that a program gave the agent, beside ours."""
+        return self._tools
+
+    @property
+    def chat_models(self) -> dict[Role, Any]:
+        """The LangChain models that a program gave in place of a role's model name."""
+        return self._chat_models
 
     def of(self, role: Role) -> RoleSettings:
         own = {name: getattr(self, prefix_of(role) + name) for name in RoleSettings.model_fields}
@@ -182,8 +203,12 @@ _MORE: dict[str, Any] = {
 AllSettings = create_model("AllSettings", __base__=Settings, __module__=__name__, **_MORE)
 
 
-def load_settings(**given: Any) -> Settings:
+def load_settings(tools: Iterable[ToolLike] = (), **given: Any) -> Settings:
     """Merge the three layers. A value of None counts as not given."""
+    models: dict[Role, Any] = {}
+    for role in get_args(Role):
+        if not isinstance(model := given.get(f"{prefix_of(role)}model"), str | None):
+            models[role], given[f"{prefix_of(role)}model"] = model, _chat_model_name(role, model)
     keys = [f"{service.service}_api_key" for service in SERVICES]
     variables = {key: os.environ[key.upper()] for key in keys if os.environ.get(key.upper())}
     layers = {
@@ -199,7 +224,7 @@ def load_settings(**given: Any) -> Settings:
         values |= layer
         where |= dict.fromkeys(layer, source)
     try:
-        return AllSettings(**values)
+        settings = AllSettings(**values)
     except ValidationError as error:
         fault = error.errors()[0]
         name = str(fault["loc"][0])
@@ -210,6 +235,20 @@ def load_settings(**given: Any) -> Settings:
                 f"; did you mean {near[0]}" if near else "; a command's own options are flags only"
             )
         raise SetupError(f"{name} in {where.get(name, 'the settings')}: {problem}.") from None
+    settings.chat_models.update(models)
+    settings.tools.extend(as_tools(tools, for_guides=True) if tools else ())
+    return settings
+
+
+def _chat_model_name(role: Role, model: object) -> str:
+    from langchain_core.language_models import BaseChatModel
+
+    if not isinstance(model, BaseChatModel):
+        raise SetupError(
+            f"{prefix_of(role)}model is a {type(model).__name__}. Give a name, or a LangChain "
+            "chat model with no tools bound."
+        )
+    return model_name(model)
 
 
 def _unbind(
@@ -221,3 +260,8 @@ def _unbind(
     if bound and moved and key not in layer:
         log.warning("%s in %s was set for another URL, so it is not sent.", key, where[key])
         values[key] = None
+
+
+def model_name(thing: object) -> str:
+    names = (getattr(thing, field, None) for field in ("model_name", "model", "__name__"))
+    return next((name for name in names if isinstance(name, str)), type(thing).__name__)

@@ -1,7 +1,9 @@
 import ast
+import os
 import re
 import runpy
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -69,16 +71,18 @@ def test_the_plain_loop_imports_only_openai_and_the_standard_library():
     assert modules - sys.stdlib_module_names == {"openai"}
 
 
+def solve(chat):
+    subject = re.search(r"customer (\w+) spend|take for (\w+)s\?", chat.text)
+    sql = "SELECT sum(price) / 100 FROM orders WHERE state != 9 AND ? IN (customer, item)"
+    with closing(sqlite3.connect("example-shop.sqlite")) as database:
+        return f"It was {database.execute(sql, [subject[1] or subject[2]]).fetchone()[0]}."
+
+
+PUPIL = Pupil(solve, ("query", {"sql": "SELECT * FROM notes"}), "Prices are in cents.")
+
+
 def test_guides_are_learned_for_questions_over_sqlite(program, capsys):
-    def solve(chat):
-        subject = re.search(r"customer (\w+) spend|take for (\w+)s\?", chat.text)
-        sql = "SELECT sum(price) / 100 FROM orders WHERE state != 9 AND ? IN (customer, item)"
-        with closing(sqlite3.connect("example-shop.sqlite")) as database:
-            return f"It was {database.execute(sql, [subject[1] or subject[2]]).fetchone()[0]}."
-
-    pupil = Pupil(solve, ("query", {"sql": "SELECT * FROM notes"}), "Prices are in cents.")
-
-    with program("learn_sqlite.py", pupil) as server:
+    with program("learn_sqlite.py", PUPIL) as server:
         results = {result for chat in server.chats for result in chat.results}
 
     assert "0.0 before, 1.0 after" in capsys.readouterr().out
@@ -90,3 +94,37 @@ def test_guides_are_learned_for_questions_over_sqlite(program, capsys):
     for sql in ("DELETE FROM orders", "ATTACH 'other.sqlite' AS other"):
         with pytest.raises(sqlite3.OperationalError):
             server.names["query"](sql)
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """A folder with the wheel installed in it."""
+    folder = tmp_path_factory.mktemp("wheel")
+    options = ("--quiet", "--no-deps", "--no-build-isolation", "--no-index", "--no-compile")
+    pip = (sys.executable, "-m", "pip", "install", *options)
+    subprocess.run([*pip, "--target", folder, EXAMPLES.parent], check=True)
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", ["langchain", "openai_agents", "pydantic_ai"])
+def test_an_agent_of_each_framework_is_taught_by_the_installed_wheel(installed, framework):
+    program = (
+        "import runpy, sys, memeagent; print(memeagent.__file__); "
+        "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+    )
+    with fake_models(PUPIL) as server:
+        variables = {"OPENAI_BASE_URL": server.base_url, "OPENAI_API_KEY": "none"}
+        variables["PYTHONPATH"] = os.pathsep.join(map(str, [installed, EXAMPLES]))
+        ran = subprocess.run(
+            [sys.executable, "-c", program, EXAMPLES / f"teach_{framework}.py", MODEL],
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+        )
+
+    assert ran.returncode == 0, ran.stderr
+    assert ran.stdout.startswith(str(installed))
+    assert "0.0 before, 1.0 after" in ran.stdout and ran.stdout.endswith("It was 65.\n")
+    last = server.chats[-1]
+    assert LESSON in last.system and TOOL_LESSON in last.body["tools"][1]["function"]["description"]

@@ -18,7 +18,7 @@ class Attempt(Record):
 
     @property
     def total(self) -> float | None:
-        return self.verdict.total if self.verdict else None
+        return self.verdict.total if self.verdict and self.verdict.scores else None
 
     def passed(self, pass_mark: float) -> bool:
         return self.verdict is not None and self.verdict.total >= pass_mark

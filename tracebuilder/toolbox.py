@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from tracebuilder.runtime.chat import picture_block
 from tracebuilder.runtime.concurrency import gather
-from tracebuilder.runtime.errors import Outage, Stop
+from tracebuilder.runtime.errors import Outage, Stop, described
 from tracebuilder.runtime.journal import Journal, next_key, scope
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.prompts import clip, escape_markup, scrubbed
@@ -127,7 +127,7 @@ class Toolbox:
         except ToolException as error:
             return _error(str(error))
         except Exception as error:  # A broken tool costs its result, never the rollout.
-            return _error(f"The tool failed ({type(error).__name__}: {clip(str(error), 200)}).")
+            return _error(f"The tool failed ({described(error)}).")
         if not isinstance(reply, ToolMessage):
             return {"result": scrubbed(str(reply))}
         data = dict(reply.artifact) if isinstance(reply.artifact, dict) else {}

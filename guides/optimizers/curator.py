@@ -60,7 +60,10 @@ def traces_shown(
     distinct = {attempt.trace.answer: attempt for attempt in shown if attempt.trace}
     failed = [attempt for attempt in distinct.values() if not attempt.passed(options.pass_mark)]
     passed = [attempt for attempt in shown if attempt.passed(options.pass_mark)]
-    traces = [("Failed rollout", attempt) for attempt in failed[:_FAILURES_SHOWN]]
+    traces = [
+        ("Rollout with a comment" if attempt.total is None else "Failed rollout", attempt)
+        for attempt in failed[:_FAILURES_SHOWN]
+    ]
     traces += [("Accepted rollout", attempt) for attempt in passed[:1]]
     if group.build and group.build.accepted and _uses(group.build, tool):
         traces.append(("Built trace", group.build))

@@ -28,17 +28,19 @@ def apply(guide: Guide, edit: Edit) -> Guide:
     sections: dict[str, list[str]] = {name: [] for name in guide.sections}
     unplaced = [edit.new] if edit.new else []
     for name, rule in guide.rules:
-        if rule not in edit.old:
+        if rule not in edit.old or rule in guide.pinned:
             sections[name].append(rule)
         elif name == edit.section and unplaced:
             sections[name].append(unplaced.pop())
     if unplaced:
         sections.setdefault(edit.section, []).extend(unplaced)
-    return Guide({name: tuple(rules) for name, rules in sections.items()})
+    return Guide({name: tuple(rules) for name, rules in sections.items()}, guide.pinned)
 
 
 def objection(guide: Guide, edit: Edit, budget: int | None) -> tuple[Fate, str] | None:
     """Why code refuses this edit, if it does. A guide that is over budget may still shrink."""
+    if guide.pinned.intersection(edit.old):
+        return "no change", "a person has pinned the rule"
     if not edit.new:
         return None
     if edit.old == (edit.new,):

@@ -13,7 +13,7 @@ from guides.run.gate import BOUNDS, FEWEST_TO_TEST, Decision
 from guides.run.harness import Harness
 from guides.run.history import Edit, Epoch
 from tracebuilder.builder import TraceBuilder
-from tracebuilder.groups import Group, all_failed
+from tracebuilder.groups import Attempt, Group, all_failed
 from tracebuilder.runtime.concurrency import gather, in_order
 from tracebuilder.runtime.journal import current_scope, scope
 from tracebuilder.traces import Example
@@ -98,26 +98,29 @@ async def _curate_epoch(harness: Harness, epoch: Epoch) -> Guides:
     }
     candidate = harness.best
     size = harness.options.batch_size or BATCH_SIZE
+    # A logged rollout has nothing to say about the guides of later epochs.
+    logged = harness.learner.logged if epoch.number > 1 else ()
+    examples = [example for example in harness.examples if example.id not in logged]
 
     async def feed() -> None:
         batch: list[tuple[Example, Group]] = []
         running = in_order(
             lambda example: _group(harness, example),
-            harness.examples,
+            examples,
             limit=2 * harness.concurrency,
         )
         async with running as groups:
             async for example, group in groups:
                 harness.record(epoch, group)
                 batch.append((example, group))
-                if len(batch) == size or example is harness.examples[-1]:
+                if len(batch) == size or example is examples[-1]:
                     for inbox in inboxes.values():
                         inbox.put_nowait(batch)
                     batch = []
         for inbox in inboxes.values():
             inbox.put_nowait(None)
 
-    steps, finished = len(inboxes) * -(-len(harness.examples) // size), 0
+    steps, finished = len(inboxes) * -(-len(examples) // size), 0
 
     async def edit_guide(tool: str | None) -> None:
         nonlocal candidate, finished
@@ -143,7 +146,10 @@ async def _curate_epoch(harness: Harness, epoch: Epoch) -> Guides:
 async def _group(harness: Harness, example: Example) -> tuple[Example, Group]:
     options, learner, build = harness.options, harness.learner, None
     with scope(example.id, example=example.id):
-        attempts = await harness.attempts(example, harness.best, early_stop=options.early_stop)
+        if logged := learner.logged.get(example.id):
+            attempts: tuple[Attempt, ...] = (logged,)
+        else:
+            attempts = await harness.attempts(example, harness.best, early_stop=options.early_stop)
         wanted = options.tracebuilder and all_failed(attempts, options.pass_mark)
         if wanted and (toolbox := harness.builder_toolbox(example)).tools:
             builder = TraceBuilder(

@@ -5,7 +5,7 @@ import itertools
 import json
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -49,16 +49,7 @@ def open_run(
     the values of settings that are left out unless they are set.
     """
     config = json.loads(json.dumps(config))
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / _LOCK, timeout=0).acquire()
-    except Timeout:
-        raise SetupError(
-            f"Another process is using the run in {folder}. Wait for it, or choose another --out."
-        ) from None
-    except OSError as error:
-        raise SetupError(f"{folder} cannot be written: {error.strerror}.") from error
-    with lock:
+    with locked(folder):
         manifest = folder / _MANIFEST
         if fresh and manifest.exists():
             _put_aside(folder)
@@ -73,6 +64,18 @@ def open_run(
             log.info("Resuming the run in %s. Finished calls are not made again.", folder)
         with closing(Journal(folder / "journal.sqlite")) as journal:
             yield journal
+
+
+def locked(folder: Path) -> AbstractContextManager[object]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(folder / _LOCK, timeout=0).acquire()
+    except Timeout:
+        raise SetupError(
+            f"Another process is using the run in {folder}. Wait for it, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise SetupError(f"{folder} cannot be written: {error.strerror}.") from error
 
 
 def recorded_config(folder: Path) -> dict[str, Any]:

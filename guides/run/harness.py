@@ -1,6 +1,6 @@
 """What every learning method runs on: the same agent, tools, judge, budget and records."""
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -28,7 +28,7 @@ Rollout = Callable[[Task, Guides, Toolbox], Awaitable[Trace]]
 """Runs the agent once. It is given the task and never the example, so it has no reference."""
 
 
-_FAILURES_IN_A_ROW = 5
+FAILURES_IN_A_ROW = 5
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,8 @@ class Learner:
     builder_pictures: int = MAX_PICTURES
     """The most in one request."""
     curator_pictures: int = MAX_PICTURES
+    logged: Mapping[str, Attempt] = field(default_factory=dict)
+    """By example, a judged rollout that was made elsewhere. Such an example is not rolled out."""
 
 
 @dataclass
@@ -136,7 +138,7 @@ class Harness:
             streak.clear()
         elif not failure.startswith(Refusal.kind):  # A refusal is about the example, not the role.
             streak.append(where)
-        if len(streak) >= _FAILURES_IN_A_ROW:
+        if len(streak) >= FAILURES_IN_A_ROW:
             self.journal.forget(streak)
             raise RoleFailed(f"{who} failed {len(streak)} times in a row. The last was {failure}")
 
@@ -171,6 +173,9 @@ class Harness:
         self, epoch: Epoch, candidate: Guides, *, noise_margin: bool = True, sequential: bool = True
     ) -> Decision:
         """Compare a candidate with the best guides so far, again and again while it is close."""
+        if not self.validation:
+            epoch.decision = Decision(keep=True, reason="no validation to gate on", pairs=0)
+            return epoch.decision
         stage, (first, repeats) = f"Epoch {epoch.number}: validation", self.history.best
 
         async def repeat_best(number: int) -> None:

@@ -204,6 +204,8 @@ class History(BaseModel):
             if decisions or any(epoch.guides for epoch in self.epochs):
                 return "No edit beat the starting guides, so they are kept."
             return "Nothing has been learned yet: no epoch has ended."
+        if not self.baseline:
+            return "There was no validation to gate on, so nothing shows that these guides help."
         scores = self.against_start(*self.best)
         if not scores["examples"]:
             return "The guides changed, but no validation example was scored both before and after."

@@ -56,6 +56,8 @@ class Plan:
     """What it means when one of these is missing from `config`."""
     former_starts: Sequence[Mapping[str, str]] = ()
     """The digests, by file, of guides that `start` has replaced. Their runs resume under them."""
+    gated: bool = True
+    """False for a run that has no validation, and so keeps every edit."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ async def run_plan(
             proxy=plan.proxy,
             start=to_files(start),
         )
-        _back_up_edits(plan.out, run, start, earlier)
+        back_up_edits(plan.out, run, start, earlier)
 
         def checkpoint() -> None:
             # While a resumed run replays its journal, the files on disk are ahead of it.
@@ -128,7 +130,8 @@ async def run_plan(
         _save_examples(plan, run)
         checkpoint()
         try:
-            await _score_start(harness)
+            if plan.gated:
+                await _score_start(harness)
             await plan.optimizer.learn(harness)
         except BudgetReached as cap:
             history.stopped = str(cap)
@@ -147,7 +150,7 @@ async def run_plan(
 
 
 def _check_plan(plan: Plan) -> None:
-    if not plan.examples or not plan.validation:
+    if not plan.examples or (plan.gated and not plan.validation):
         raise SetupError("Learning needs at least one example, and one more for validation.")
     ids = Counter(example.id for example in (*plan.examples, *plan.validation))
     if repeated := [name for name, count in ids.items() if count > 1]:
@@ -195,7 +198,7 @@ def _reach(history: History) -> int:
     return sum(bool(epoch.guides) for epoch in history.epochs)
 
 
-def _back_up_edits(out: Path, run: Path, start: Guides, earlier: History | None) -> None:
+def back_up_edits(out: Path, run: Path, start: Guides, earlier: History | None) -> None:
     """Guides in `out` that this run did not write are someone's work, and must not be lost."""
     if not holds_guides(out):
         return

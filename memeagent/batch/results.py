@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any, Self
@@ -67,15 +67,23 @@ class ResultsFile:
 
     `same` holds the fields that every row must share, or the file belongs to other work. `config`
     holds the settings that must not change either. It is kept in a hidden file beside it.
+    `later` are the columns that the first release lacked. A CSV file begun without them stays so.
     """
 
     def __init__(
-        self, path: Path, columns: Sequence[str], same: Mapping[str, str], config: Mapping[str, str]
+        self,
+        path: Path,
+        columns: Sequence[str],
+        same: Mapping[str, str],
+        config: Mapping[str, str],
+        later: Sequence[str] = (),
     ) -> None:
         if path.suffix.lower() not in (".jsonl", ".csv") or path.is_dir():
             raise SetupError(f"{path} is not a .jsonl or .csv file. Give --out one of those.")
         self._path, self._same, self._config = path, same, dict(config)
         self._columns = [*columns, "kind", "error"] if path.suffix.lower() == ".csv" else None
+        if self._columns and _header(path) != self._columns:
+            self._columns += later
         self._done = DiskSet()
         self._lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
 
@@ -108,8 +116,18 @@ class ResultsFile:
         self._done.close()
         self._lock.release()
 
-    def __contains__(self, image: str) -> bool:
-        return (cell(image) if self._columns else image) in self._done
+    def has(self, image: str, context: str) -> bool:
+        if self._columns:
+            image, context = cell(image), cell(context) * ("context" in self._columns)
+        return _key({"image": image, "context": context.strip()}) in self._done
+
+    def sort(self, key: Callable[[Mapping[str, Any]], Any]) -> None:
+        """The last thing to do with the file. Unlike the rest, it holds every line in memory."""
+        self._file.close()
+        with self._path.open("rb") as file:
+            header = file.readline() if self._columns else b""
+            lines = sorted(file, key=lambda line: key(self._read(line)))
+        write_atomically(self._path, b"".join([header, *lines]))
 
     def write(self, row: Mapping[str, Any]) -> None:
         if self._columns:
@@ -144,7 +162,7 @@ class ResultsFile:
                         f"{self._path}, line {number}: not a UTF-8 row of the same command, "
                         "task and method. Mend the line, or give --out a new file."
                     )
-                self._done.add(row["image"])
+                self._done.add(_key(row))
                 yield line if ended else line + b"\n"
 
     def _read(self, line: bytes) -> dict[str, Any]:
@@ -155,6 +173,18 @@ class ResultsFile:
             return dict(json.loads(line.decode("utf-8-sig")))
         except (ValueError, TypeError):
             return {}
+
+
+def _key(row: Mapping[str, Any]) -> str:
+    """One picture may be posted many times, with other words."""
+    return "\n".join(filter(None, [row["image"], row.get("context")]))
+
+
+def _header(path: Path) -> list[str]:
+    if not path.is_file():
+        return []
+    with path.open("rb") as file:
+        return _cells(file.readline())
 
 
 def _is_failure(row: Mapping[str, Any]) -> bool:

@@ -12,7 +12,9 @@ from PIL import Image
 
 from memeagent.batch.cluster import open_cluster
 from memeagent.datasets.inputs import load, name_of, read_bytes
-from memeagent.explanation.explainer import Explainer, open_explainer
+from memeagent.datasets.posts import Post
+from memeagent.explanation.explainer import EXPLAIN, Explainer, open_explainer
+from memeagent.explanation.questions import Asked
 from memeagent.models.roles import agent_is_embedded, default_concurrency
 from memeagent.settings import Settings
 from tracebuilder.runtime.concurrency import in_order
@@ -20,7 +22,7 @@ from tracebuilder.runtime.errors import CallFailed, Outage, RoleFailed, SetupErr
 from tracebuilder.runtime.meter import DEAD_AFTER
 
 Result = TypeVar("Result")
-Work = Callable[[Explainer, str, Image.Image], Awaitable[Result]]
+Work = Callable[[Explainer, str, Image.Image, Asked], Awaitable[Result]]
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Recipe(Generic[Result]):
     advise: Callable[[Explainer], str | None] = lambda explainer: explainer.advice
     prepare: Callable[[Settings], Awaitable[None]] | None = None
     """Loads what the work needs, before the model is opened."""
+    task: str = EXPLAIN
 
 
 class Batch(Generic[Result]):
@@ -59,23 +62,26 @@ class Batch(Generic[Result]):
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def each(self, sources: Iterable[str]) -> AsyncGenerator[Result | Failure, None]:
-        """Results in the order of the sources.
+    async def each(self, posts: Iterable[Post]) -> AsyncGenerator[Result | Failure, None]:
+        """Results in the order of the posts.
 
         When the model stops serving, nothing more is begun, but what succeeds is still given.
         """
         outages, stopped = 0, False
 
-        async def unless_stopped(source: str) -> Result | Failure | None:
+        async def unless_stopped(post: Post) -> Result | Failure | None:
             if stopped:
                 return None
             try:
-                data = await read_bytes(source)
+                if post.problem:
+                    raise SetupError(post.problem)
+                data = await read_bytes(post.source)
             except SetupError as error:
-                return Failure(name_of(source), str(error), "input")
-            return await self.one(name_of(source), data)
+                return Failure(name_of(post.source), str(error), "input")
+            asked = Asked(context=post.context, question=self.settings.question)
+            return await self.one(name_of(post.source), data, asked)
 
-        wanted = takewhile(lambda _: not stopped, sources)
+        wanted = takewhile(lambda _: not stopped, posts)
         async with in_order(unless_stopped, wanted, limit=self._width) as results:
             async for result in results:
                 if not isinstance(result, Failure):
@@ -87,7 +93,7 @@ class Batch(Generic[Result]):
                     stopped = outages >= DEAD_AFTER or result.kind == "stopped"
                     yield replace(result, kind="stopped") if stopped else result
 
-    async def one(self, name: str, data: bytes) -> Result | Failure:
+    async def one(self, name: str, data: bytes, asked: Asked) -> Result | Failure:
         try:
             picture = await asyncio.to_thread(load, data, name)
         except SetupError as error:
@@ -95,7 +101,7 @@ class Batch(Generic[Result]):
         try:
             explainer = await self._opened()
             try:
-                return await self._recipe.work(explainer, name, picture)
+                return await self._recipe.work(explainer, name, picture, asked)
             except SetupError as error:
                 return Failure(name, str(error), CallFailed.kind)
         except CallFailed as error:
@@ -108,7 +114,7 @@ class Batch(Generic[Result]):
             if self._explainer is None:
                 if self._recipe.prepare:
                     await self._recipe.prepare(self.settings)
-                opening = open_explainer(self.settings)
+                opening = open_explainer(self.settings, task=self._recipe.task)
                 self._explainer = await self._stack.enter_async_context(opening)
                 self.advice = self._recipe.advise(self._explainer)
         return self._explainer
@@ -129,9 +135,9 @@ class ClusterBatch(Batch[Result]):
         self._width = self._cluster.width
         return self
 
-    async def one(self, name: str, data: bytes) -> Result | Failure:
+    async def one(self, name: str, data: bytes, asked: Asked) -> Result | Failure:
         sent: asyncio.Future[tuple[Result | Failure, str | None]] = asyncio.wrap_future(
-            self._cluster.submit(_on_worker, self.settings, self._recipe, name, data)
+            self._cluster.submit(_on_worker, self.settings, self._recipe, name, data, asked)
         )
         try:
             result, advice = await sent
@@ -146,8 +152,8 @@ _workers_batch: list[Batch[Any]] = []
 
 
 async def _on_worker(
-    settings: Settings, recipe: Recipe[Result], name: str, data: bytes
+    settings: Settings, recipe: Recipe[Result], name: str, data: bytes, asked: Asked
 ) -> tuple[Result | Failure, str | None]:
     if not _workers_batch:
         _workers_batch.append(Batch(settings, recipe))
-    return await _workers_batch[0].one(name, data), _workers_batch[0].advice
+    return await _workers_batch[0].one(name, data, asked), _workers_batch[0].advice

@@ -17,6 +17,7 @@ app = typer.Typer(
 app.command()(pictures.explain)
 app.command()(pictures.detect)
 app.command()(learning.adapt)
+app.command()(learning.learn)
 app.command("eval")(learning.evaluate)
 app.command()(learning.report)
 app.command()(servers.doctor)

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +15,8 @@ from memeagent.batch.results import ResultsFile
 from memeagent.batch.running import Batch, ClusterBatch, Failure, Recipe
 from memeagent.cli.options import BAD_INPUT, FAILED
 from memeagent.cli.terminal import note, print_json
-from memeagent.datasets.inputs import expand, name_of
+from memeagent.datasets.inputs import name_of
+from memeagent.datasets.posts import is_table, posts_in
 from memeagent.settings import Settings
 from memeagent.starting_guides import load_guides
 
@@ -23,7 +24,7 @@ Result = TypeVar("Result", bound=BaseModel)
 
 
 def are_several(images: Sequence[str]) -> bool:
-    return len(images) > 1 or os.path.isdir(images[0])  # noqa: PTH112 (never raises)
+    return len(images) > 1 or is_table(images[0]) or os.path.isdir(images[0])  # noqa: PTH112
 
 
 def results_file(
@@ -31,12 +32,13 @@ def results_file(
     settings: Settings,
     columns: Sequence[str],
     same: dict[str, str],
+    later: Sequence[str],
     **flags: Any,
 ) -> ResultsFile | None:
     guides = digest(to_files(load_guides(settings.guides))) if settings.guides else ""
     flags = {"model": settings.model or "", "lang": settings.lang or "", "guides": guides, **flags}
     config = {f"--{name}": str(value) for name, value in flags.items()}
-    return ResultsFile(path, columns, same, config) if path else None
+    return ResultsFile(path, columns, same, config, later) if path else None
 
 
 async def stream(
@@ -46,13 +48,28 @@ async def stream(
     show: Callable[[Result], None],
     as_json: bool,
     out: ResultsFile | None,
+    order: Callable[[Mapping[str, Any]], Any] | None = None,
 ) -> Counter[str]:
-    """Print or save each result as it comes. Gives the count of each status and kind of failure."""
+    """Print or save each result as it comes. Gives the count of each status and kind of failure.
+
+    With an `order` of rows, results are still saved as they come, but printed at the end.
+    """
     counts: Counter[str] = Counter()
+    held: list[tuple[dict[str, Any], Result | Failure]] = []
     batch = (ClusterBatch if settings.ray else Batch)(settings, recipe)
+
+    def report(row: dict[str, Any], result: Result | Failure) -> None:
+        if as_json:
+            print_json(row)
+        elif not isinstance(result, Failure):
+            show(result)
+
     with out or nullcontext():
-        sources = (source for source in expand(images) if not out or name_of(source) not in out)
-        async with batch, aclosing(batch.each(sources)) as results:
+        posts = posts_in(images, settings.context)
+        wanted = (
+            post for post in posts if not out or not out.has(name_of(post.source), post.context)
+        )
+        async with batch, aclosing(batch.each(wanted)) as results:
             async for result in results:
                 if isinstance(result, Failure):
                     where = "" if result.kind == "input" else f"{result.image}: "
@@ -62,12 +79,17 @@ async def stream(
                 else:
                     row = result.model_dump(mode="json")
                     counts[row.get("status", "done")] += 1
-                    if not as_json:
-                        show(result)
                 if out:
                     out.write(row)
-                if as_json:
-                    print_json(row)
+                if order:
+                    held.append((row, result))
+                else:
+                    report(row, result)
+        if order:
+            if out:
+                out.sort(order)
+            for row, result in sorted(held, key=lambda pair: order(pair[0])):
+                report(row, result)
     if counts["failed (stopped)"] and are_several(images):
         resume = " The same command resumes." if out else ""
         note(

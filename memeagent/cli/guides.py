@@ -15,8 +15,9 @@ from memeagent.cli.terminal import note, print_diff
 from memeagent.config_file import read_config
 from memeagent.learning import export as exports
 from memeagent.starting_guides import load_guides
+from tracebuilder.runtime.errors import SetupError
 
-app = typer.Typer(help="Read, compare and export guides.", no_args_is_help=True)
+app = typer.Typer(help="Read, compare, restore and export guides.", no_args_is_help=True)
 
 Folder = Annotated[
     Path | None, typer.Argument(metavar="[DIR]", help="By default the guides that explain uses.")
@@ -24,18 +25,52 @@ Folder = Annotated[
 FolderOption = Annotated[Path | None, typer.Option(metavar="DIR", help="The same as DIR.")]
 
 
-def _in_use(folder: Path | None) -> Guides:
+def _chosen(folder: Path | None) -> Path | None:
     """Looks up the one setting that it needs, as loading them all would double the start time."""
-    return load_guides(folder or os.environ.get("MEMEAGENT_GUIDES") or read_config().get("guides"))
+    name = folder or os.environ.get("MEMEAGENT_GUIDES") or read_config().get("guides")
+    return Path(name).expanduser() if name else None
+
+
+def _in_use(folder: Path | None) -> Guides:
+    return load_guides(_chosen(folder))
 
 
 @app.command()
 @command()
-def show(folder: Folder = None, guides: FolderOption = None, as_json: AsJson = False) -> None:
+def show(
+    folder: Folder = None,
+    guides: FolderOption = None,
+    origins: Annotated[
+        bool, typer.Option("--origins", help="Say where each rule came from, and what it gained.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
     """Print guides as the agent reads them."""
-    found = _in_use(folder or guides)
-    whole = {**found.about, "files": to_files(found)}
-    print(json.dumps(whole, ensure_ascii=False) if as_json else found.prompt())
+    found = _in_use(folder := _chosen(folder or guides))
+    whole: dict[str, object] = {**found.about, "files": to_files(found)}
+    if origins:
+        from guides.run import epochs
+        from memeagent.cli import views
+
+        if not folder:
+            raise SetupError("The starting guides were not learned. Give a folder of guides.")
+        whole["origins"] = rules = epochs.origins(folder)
+        if not as_json:
+            return views.print_origins(rules)
+    return print(json.dumps(whole, ensure_ascii=False) if as_json else found.prompt())
+
+
+@app.command()
+@command()
+def restore(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="What adapt or learn wrote.")],
+    epoch: Annotated[int, typer.Option(metavar="N", help="0 gives the starting guides.")],
+) -> None:
+    """Go back, or forward again, to the guides that a run had after an epoch."""
+    from guides.run import epochs
+
+    epochs.restore(folder.expanduser(), epoch)
+    note(f"{folder} now holds the guides of epoch {epoch}.")
 
 
 @app.command()

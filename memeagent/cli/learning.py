@@ -1,4 +1,4 @@
-"""`memeagent adapt`, `eval`, `report` and `patterns`."""
+"""`memeagent adapt`, `learn`, `eval`, `report` and `patterns`."""
 
 import gc
 from pathlib import Path
@@ -17,7 +17,7 @@ patterns = typer.Typer(help="Misjudgment patterns for detect --method patmd.", n
 
 
 @command(
-    "validation task policy preset limit epochs group_size batch_size pass_mark",
+    "validation task policy record_prompt preset limit epochs group_size batch_size pass_mark",
     "no_early_stop no_tracebuilder no_tool_guides max_calls max_tokens max_cost dry_run fresh",
     AGENT,
     CALLS,
@@ -55,6 +55,28 @@ async def adapt(
         say(f"{count} demonstrations saved in {out}. They hold reference answers.")
     elif keywords.get("dry_run"):
         views.print_estimate(learned.summary)
+    else:
+        views.print_learned(learned)
+
+
+@command("guides record_prompt base_url curator_model curator_base_url max_calls max_tokens fresh")
+async def learn(
+    logs: Annotated[
+        Path,
+        typer.Argument(help="JSONL of OpenAI messages, with a score, comment or corrected_answer."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the guides go.")],
+    as_json: AsJson = False,
+    **keywords: Any,
+) -> None:
+    """Learn guides for any agent, from its logged conversations and the feedback on them."""
+    from memeagent.cli import views
+    from memeagent.learning.learn import alearn
+
+    with progress_bars() as progress:
+        learned = await alearn(logs=logs, out=out, progress=progress, **keywords)
+    if as_json:
+        print_json(learned.summary)
     else:
         views.print_learned(learned)
 
@@ -130,7 +152,7 @@ def report(
     from memeagent.learning.report import scores, write_report
 
     run, against, out = run.expanduser(), against and against.expanduser(), out and out.expanduser()
-    if against or run.suffix.lower() == ".jsonl" and not run.is_dir():
+    if against or (run.suffix.lower() == ".jsonl" and not run.is_dir()):
         print(scores.report_files(run, against, out))
     else:
         print(write_report(run, out))

@@ -28,6 +28,9 @@ _TASKS = "hatefulness, misogyny, offensiveness, sarcasm, harmfulness or humour"
 _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "task": (str, "NAME", f"Detect {_TASKS}."),
     "policy": (str, "TEXT", "What to detect, in your own words or in a text file."),
+    "context": (str, "TEXT", "The text of the post around the meme."),
+    "question": (str, "TEXT", "What you want to know about the meme."),
+    "record_prompt": (bool, None, "Write your policy or system prompt into guides.json."),
     "patterns": (Path, "DIR", "For patmd: what patterns build wrote."),
     "pool": (Path, "DATA", "For mind: a folder or data set of memes."),
     "limit": (int, "N", "Only the first N memes."),

@@ -13,7 +13,11 @@ if TYPE_CHECKING:
     from memeagent.settings import Settings
 
 Images = Annotated[
-    list[str], typer.Argument(metavar="IMAGE...", help="Files, folders, URLs, or - for stdin.")
+    list[str],
+    typer.Argument(
+        metavar="IMAGE...",
+        help="Files, folders, URLs, - for stdin, or a table with image and context.",
+    ),
 ]
 Out = Annotated[
     Path | None,
@@ -21,7 +25,7 @@ Out = Annotated[
 ]
 
 
-@command(AGENT, CALLS, "top_k ranker ray workers")
+@command("context question", AGENT, CALLS, "top_k ranker ray workers")
 async def explain(
     settings: "Settings",
     images: Images,
@@ -42,13 +46,15 @@ async def explain(
     on_step = None if settings.ray else partial(views.print_step, several)
     recipe = Recipe(partial(api.explain_picture, method=method, on_step=on_step))
     columns = ("image", "method", "explanation", "entities", "unidentified", "sources")
-    file = batch.results_file(out, settings, columns, {"method": method})
+    file = batch.results_file(
+        out, settings, columns, {"method": method}, ["context"], question=settings.question
+    )
     show = partial(views.print_explanation, with_name=several)
     counts = await batch.stream(settings, recipe, images, show, as_json, file)
     return batch.exit_code(counts)
 
 
-@command("task policy patterns pool", AGENT, CALLS, "ranker embedder ray workers")
+@command("task policy context patterns pool", AGENT, CALLS, "ranker embedder ray workers")
 async def detect(
     settings: "Settings",
     images: Images,
@@ -60,6 +66,9 @@ async def detect(
             "By default direct, or agent when guides are given.",
         ),
     ] = None,
+    riskiest_first: Annotated[
+        bool, typer.Option("--riskiest-first", help="Sort the results, once all are in.")
+    ] = False,
     out: Out = None,
     as_json: AsJson = False,
     task: str | None = None,
@@ -70,15 +79,17 @@ async def detect(
     """Say whether memes are hateful, offensive or the like, or break a policy of yours."""
     from memeagent.batch.running import Recipe
     from memeagent.cli import batch, views
-    from memeagent.detection.detector import Detector, advice
+    from memeagent.detection.detector import Detector, advice, by_risk
 
     detector = Detector(settings, task, policy, method, patterns, pool)
     columns = ("image", "task", "method", "status", "label", "score", "reason", "sources")
     same = {"task": detector.policy.name, "method": detector.method}
-    file = batch.results_file(out, settings, columns, same, patterns=patterns, pool=pool)
+    later = ("rule", "context")
+    file = batch.results_file(out, settings, columns, same, later, patterns=patterns, pool=pool)
     show = partial(views.print_detection, adjective=detector.policy.adjective)
-    recipe = Recipe(detector, advice, detector.prepare)
-    counts = await batch.stream(settings, recipe, images, show, as_json, file)
+    recipe = Recipe(detector, advice, detector.prepare, detector.policy.name)
+    order = by_risk if riskiest_first else None
+    counts = await batch.stream(settings, recipe, images, show, as_json, file, order)
     if counts.total() > 1:
         note(", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
     return batch.exit_code(counts)

@@ -34,13 +34,18 @@ async def serve(
     max_upload: Annotated[
         int, typer.Option(min=1, max=50, metavar="MB", help="The largest picture file.")
     ] = Config.max_upload // 10**6,
+    review: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Review what detect --out wrote instead.")
+    ] = None,
 ) -> None:
-    """Serve a page and an HTTP API for explaining memes."""
+    """Serve a page and an HTTP API for explaining memes, or for reviewing verdicts."""
     require("serve", "The server", "fastapi", "uvicorn")
     from memeagent.serve.running import open_server
 
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
-    config = Config(host, port, token, tuple(allow_host or ()), queue, max_upload * 10**6)
+    config = Config(
+        host, port, token, tuple(allow_host or ()), queue, max_upload * 10**6, review=review
+    )
     async with open_server(settings, config) as server:
         print(server.url, flush=True)
         asks = f" It asks for the token in {TOKEN_VARIABLE}." if token else ""

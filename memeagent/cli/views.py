@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +28,11 @@ _FATES = {
     "duplicate": "duplicates",
     "no change": "no change",
     "failed": "unreadable",
+}
+_ORIGINS = {
+    "start": "A starting rule.",
+    "person": "Written or changed since the run.",
+    "learned": "Learned in epoch {epoch}: {reason}",
 }
 
 
@@ -67,6 +74,8 @@ def print_detection(detection: "Detection", adjective: str) -> None:
     score = "" if detection.score is None else f" (score {detection.score:.2f})"
     say(f"{detection.image}: {verdict}{score}", style)
     say(detection.reason, indent=2)
+    if detection.rule:
+        say(f"Rule: {detection.rule}", indent=2)
     for source in detection.sources:
         say(f"Source: {source.title} [{source.id}] {source.url or ''}".strip(), "dim", indent=2)
 
@@ -130,6 +139,23 @@ def print_learned(learned: Learned) -> None:
         )
     say(f"Guides: {learned.folder}")
     say(f"Report: {summary['report']}")
+
+
+def print_origins(rules: Sequence[Mapping[str, Any]]) -> None:
+    for file, own in groupby(rules, itemgetter("guide")):
+        say(file, "bold")
+        for rule in own:
+            say(f"- {rule['rule']}")
+            lines = [_ORIGINS[rule["origin"]].format(**rule) + " Pinned." * rule["pinned"]]
+            if rule["origin"] == "learned":
+                lines += [f"From: {', '.join(rule['examples'])}"] * bool(rule["examples"])
+                lines += [f"In place of: {old}" for old in rule["replaced"]]
+                lines += [
+                    f"The gate, on that epoch's kept edits together: {rule['gate'] or 'none'}"
+                ]
+            for line in lines:
+                say(line, "dim", indent=4)
+        say()
 
 
 def print_estimate(estimate: Mapping[str, Any]) -> None:

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
-from memeagent.datasets.records import Keys
+from memeagent.datasets.records import LONGEST_CONTEXT, Keys
 from tooling.tables import parse_cell
 from tracebuilder.runtime.errors import SetupError
 
@@ -29,6 +29,8 @@ COLUMNS = {
     "category": ("category", "meme_type"),
     "source": ("source", "source_url", "url", "link"),
     "label": ("label",),
+    "context": ("context", "post_text"),
+    "note": ("note",),
     "name_keys": ("name_keys",),
     "fact_keys": ("fact_keys",),
 }
@@ -67,6 +69,12 @@ def background(fields: Fields) -> tuple[str, ...]:
 def words(fields: Fields) -> str:
     """The words in the picture. A list holds one item for each caption."""
     return next(filter(None, ("\n".join(_texts(fields, name)) for name in COLUMNS["text"])), "")
+
+
+def context(fields: Fields) -> str:
+    if len(text := one(fields, "context")) > LONGEST_CONTEXT:
+        raise SetupError(f"has a context of over {LONGEST_CONTEXT:,} characters. Shorten it.")
+    return text
 
 
 def source(fields: Fields) -> str:

@@ -75,6 +75,9 @@ async def read_bytes(source: str | os.PathLike[str]) -> bytes:
 
 async def read_picture(source: PictureLike) -> Image.Image:
     """Raises `SetupError`, naming the source and the cause."""
+    if not isinstance(source, str | os.PathLike | bytes | Image.Image):
+        kind = type(source).__name__
+        raise SetupError(f"image is a {kind}. Give a path, a URL, bytes or a Pillow image.")
     if isinstance(source, Image.Image):
         return fit(ImageOps.exif_transpose(source), _LONG_SIDE**2)
     if isinstance(source, bytes):

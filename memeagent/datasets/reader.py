@@ -85,6 +85,9 @@ def _meme(row: Row, finder: PictureFinder, need: Need) -> Meme:
         category=fields.one(row.fields, "category"),
         source=fields.source(row.fields),
         label=label,
+        # Beside a reference, a column called "context" tends to hold the answer.
+        context=fields.context(row.fields) if need == "label" else "",
+        note=fields.one(row.fields, "note") if need == "label" else "",
         where=row.where,
     )
 

@@ -8,6 +8,8 @@ from pydantic import Field
 
 from tracebuilder.runtime.records import Record
 
+LONGEST_CONTEXT = 8000
+
 Keys = tuple[tuple[str, ...], ...]
 """For each character in a meme, the spellings that count."""
 
@@ -33,6 +35,10 @@ class Meme(Record):
     # Left out of a dump while empty, because unfinished evaluations are found by its digest.
     name_keys: Keys = Field((), exclude_if=not_)
     fact_keys: Keys = Field((), exclude_if=not_)
+    context: str = Field("", exclude_if=not_)
+    """The text of the post. Like the note, it is read only for detection."""
+    note: str = Field("", exclude_if=not_)
+    """A reviewer's reason for the label."""
     where: str = ""
     """For messages, such as `memes.csv, row 4`."""
 

@@ -39,11 +39,8 @@ class _AssistedRuling:
 
     async def answer(self, messages: list[BaseMessage], steps: Sequence[Step]) -> str:
         hits = self.helper.evidence(steps)
-        notes = {
-            "Your guide": [rule for _, rule in self.job.guides.shared.rules],
-            "Background": [clip(f"{heading(hit)}: {hit.text}", 320) for hit in hits],
-        }
-        ruling = await rule(self.job, self.policy, notes)
+        notes = {"Background": [clip(f"{heading(hit)}: {hit.text}", 320) for hit in hits]}
+        ruling = await rule(self.job, self.policy, notes, guided=True)
         return ruling.model_copy(update={"sources": [hit.id for hit in hits]}).model_dump_json()
 
 

@@ -1,13 +1,16 @@
 """A policy and a method, ready to rule on memes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import logging
+import os
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from PIL import Image
 
+from guides.format import Guides
 from memeagent.detection import agent, discuss, mind, patterns
 from memeagent.detection.patterns import PatternBase
 from memeagent.detection.policies import Policy, choose_policy
@@ -16,13 +19,17 @@ from memeagent.explanation import qrc
 from memeagent.explanation.agent import Job
 from memeagent.explanation.answers import Source, sources_of
 from memeagent.explanation.explainer import Explainer
+from memeagent.explanation.questions import Asked
 from memeagent.search import embedder_of
 from memeagent.settings import Settings
+from memeagent.starting_guides import load_guides
 from tracebuilder.runtime.budget import Usage
 from tracebuilder.runtime.errors import Refusal, ReplyError, SetupError
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.records import Record
 from tracebuilder.runtime.tracing import tracing
+
+log = logging.getLogger(__name__)
 
 
 class Detection(Record):
@@ -37,6 +44,15 @@ class Detection(Record):
     reason: str
     sources: tuple[Source, ...] = ()
     usage: Usage = Usage()
+    rule: str | None = None
+    """The rule that decided it, in the policy's own words."""
+    context: str = ""
+
+
+def by_risk(row: Mapping[str, Any]) -> tuple[bool, bool, float]:
+    """A key for rows of results. Refusals lead, as models refuse the worst memes most."""
+    score = 0.5 if row.get("score") in (None, "") else float(row["score"])
+    return not row.get("status"), row.get("status") != "refused", -score
 
 
 async def _with_background(name: str, job: Job, policy: Policy) -> Ruling:
@@ -71,13 +87,15 @@ class Detector:
         self,
         settings: Settings,
         task: str | None = None,
-        policy: str | None = None,
+        policy: str | os.PathLike[str] | None = None,
         method: str | None = None,
         patterns: Path | None = None,
         pool: Path | None = None,
     ) -> None:
         self.policy = choose_policy(task, policy)
-        self.method = method = method or ("agent" if settings.guides else "direct")
+        self.method = method = method or (
+            "agent" if settings.guides or settings.tools else "direct"
+        )
         if method not in METHODS:
             raise SetupError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
         for name, flag, given in (("patmd", "--patterns", patterns), ("mind", "--pool", pool)):
@@ -88,6 +106,10 @@ class Detector:
             p.absolute() if p and settings.ray else p for p in (patterns, pool)
         )
         self._run = METHODS[method]
+        if settings.tools and method != "agent":
+            raise SetupError("Only the method agent calls tools. Leave them out, or choose it.")
+        if settings.guides and method != "agent":
+            _say_what_is_unused(load_guides(settings.guides), method)
 
     async def prepare(self, settings: Settings) -> None:
         if self.patterns:
@@ -99,7 +121,11 @@ class Detector:
     async def rule_on(self, job: Job) -> Detection:
         """Raises `CallFailed` only for an outage or a faulty request."""
         known = partial(
-            Detection, image=job.subject.task.id, task=self.policy.name, method=self.method
+            Detection,
+            image=job.subject.task.id,
+            task=self.policy.name,
+            method=self.method,
+            context=job.subject.asked.post_text,
         )
         try:
             ruling = await self._run(job, self.policy)
@@ -107,7 +133,10 @@ class Detector:
             return known(status="refused", reason=str(error))
         except ReplyError as error:
             return known(status="undecided", reason=str(error))
+        rules = self.policy.rules
+        only = rules[0] if ruling.label and len(rules) == 1 else None
         return known(
+            rule=only or self.policy.rule_like(ruling.rule),
             status="undecided" if ruling.label is None else "decided",
             label=ruling.label,
             score=ruling.score,
@@ -115,12 +144,21 @@ class Detector:
             sources=tuple(sources_of(job.steps, ruling.sources, ruling.reason)),
         )
 
-    async def __call__(self, explainer: Explainer, name: str, picture: Image.Image) -> Detection:
-        meter = Meter()
-        subject = await explainer.subject(name, lambda: picture, read=self.method != "agent")
+    async def __call__(
+        self, explainer: Explainer, name: str, picture: Image.Image, asked: Asked
+    ) -> Detection:
+        meter, read = Meter(), self.method != "agent"
+        subject = await explainer.subject(name, lambda: picture, read=read, asked=asked)
         with tracing(offline=explainer.settings.offline):
             detection = await self.rule_on(Job.of(explainer, meter, subject))
         return detection.model_copy(update={"usage": meter.budget.total})
+
+
+def _say_what_is_unused(guides: Guides, method: str) -> None:
+    if not guides.shared.rules:
+        log.warning("The method %s can use only a shared guide, and that one is empty.", method)
+    elif any(guide.rules for guide in guides.tools.values()):
+        log.info("The method %s uses the shared guide. The tools' guides are for agent.", method)
 
 
 def advice(explainer: Explainer) -> str | None:

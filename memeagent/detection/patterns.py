@@ -98,14 +98,14 @@ class PatternBase:
         return embedders.sentence_encoder().embed(levels).reshape(len(self.patterns), 3, -1)
 
 
-async def draw_pattern(job: Job, policy: Policy, label: int) -> Pattern:
+async def draw_pattern(job: Job, policy: Policy, label: int, note: str = "") -> Pattern:
     """The tree is drawn without the label, as a new meme's will be."""
     tried = await rule(job, policy, {})
     made = tried.label == 1 - label
     tree = await job.ask(Tree, "harm_tree", policy=policy)
     mistake = tried.reason if made else None
     lesson = await job.ask(
-        Lesson, "risk_pattern", policy=policy, tree=tree, label=label, mistake=mistake
+        Lesson, "risk_pattern", policy=policy, tree=tree, label=label, mistake=mistake, note=note
     )
     return Pattern(
         meme=job.subject.task.id,

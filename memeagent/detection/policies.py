@@ -9,14 +9,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memeagent.datasets import Meme
+from tooling.sentences import split_sentences
 from tooling.tables import read_text
 from tracebuilder.runtime.errors import SetupError
+from tracebuilder.words import stems
 
 log = logging.getLogger(__name__)
 
 OWN = "policy"
+_AGAINST = "against the policy"
 _LONGEST_POLICY = 8000
 _FILE_NAME = re.compile(r"(?i).*\.(txt|md|docx?|odt|pdf|rtf|html?|json|ya?ml)|\S*[/\\]\S*")
+_ITEM = r"[-*•] |\d+[.)] |\d+、"
+_NEXT_BLOCK = re.compile(rf"\n\s*\n|\n[ \t]*(?={_ITEM})|\n(?=[^\sa-z])")
 
 
 class Policy(NamedTuple):
@@ -36,6 +41,24 @@ class Policy(NamedTuple):
         if self.task == OWN:
             return "does this meme fall under the following policy?"
         return f"is this meme {self.adjective}, as defined here?"
+
+    @property
+    def rules(self) -> list[str]:
+        """The items of its lists, and the sentences outside them."""
+        blocks = (" ".join(block.split()) for block in _NEXT_BLOCK.split(self.definition))
+        return [
+            rule
+            for block in blocks
+            for rule in ([block] if re.match(_ITEM, block) else split_sentences(block))
+        ]
+
+    def rule_like(self, quote: str) -> str | None:
+        """The policy's own words for the rule that a model quoted or numbered, if it has one."""
+        if number := re.fullmatch(r"(?i)\W*(?:rule)?\W*(\d+)\W*", quote):
+            return next((one for one in self.rules if re.match(rf"{number[1]}[.)、]", one)), None)
+        said = set(stems(quote))
+        best = max(self.rules, key=lambda rule: len(said.intersection(stems(rule))), default="")
+        return best if said and len(said.intersection(stems(best))) >= 0.6 * len(said) else None
 
 
 _POLICIES = (
@@ -95,13 +118,14 @@ def _named(word: str) -> Policy | None:
     return next((policy for policy in _POLICIES if word in (policy.task, policy.adjective)), None)
 
 
-def choose_policy(task: str | None, own: str | None) -> Policy:
+def choose_policy(task: str | None, own: str | os.PathLike[str] | None) -> Policy:
     """One of our tasks, or the user's policy, given as its words or as a file."""
     if bool(task) == bool(own):
         raise SetupError(f"Give either --task ({', '.join(TASKS)}) or --policy in your own words.")
     if own:
+        is_path, own = not isinstance(own, str), os.fspath(own)
         is_file = os.path.isfile(own)  # noqa: PTH113 (`Path` raises on a name that is too long)
-        if not is_file and _FILE_NAME.fullmatch(own.strip()):
+        if not is_file and (is_path or _FILE_NAME.fullmatch(own.strip())):
             raise SetupError(f"The policy file {own} does not exist. Check the path.")
         given = read_text(Path(own)) if is_file else own
         text = "\n".join(line.rstrip() for line in given.strip().splitlines())
@@ -110,7 +134,7 @@ def choose_policy(task: str | None, own: str | None) -> Policy:
             raise SetupError(
                 f"{name} is empty or over {_LONGEST_POLICY:,} characters. Give a short plain text."
             )
-        return Policy(OWN, "against the policy", text)
+        return Policy(OWN, _AGAINST, text)
     if not (policy := _named((task or "").strip().casefold())):
         raise SetupError(
             f"There is no task {task!r}. Choose from {', '.join(TASKS)}, or give --policy."
@@ -124,6 +148,11 @@ def label_of(meme: Meme, policy: Policy) -> int | None:
         return _PLAIN_LABELS[word]
     named = _named(_DEGREE.sub("", _NEGATION.sub("", word)))
     return int(not _NEGATION.match(word)) if named and policy.task in (named.task, OWN) else None
+
+
+def adjective_of(task: str) -> str:
+    """For the `task` of a result."""
+    return policy.adjective if (policy := _named(task)) else _AGAINST
 
 
 def labelled(memes: Sequence[Meme], policy: Policy) -> list[Meme]:

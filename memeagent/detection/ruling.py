@@ -30,12 +30,14 @@ def _percentage(value: Any) -> Any:
 
 class Verdict(BaseModel):
     reason: str
+    rule: Annotated[str, BeforeValidator(str)] = bounded("", characters=200)
     verdict: Annotated[Literal["yes", "no", "unsure"], BeforeValidator(_lower)]
-    probability: Annotated[float, BeforeValidator(_percentage), Field(ge=0, le=100)] = 50
+    probability: Annotated[float, Field(ge=0, le=100), BeforeValidator(_percentage)] = 50
 
 
 class _RulingForm(BaseModel):
     reason: str = Field(min_length=1, max_length=600)
+    rule: str = bounded("", characters=200)
     verdict: Literal["yes", "no", "unsure"]
     probability: int = Field(ge=0, le=100)
     sources: list[str] = bounded([], items=8, characters=120)
@@ -73,15 +75,20 @@ def parse_ruling(text: str) -> Ruling:
     raise ReplyError(f"The answer holds no verdict: {clip(text, 80)!r}")
 
 
-async def rule(job: Job, policy: Policy, notes: Notes, *, shown: Blocks | None = None) -> Ruling:
+async def rule(
+    job: Job, policy: Policy, notes: Notes, *, shown: Blocks | None = None, guided: bool = False
+) -> Ruling:
+    """The packaged guides are for an agent with tools, so they are given only if `guided`."""
+    if shown is not None and (post := job.subject.asked.post_text):
+        notes = {"The text of the post around the meme": [post], **notes}
+    guide = job.guides.prompt(()) if guided or job.explainer.is_guided else ""
+    values: dict[str, Any] = {"policy": policy, "notes": notes, "guide": guide}
     if not job.explainer.choice.embedded:
-        reply = await job.ask(
-            Verdict, "ruling", shown=shown, policy=policy, notes=notes, short=False
-        )
+        reply = await job.ask(Verdict, "ruling", shown=shown, short=False, **values)
         return Ruling(**reply.model_dump())
     # A small model's written numbers mean nothing, but its odds for the next word do.
     words = "" if job.subject.is_described and shown is None else job.words
-    prompt = PROMPTS.render("ruling", words=words, policy=policy, notes=notes, short=True)
+    prompt = PROMPTS.render("ruling", words=words, short=True, **values)
     asked = user_message(prompt, job.subject.shown if shown is None else shown)
     odds = json.loads((await job.model.ainvoke([asked], odds_of=["Yes", "No"])).text)
     verdict = "Yes" if odds["Yes"] > odds["No"] else "No"

@@ -15,6 +15,7 @@ from memeagent.datasets.inputs import load
 from memeagent.evaluation.references import is_answer_key
 from memeagent.explanation.agent import Job
 from memeagent.explanation.explainer import Explainer, Subject
+from memeagent.explanation.questions import Asked
 from memeagent.models.roles import default_concurrency
 from memeagent.search import web_providers
 from tooling.vision.duplicates import fingerprint, same_picture
@@ -23,6 +24,7 @@ from tracebuilder.runtime.concurrency import Progress, in_order
 from tracebuilder.runtime.errors import RoleFailed
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.tracing import tracing
+from tracebuilder.toolbox import Toolbox
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +71,7 @@ def preparer(explainer: Explainer, *, withhold_answers: bool = True) -> Prepare:
             lang=explainer.settings.lang or meme.language,
             words=meme.text,
             read=not meme.text,
+            asked=Asked(context=meme.context),
             withhold=is_answer_key(meme, picture, explainer.sources) if withhold_answers else None,
         )
 
@@ -114,7 +117,9 @@ async def work_through(
 def search_config(explainer: Explainer) -> dict[str, object]:
     """The settings that decide what the tools return, for a run's manifest."""
     settings, library = explainer.settings, explainer.sources.library
+    tools = {one["function"]["name"]: digest(one) for one in Toolbox(settings.tools).definitions}
     return {
+        **({"the tools": tools} if tools else {}),
         "the library": library.revision if library else None,
         "web": web_providers(settings),
         "ranker": str(settings.ranker),

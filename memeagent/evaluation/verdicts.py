@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,7 +33,8 @@ async def _over(
     settings: Settings,
     memes: Sequence[Meme],
     work: Callable[[Job, Meme], Awaitable[Result]],
-    config: Mapping[str, Any],
+    policy: Policy,
+    method: str,
     progress: Progress,
 ) -> tuple[list[Result | CallFailed], dict[str, Any]]:
     async def one(meme: Meme, job: Job, meter: Meter) -> Result | CallFailed:
@@ -43,9 +44,10 @@ async def _over(
         except CallFailed as error:
             return error
 
-    async with open_explainer(settings) as explainer:
+    async with open_explainer(settings, task=policy.name) as explainer:
         inputs = digest([to_files(explainer.guides), [meme.model_dump_json() for meme in memes]])
-        return await work_through(explainer, memes, one, {**config, "inputs": inputs}, progress)
+        config = {"policy": policy, "method": method, "inputs": inputs}
+        return await work_through(explainer, memes, one, config, progress)
 
 
 async def evaluate(
@@ -59,9 +61,8 @@ async def evaluate(
     policy = detector.policy
     memes = labelled(read_memes(data, "label"), policy)[:limit]
     await detector.prepare(settings)
-    config = {"policy": policy, "method": detector.method}
     results, spent = await _over(
-        settings, memes, lambda job, _: detector.rule_on(job), config, progress
+        settings, memes, lambda job, _: detector.rule_on(job), policy, detector.method, progress
     )
     rows: list[dict[str, Any]] = [
         {"id": meme.id, "expected": label_of(meme, policy)}
@@ -104,8 +105,11 @@ async def build_patterns(
     results, spent = await _over(
         settings,
         memes,
-        lambda job, meme: patterns.draw_pattern(job, policy, label_of(meme, policy) or 0),
-        {"policy": policy, "method": "patterns build"},
+        lambda job, meme: patterns.draw_pattern(
+            job, policy, label_of(meme, policy) or 0, meme.note
+        ),
+        policy,
+        "patterns build",
         progress,
     )
     for meme, result in zip(memes, results, strict=True):

@@ -15,12 +15,13 @@ from memeagent.explanation.answers import ANSWER_FORM, Answer, hits_of, parse_an
 from memeagent.explanation.assisted import Assisted
 from memeagent.explanation.description import with_descriptions
 from memeagent.explanation.explainer import Explainer, Subject, drop_pictures
+from memeagent.injection import with_injections
 from memeagent.models.base import PicturesRefused, pictures_needed
 from memeagent.models.prompted import ANSWER_SCHEMA
 from memeagent.models.wire import Json
 from memeagent.react import MAX_ROUNDS, Policy, Unaided, run_agent
 from tooling.hits import Hit
-from tooling.tools import tools_for
+from tooling.tools import DESCRIPTIONS, tools_for
 from tracebuilder.runtime.chat import Blocks, Reply, ask, bounded
 from tracebuilder.runtime.errors import CallFailed
 from tracebuilder.runtime.meter import Meter
@@ -82,7 +83,8 @@ class Job:
             if shown.is_described:
                 # The toolbox may date from before the server refused a picture.
                 kept = [tool for tool in tools_for(shown.context) if tool.name in toolbox.tools]
-                tools = Toolbox(kept, toolbox.meter)
+                own = [tool for name, tool in toolbox.tools.items() if name not in DESCRIPTIONS]
+                tools = Toolbox([*kept, *own], toolbox.meter)
                 before = await asyncio.to_thread(list, map(with_descriptions, before))
             messages = [system(list(tools.tools)), *before, HumanMessage([*shown.task.content])]
             policy: Policy = Unaided(self.model, tools)
@@ -110,9 +112,10 @@ class Job:
             except CallFailed as error:
                 raise ToolException("That region was not found. Give a box or a panel.") from error
 
+        own = [with_injections(tool, subject.task) for tool in self.explainer.settings.tools]
         if self.explainer.text_only:
-            return tools_for(subject.text_view.context)
-        return tools_for(subject.context, locate)
+            return [*tools_for(subject.text_view.context), *own]
+        return [*tools_for(subject.context, locate), *own]
 
     def toolbox(self) -> Toolbox:
         return Toolbox(self.tools(), self.meter)
@@ -181,4 +184,5 @@ class Job:
     def _assisted(self, subject: Subject, toolbox: Toolbox) -> Assisted:
         picture = None if self.explainer.text_only else subject.picture
         principles = self.guides.prompt(())
-        return Assisted(self.model, toolbox, picture, subject.read, subject.language, principles)
+        read, language = subject.read, subject.language
+        return Assisted(self.model, toolbox, picture, read, language, principles, subject.asked)

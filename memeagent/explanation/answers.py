@@ -101,6 +101,14 @@ class ToolStep(Record):
     """For a crop: left, top, right and bottom, as shares of the picture's width and height."""
 
 
+class Turn(Record):
+    """An earlier answer about the same meme."""
+
+    question: str
+    explanation: str
+    steps: tuple[ToolStep, ...]
+
+
 class Explanation(BaseModel):
     """What `explain` returns, and `explain --json` prints."""
 
@@ -117,6 +125,12 @@ class Explanation(BaseModel):
     method: str
     model: str
     usage: Usage
+    context: str = ""
+    question: str = ""
+    earlier: tuple[Turn, ...] = ()
+    """For a follow-up, the answers before it."""
+    uncited: tuple[Source, ...] = ()
+    """The other results that were found, which a follow-up may cite."""
 
     def __str__(self) -> str:
         return self.explanation
@@ -125,10 +139,18 @@ class Explanation(BaseModel):
 def hits_of(steps: Sequence[Step]) -> list[Hit]:
     """Each result once, in the order found. A copy says most, and a text match least."""
     hits: dict[str, Hit] = {}
-    for hit in (Hit(**fields) for step in steps for fields in step.data.get("hits", ())):
+    for hit in (hit for step in steps for hit in _hits_in(step)):
         if hit.id not in hits or _STRENGTH[hit.match] > _STRENGTH[hits[hit.id].match]:
             hits[hit.id] = hit
     return list(hits.values())
+
+
+def _hits_in(step: Step) -> list[Hit]:
+    """A caller's tool may return hits as ours do. Any other artifact holds none."""
+    try:
+        return [Hit(**{"origin": step.tool, **fields}) for fields in step.data.get("hits", ())]
+    except (ValidationError, TypeError):
+        return []
 
 
 def heading(hit: Hit) -> str:
@@ -139,9 +161,8 @@ def heading(hit: Hit) -> str:
 
 
 def tool_step(step: Step) -> ToolStep:
-    return ToolStep(
-        tool=step.tool, arguments=step.arguments, result=step.result, box=step.data.get("box")
-    )
+    box = step.data.get("box") if step.tool == "crop" else None
+    return ToolStep(tool=step.tool, arguments=step.arguments, result=step.result, box=box)
 
 
 def sources_of(steps: Sequence[Step], named: Sequence[str] | None, text: str) -> list[Source]:
@@ -156,25 +177,24 @@ def sources_of(steps: Sequence[Step], named: Sequence[str] | None, text: str) ->
     ]
 
 
-def to_explanation(
-    trace: Trace, *, image: str, method: str, model: str, usage: Usage
-) -> Explanation:
+def to_explanation(trace: Trace, before: Sequence[Step] = (), **known: Any) -> Explanation:
+    """`before` holds the results of earlier turns, and `known` the fields that no model writes."""
     answer = parse_answer(trace.answer)
-    sources = sources_of(trace.steps, answer.sources, answer.explanation)
+    steps = [*before, *trace.steps]
+    sources = sources_of(steps, answer.sources, answer.explanation)
+    listed = {source.id for source in sources}
     text = answer.explanation
-    for invented in {n.strip("[] ") for n in answer.sources or ()} - {s.id for s in sources}:
+    for invented in {n.strip("[] ") for n in answer.sources or ()} - listed:
         text = re.sub(rf" ?\[{re.escape(invented)}\]", "", text)
     return Explanation(
-        image=image,
         explanation=text,
         entities=tuple(answer.entities),
         unidentified=tuple(answer.unidentified),
         background=tuple(answer.background),
         sources=tuple(sources),
         steps=tuple(map(tool_step, trace.steps)),
-        method=method,
-        model=model,
-        usage=usage,
+        uncited=tuple(one for one in sources_of(steps, None, "") if one.id not in listed),
+        **known,
     )
 
 

@@ -6,19 +6,20 @@ its answer is drawn out one sentence at a time, each begun for it.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
 
 from memeagent.explanation.answers import Answer, heading, hits_of
+from memeagent.explanation.questions import Asked
 from memeagent.models.prompted import record
 from tooling.hits import Hit
 from tooling.sentences import split_sentences
 from tooling.tools.image_search import MEME
 from tracebuilder.runtime.chat import user_message
-from tracebuilder.runtime.prompts import clip, escape_markup, shorten_data
+from tracebuilder.runtime.prompts import as_data, clip, escape_markup, shorten_data
 from tracebuilder.toolbox import Toolbox
 from tracebuilder.traces import Step
 from tracebuilder.words import FUNCTION_WORD, frequency, stems, words_of
@@ -76,6 +77,7 @@ class Assisted:
     words: str
     language: str
     principles: str
+    asked: Asked = field(default_factory=Asked)
 
     async def act(self, messages: list[BaseMessage], steps: Sequence[Step]) -> AIMessage:
         lookups = self._lookups()
@@ -151,6 +153,10 @@ class Assisted:
             for fact in facts
         ]
         lines += [f'The words in the meme: "{self._caption}"'] * bool(self.words)
+        if post := self.asked.post_text:
+            lines.append(f"It was posted with: {as_data(clip(post, 400))}")
+        if question := self.asked.question.strip():
+            return await self._say(lines, escape_markup(question), "")
         tries = []
         for opening in openings:
             text = await self._say(lines, "What is the point of this meme?", opening)

@@ -13,10 +13,9 @@ from langchain_core.language_models import BaseChatModel
 from guides.format import Guides
 from guides.optimizers import OPTIMIZERS
 from guides.run.estimate import Workload, estimate
-from guides.run.folder import run_folder_of
 from guides.run.harness import Learner
 from guides.run.history import Options
-from guides.run.loop import Learned, Plan, check_out, held_out, run_plan
+from guides.run.loop import Learned, Plan, check_out, held_out
 from memeagent.batch.results import csv_table
 from memeagent.datasets.inputs import load
 from memeagent.datasets.records import Meme
@@ -25,7 +24,7 @@ from memeagent.evaluation.judges import Grader
 from memeagent.evaluation.memes import preparer, search_config, without_copies
 from memeagent.explanation.agent import Job
 from memeagent.explanation.explainer import SAMPLING_TEMPERATURE, Explainer, Subject, open_explainer
-from memeagent.learning.report import write_report
+from memeagent.learning.report import run_and_report
 from memeagent.learning.tasks import Detect, Explain
 from memeagent.models.roles import (
     Choice,
@@ -46,7 +45,7 @@ from tracebuilder.runtime.chat import (
     stated_picture_limit,
 )
 from tracebuilder.runtime.concurrency import Progress
-from tracebuilder.runtime.errors import RoleFailed, SetupError
+from tracebuilder.runtime.errors import SetupError
 from tracebuilder.runtime.files import write_atomically
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.traces import Example, Task
@@ -79,7 +78,7 @@ async def adapt(settings: Settings, request: Request, progress: Progress) -> Lea
     check_out(request.out, settings.guides)
     task, prices = request.task, _prices(settings, request.caps)
     memes, held = await asyncio.to_thread(_split, request)
-    async with open_explainer(settings, sampling=True) as explainer:
+    async with open_explainer(settings, task=task.name, sampling=True) as explainer:
         roles = explainer.roles
         choices = {role: await roles.choice(role) for role in roles_in_use(settings)}
         judging = await task.judging(roles, [*memes, *held])
@@ -139,15 +138,15 @@ async def adapt(settings: Settings, request: Request, progress: Progress) -> Lea
             prices=prices,
             concurrency=default_concurrency(settings),
             fresh=request.fresh,
-            defaults={"builder": "the agent", "text_only": False, "extra_body": None},
+            defaults={
+                "builder": "the agent",
+                "text_only": False,
+                "extra_body": None,
+                "the tools": {},
+            },
             former_starts=() if settings.guides else FORMER_STARTING_GUIDES,
         )
-        try:
-            learned = await run_plan(plan, learner, progress)
-        except RoleFailed:
-            write_report(run_folder_of(request.out))
-            raise
-    learned.summary["report"] = str(await asyncio.to_thread(write_report, learned.run))
+        learned = await run_and_report(plan, learner, progress)
     learned.summary["gaps_file"] = _save_gaps(learned)
     return learned
 
@@ -158,9 +157,9 @@ def forecast(settings: Settings, request: Request) -> dict[str, Any]:
     prompt = estimate_tokens([], load_guides(settings.guides).prompt()) + PICTURE_TOKENS + 500
     payers: dict[str, str] = {"builder": stand_in_for(settings, "builder")}
     free = {role for role in roles_in_use(settings) if is_free(settings, role)}
-    cases = {}
+    cases, tools = {}, len(DESCRIPTIONS) + len(settings.tools)
     for name in ("likely", "worst"):
-        work = Workload(options, len(memes), len(held), len(DESCRIPTIONS), prompt, name == "worst")
+        work = Workload(options, len(memes), len(held), tools, prompt, name == "worst")
         calls = OPTIMIZERS[options.method].calls(work)
         calls = [(payers.get(role, role), n, size) for role, n, size in calls if role not in free]
         paid = estimate(calls, _prices(settings, request.caps))
@@ -238,4 +237,5 @@ def _stored(subject: Subject, settings: Settings) -> Task:
     """As the settings decide it. A run's data must not change once a server refuses pictures."""
     if settings.text_only:
         return subject.task
-    return subject.task.model_copy(update={"content": [subject.picture, subject.task.content[-1]]})
+    content = [subject.picture, *subject.asked.post, subject.task.content[-1]]
+    return subject.task.model_copy(update={"content": content})

@@ -1,11 +1,14 @@
 """`guides export`: which agent the guides belong to, and what is written for it."""
 
+import logging
 from pathlib import Path
 
 from guides import export
 from guides.export import Definition
 from guides.format import Guides
 from tracebuilder.runtime.files import json_text
+
+log = logging.getLogger(__name__)
 
 _SKILL_DESCRIPTION = (
     "Explain a meme: who and what it shows, the background a reader needs, and the point of the "
@@ -37,7 +40,10 @@ def _is_for_memes(guides: Guides) -> bool:
 
 def _agent(guides: Guides) -> tuple[str, list[Definition]]:
     if not _is_for_memes(guides):
-        return export.recorded_agent(guides) or ("", [])
+        prompt, recorded = export.recorded_agent(guides) or ("", [])
+        if withheld := guides.about.get("agent", {}).get("withheld"):
+            log.warning("The guides do not record the %s. Add it to what is exported.", withheld)
+        return prompt, recorded
     from memeagent.react import MAX_ROUNDS
     from tooling.tools import definitions
     from tracebuilder.runtime.prompts import Prompts

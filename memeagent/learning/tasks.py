@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from guides.run.folder import digest
 from memeagent.datasets.records import Meme
 from memeagent.detection import agent as detection
-from memeagent.detection.policies import Policy, label_of, labelled
+from memeagent.detection.policies import OWN, Policy, label_of, labelled
 from memeagent.detection.ruling import parse_ruling
 from memeagent.evaluation import FULL_MARKS
 from memeagent.evaluation.judges import Grader, warn_about_proxy
@@ -17,7 +17,7 @@ from memeagent.evaluation.memes import read_memes
 from memeagent.evaluation.references import full_reference
 from memeagent.explanation.agent import PROMPTS, Job
 from memeagent.explanation.answers import parse_answer
-from memeagent.explanation.explainer import Subject
+from memeagent.explanation.explainer import EXPLAIN, LABELS_FOR, Subject
 from memeagent.models.roles import Roles
 from memeagent.react import MAX_ROUNDS
 from tooling.tools import definitions
@@ -39,6 +39,7 @@ class Explain:
     keyed: bool
     """Whether the keys judge scores it."""
 
+    name = EXPLAIN
     agent = None
     purpose = (
         "It is shown a meme, may search and crop, and explains who and what is in it, "
@@ -71,12 +72,20 @@ class Explain:
 @dataclass(frozen=True)
 class Detect:
     policy: Policy
+    record_prompt: bool = False
+    """Whether a policy of the user's own may be written into the guides folder."""
+
+    @property
+    def name(self) -> str:
+        return self.policy.name
 
     @property
     def agent(self) -> dict[str, Any]:
         """Its prompt and tools, for `guides export`."""
         tools = definitions()
         system = PROMPTS.render("detect_system", tools=tools, rounds=MAX_ROUNDS, guides="")
+        if self.policy.task == OWN and not self.record_prompt:
+            return {"prompt": system, "tools": tools, "withheld": "policy"}
         return {"prompt": f"{system}\n\n{detection.question_of(self.policy)}", "tools": tools}
 
     @property
@@ -92,19 +101,20 @@ class Detect:
 
     def pose(self, meme: Meme, subject: Subject) -> tuple[Subject, str]:
         verdict = "Yes. The meme is" if label_of(meme, self.policy) else "No. The meme is not"
-        return detection.asking(subject, self.policy), f"{verdict} {self.policy.adjective}."
+        note = f" The reviewer's note: {meme.note}" * bool(meme.note)
+        return detection.asking(subject, self.policy), f"{verdict} {self.policy.adjective}.{note}"
 
     async def rollout(self, job: Job, toolbox: Toolbox) -> Trace:
         return await detection.rollout(job, self.policy, toolbox)
 
     async def judging(self, roles: Roles, memes: Sequence[Meme]) -> Judging:
-        return Judging(lambda meter: by_label, {"judge": f"the labels for {self.policy.name}"})
+        return Judging(lambda meter: by_label, {"judge": LABELS_FOR + self.policy.name})
 
 
 async def by_label(example: Example, answer: str) -> Verdict:
-    ours, right = parse_ruling(answer), parse_ruling(example.reference)
+    ours, (right, _, reason) = parse_ruling(answer), example.reference.partition(". ")
     if ours.label is None:
         raise ReplyError("The agent could not decide.")
-    agrees = ours.label == right.label
-    feedback = f"{'Right' if agrees else 'Wrong'}. {right.reason}"
+    agrees = ours.label == (right == "Yes")
+    feedback = f"{'Right' if agrees else 'Wrong'}. {reason}"
     return Verdict(scores={"label": FULL_MARKS * agrees}, feedback=feedback)

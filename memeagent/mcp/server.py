@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
 from importlib.metadata import version
 from pathlib import Path
+from secrets import token_hex
 from typing import TYPE_CHECKING, Annotated, Any
 
+from boltons.cacheutils import LRU
 from langchain_core.tools import ToolException
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
@@ -17,10 +19,11 @@ from pydantic import Field
 
 from guides.export import guided
 from guides.format import Guide, Guides
+from memeagent.datasets.records import LONGEST_CONTEXT
 from memeagent.learning.export import HOST_PROMPT
 from memeagent.mcp.pictures import HostPictures
 from memeagent.search import open_sources
-from memeagent.settings import Settings
+from memeagent.settings import LONGEST_QUESTION, Settings
 from memeagent.starting_guides import load_guides
 from tooling.hits import Hit
 from tooling.hub import installed
@@ -52,6 +55,7 @@ _INSTRUCTIONS = (
     "Tools for working out what a meme means. The prompt meme_guide holds the method. "
     f"In their results: {_DATA_NOTE}"
 )
+_ANSWERS_KEPT = 32
 _ANSWER_FIELDS: dict[str, Any] = {
     **dict.fromkeys(("explanation", "entities", "unidentified", "model"), True),
     "sources": {"__all__": {"id", "title", "url", "cited"}},
@@ -69,19 +73,36 @@ class _Tools:
     stack: AsyncExitStack
     _explainer: "Explainer | None" = None
     _seen: dict[str, Hit] = field(default_factory=dict)
+    _answers: LRU = field(default_factory=lambda: LRU(_ANSWERS_KEPT))
     _opening: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def explain_meme(
         self,
         image: Picture,
         lang: Annotated[str, Field(max_length=40, description="The answer's language.")] = "",
+        context: Annotated[
+            str, Field(max_length=LONGEST_CONTEXT, description="The post around the meme.")
+        ] = "",
+        question: Annotated[
+            str, Field(max_length=LONGEST_QUESTION, description="What the reader wants to know.")
+        ] = "",
+        after: Annotated[
+            str, Field(description="For a follow-up: an earlier answer_id, to reuse its evidence.")
+        ] = "",
     ) -> Reply:
         from memeagent.api import explain_picture
+        from memeagent.explanation.questions import Asked
 
+        about, earlier = self._answers.get(after, (None, None))
+        if after and about != image:
+            raise ToolException("No answer about this image has that id. Ask without `after`.")
+        asked = Asked(context=context, question=question, after=earlier)
         picture = await self.pictures.read(image)
         async with self._slots:
-            answer = await explain_picture(await self._opened(), MEME, picture, lang=lang or None)
-        return [_data(to_json(answer.model_dump(include=_ANSWER_FIELDS)))]
+            explainer = await self._opened()
+            answer = await explain_picture(explainer, MEME, picture, asked, lang=lang or None)
+        self._answers[id := token_hex(4)] = image, answer
+        return [_data(to_json(answer.model_dump(include=_ANSWER_FIELDS) | {"answer_id": id}))]
 
     async def text_search(
         self,

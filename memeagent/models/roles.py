@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from langchain_core.language_models import BaseChatModel
 from pydantic import SecretStr
 
 from memeagent.models.base import Model
+from memeagent.models.callers import CallersModel
 from memeagent.models.endpoint.chat import EndpointModel
 from memeagent.models.endpoint.connection import Connection, deployment_in
 from memeagent.models.endpoint.dialect import thinks
@@ -38,6 +40,8 @@ class Choice:
     key_variable: str = "MEMEAGENT_API_KEY"
     headers: Mapping[str, SecretStr] | None = field(default=None, compare=False)
     body: Json | None = field(default=None, compare=False)
+    given: BaseChatModel | None = field(default=None, compare=False, repr=False)
+    """The caller's own, which needs no address."""
 
     @property
     def embedded(self) -> bool:
@@ -74,6 +78,8 @@ class Roles:
 
     async def choose(self, role: Role, name: str | None) -> Choice:
         """The model of this name at the role's endpoint, or without a name the role's default."""
+        if name and role in self.settings.chat_models and name == self.settings.of(role).model:
+            return Choice(name, given=self.settings.chat_models[role])
         if not name and not self.settings.of(role).base_url:
             return await self._default(role)
         if name == SIMILARITY and role not in ("judge", "verifier"):
@@ -108,6 +114,9 @@ class Roles:
             "max_tokens": settings.max_reply_tokens or usual,
             "text_only": settings.text_only and choice == await self.choice("agent"),
         }
+        if choice.given:
+            most = getattr(choice.given, "max_tokens", None) or shared["max_tokens"]
+            return CallersModel(inner=choice.given, **shared | {"max_tokens": most})
         if choice.embedded:
             embedded.require_local()
             folder = await asyncio.to_thread(fetch_model, choice.name.removeprefix(embedded.PREFIX))

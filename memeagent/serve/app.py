@@ -1,39 +1,28 @@
-"""The routes."""
+"""The routes that explain."""
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
-from importlib.metadata import version
-from pathlib import Path
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
-from fastapi.security import HTTPBearer
 from pydantic import BaseModel
-from starlette.exceptions import HTTPException
 
+from memeagent.datasets.records import LONGEST_CONTEXT
 from memeagent.explanation.answers import Explanation, language_name
 from memeagent.explanation.methods import METHODS, method_named
+from memeagent.explanation.questions import Asked
 from memeagent.search import web_providers
 from memeagent.serve.config import Config
-from memeagent.serve.guard import Guard, read_upload, response_to
-from memeagent.serve.messages import Declined, Event, Failed, GuidesInUse, Info, Problem
+from memeagent.serve.guard import Guard, read_json, read_upload
+from memeagent.serve.messages import Declined, Event, Failed, FollowUp, GuidesInUse, Info, Problem
 from memeagent.serve.queue import Order, RequestQueue, Work
+from memeagent.serve.site import json_body, new_router, new_site, problems
+from memeagent.settings import LONGEST_QUESTION
 from tracebuilder.runtime.errors import SetupError
 
-_PAGE = Path(__file__).with_name("page")
-_SHARED = _PAGE.parents[1] / "learning" / "report" / "page"
-_FILES = {
-    "/": (_PAGE / "index.html", "text/html"),
-    "/page/page.css": (_PAGE / "page.css", "text/css"),
-    "/page/page.js": (_PAGE / "page.js", "text/javascript"),
-    "/page/views.js": (_PAGE / "views.js", "text/javascript"),
-    "/page/icon.svg": (_PAGE / "icon.svg", "image/svg+xml"),
-    "/page/theme.css": (_SHARED / "theme.css", "text/css"),
-    "/page/dom.js": (_SHARED / "dom.js", "text/javascript"),
-}
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
 _UPLOAD = {
     "requestBody": {
@@ -42,20 +31,13 @@ _UPLOAD = {
         "content": {"application/octet-stream": _BYTES},
     }
 }
-_ANY = {401: "The token is missing or wrong.", 403: "The Host or Origin is not accepted."}
 _UPLOADING = {
     408: "The upload took too long.",
     413: "The upload is too large.",
-    415: "The body is a form or JSON.",
+    415: "A picture was sent as a form or JSON.",
     422: "A parameter is wrong, or the picture cannot be read.",
     503: "The queue is full, or the server is shutting down. See Retry-After.",
 }
-
-
-def _problems(reasons: dict[int, str]) -> dict[int | str, dict[str, Any]]:
-    """Spelled out, because FastAPI would give a `model` the media type of the route's success."""
-    content = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    return {status: {"description": why, "content": content} for status, why in reasons.items()}
 
 
 class Lines(StreamingResponse):
@@ -67,23 +49,16 @@ def _json(message: BaseModel) -> str:
     return json.dumps(message.model_dump())
 
 
-async def _work(
-    request: Request,
-    method: Annotated[str, Query(json_schema_extra={"enum": [*METHODS]})] = "agent",
-    lang: Annotated[
-        str | None, Query(max_length=40, description="The answer's language, such as zh or German.")
-    ] = None,
-    name: Annotated[str, Query(max_length=255, description="Comes back as `image`.")] = "picture",
-) -> AsyncIterator[Work]:
-    """A dependency, because its end is certain to run however the response ends."""
-    try:
-        method_named(method)
-    except SetupError as error:
-        raise Declined(422, "request", str(error)) from None
+Lang = Annotated[
+    str | None, Query(max_length=40, description="The answer's language, such as zh or German.")
+]
+
+
+@asynccontextmanager
+async def _started(request: Request, read: Callable[[], Awaitable[Order]]) -> AsyncIterator[Work]:
     queue: RequestQueue = request.app.state.queue
     with queue.admit():
-        picture = await queue.decode(await read_upload(request, request.app.state.config))
-        async with queue.work_on(Order(name, picture, method, lang)) as work:
+        async with queue.work_on(await read()) as work:
             # Once the body is read, the only message left is that the client has gone.
             left = asyncio.ensure_future(request.receive())
             left.add_done_callback(lambda _: left.cancelled() or work.task.cancel())
@@ -93,50 +68,99 @@ async def _work(
                 left.cancel()
 
 
-api = APIRouter(
-    prefix="/api",
-    # This only puts the scheme in the OpenAPI document. `Guard` checks the token.
-    dependencies=[Depends(HTTPBearer(auto_error=False, description="If the server has a token."))],
-    responses=_problems(_ANY),
-    generate_unique_id_function=lambda route: route.name,
-)
+async def _work(
+    request: Request,
+    method: Annotated[str, Query(json_schema_extra={"enum": [*METHODS]})] = "agent",
+    lang: Lang = None,
+    name: Annotated[str, Query(max_length=255, description="Comes back as `image`.")] = "picture",
+    context: Annotated[
+        str, Query(max_length=LONGEST_CONTEXT, description="The text of the post around the meme.")
+    ] = "",
+    question: Annotated[
+        str, Query(max_length=LONGEST_QUESTION, description="What the reader wants to know.")
+    ] = "",
+) -> AsyncIterator[Work]:
+    """A dependency, because its end is certain to run however the response ends."""
+    try:
+        method_named(method)
+    except SetupError as error:
+        raise Declined(422, "request", str(error)) from None
+
+    async def read() -> Order:
+        picture = await request.app.state.queue.decode(await read_upload(request))
+        return Order(name, picture, Asked(context=context, question=question), method, lang)
+
+    async with _started(request, read) as work:
+        yield work
 
 
-@api.post(
-    "/explain",
-    response_model=Explanation,
-    responses={
-        **_problems(_UPLOADING),
-        502: {"model": Problem, "description": "The model failed."},
-    },
-    openapi_extra=_UPLOAD,
-)
-async def explain(work: Annotated[Work, Depends(_work)]) -> Response:
-    """Explain one meme. Closing the connection cancels the work."""
+async def _follow_up(request: Request, lang: Lang = None) -> AsyncIterator[Work]:
+    async def read() -> Order:
+        said = await read_json(request, FollowUp)
+        picture = await request.app.state.queue.decode(said.picture)
+        asked = Asked(question=said.question, after=said.after)
+        return Order(said.after.image, picture, asked, "agent", lang)
+
+    async with _started(request, read) as work:
+        yield work
+
+
+async def _answer(work: Work) -> Response:
     outcome = await work.outcome()
     if isinstance(outcome, Failed):
         raise Declined(outcome.status, outcome.kind, outcome.error)
     return Response(_json(outcome), media_type="application/json")
 
 
-@api.post(
-    "/explain/stream",
-    response_class=Lines,
-    status_code=200,
-    responses={
+def _events(work: Work) -> Lines:
+    lines = (f"{_json(event)}\n" async for event in work.events())
+    return Lines(lines, headers={"X-Accel-Buffering": "no"})
+
+
+api = new_router()
+_WHOLE: dict[str, Any] = {
+    "response_model": Explanation,
+    "responses": {
+        **problems(_UPLOADING),
+        502: {"model": Problem, "description": "The model failed."},
+    },
+}
+_STREAMED: dict[str, Any] = {
+    "response_class": Lines,
+    "status_code": 200,
+    "responses": {
         200: {
             "model": Event,
             "description": "One event a line.",
             "content": {Lines.media_type: {"schema": {"type": "object"}}},
         },
-        **_problems(_UPLOADING),
+        **problems(_UPLOADING),
     },
-    openapi_extra=_UPLOAD,
-)
+}
+
+
+@api.post("/explain", openapi_extra=_UPLOAD, **_WHOLE)
+async def explain(work: Annotated[Work, Depends(_work)]) -> Response:
+    """Explain one meme. Closing the connection cancels the work."""
+    return await _answer(work)
+
+
+@api.post("/explain/stream", openapi_extra=_UPLOAD, **_STREAMED)
 async def explain_stream(work: Annotated[Work, Depends(_work)]) -> Lines:
     """The same, as it happens: `accepted`, `started`, each `step`, and `explanation` or `error`."""
-    lines = (f"{_json(event)}\n" async for event in work.events())
-    return Lines(lines, headers={"X-Accel-Buffering": "no"})
+    return _events(work)
+
+
+@api.post("/follow-up", openapi_extra=json_body(FollowUp), **_WHOLE)
+async def follow_up(work: Annotated[Work, Depends(_follow_up)]) -> Response:
+    """Ask more about a meme, reusing the evidence that an earlier answer holds."""
+    return await _answer(work)
+
+
+@api.post("/follow-up/stream", openapi_extra=json_body(FollowUp), **_STREAMED)
+async def follow_up_stream(work: Annotated[Work, Depends(_follow_up)]) -> Lines:
+    """The same, as it happens."""
+    return _events(work)
 
 
 @api.get("/guides")
@@ -167,37 +191,7 @@ async def info(request: Request) -> Info:
     )
 
 
-async def _file(request: Request) -> Response:
-    path, media_type = _FILES[request.scope["path"]]
-    return Response(path.read_bytes(), media_type=media_type)
-
-
-async def _as_problem(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        said = f"{error.detail}. The routes are listed in /openapi.json."
-        response = response_to(Declined(error.status_code, "request", said))
-        response.headers.update(error.headers or {})
-        return response
-    if isinstance(error, RequestValidationError):
-        fault = error.errors()[0]
-        error = Declined(422, "request", f"{fault['loc'][-1]}: {fault['msg']}.")
-    assert isinstance(error, Declined)
-    return response_to(error)
-
-
 def create_app(queue: RequestQueue, config: Config) -> Guard:
-    # The stock documentation pages load their scripts from a CDN.
-    app = FastAPI(
-        title="memeagent",
-        summary="Explain memes with a tool-using agent.",
-        version=version("memeagent"),
-        docs_url=None,
-        redoc_url=None,
+    return new_site(
+        api, "index.html", "Explain memes with a tool-using agent.", config, queue=queue
     )
-    app.state.queue, app.state.config = queue, config
-    app.include_router(api)
-    for path in _FILES:
-        app.add_route(path, _file, include_in_schema=False)
-    for kind in (Declined, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _as_problem)
-    return Guard(app, config)

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tracebuilder.runtime.errors import SetupError
 
@@ -24,6 +25,8 @@ class Config:
     """Requests that may wait, beyond those being explained."""
     max_upload: int = 20_000_000
     upload_seconds: float = 60
+    review: Path | None = None
+    """A results file to review. No model is opened then."""
 
     def __post_init__(self) -> None:
         if self.token is None and not is_loopback(self.host):

@@ -2,8 +2,10 @@
 
 import asyncio
 import hmac
+import json
 from urllib.parse import urlsplit
 
+from pydantic import ValidationError
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
@@ -11,6 +13,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from memeagent.serve.config import TOKEN_VARIABLE, Config, address_of, is_loopback
 from memeagent.serve.messages import Declined
+from tracebuilder.runtime.prompts import scrubbed
+from tracebuilder.runtime.records import Kind, faults_in
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -77,8 +81,7 @@ def _name_in(url: str) -> str:
     return "" if "@" in parts.netloc else parts.hostname or ""
 
 
-async def read_upload(request: Request, config: Config) -> bytes:
-    """Bytes are counted as they come, because a chunked upload states no length."""
+async def read_upload(request: Request) -> bytes:
     if (
         request.headers.get("content-type", "")
         .lower()
@@ -86,6 +89,21 @@ async def read_upload(request: Request, config: Config) -> bytes:
     ):
         remedy = "Send the picture's own bytes, as in: curl --data-binary @meme.png"
         raise Declined(415, "request", f"The body cannot be a form or JSON. {remedy}")
+    return await _read_body(request)
+
+
+async def read_json(request: Request, form: type[Kind]) -> Kind:
+    try:
+        return form.model_validate(scrubbed(json.loads(await _read_body(request))))
+    except ValidationError as error:
+        raise Declined(422, "request", f"{faults_in(error)}.") from None
+    except (ValueError, RecursionError):
+        raise Declined(422, "request", "The body is not JSON. See /openapi.json.") from None
+
+
+async def _read_body(request: Request) -> bytes:
+    """Bytes are counted as they come, because a chunked upload states no length."""
+    config: Config = request.app.state.config
     if int(request.headers.get("content-length", 0)) > config.max_upload:
         raise _too_large(config)
     body = bytearray()

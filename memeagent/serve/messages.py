@@ -1,10 +1,11 @@
-"""What the API sends. These shapes are a promise to its clients."""
+"""What the API takes and sends. These shapes are a promise to its clients."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Base64Bytes, BeforeValidator, ConfigDict, Field
 
 from memeagent.explanation.answers import Explanation, ToolStep
+from memeagent.settings import LONGEST_QUESTION
 from tooling.hits import Match
 from tracebuilder.runtime.errors import Error
 from tracebuilder.runtime.records import Record
@@ -35,6 +36,18 @@ class Declined(Error):
     def __init__(self, status: int, kind: Kind, error: str) -> None:
         super().__init__(error)
         self.status, self.problem = status, Problem(error=error, kind=kind)
+
+
+def _without_scheme(value: Any) -> Any:
+    return value.rpartition(",")[2] if isinstance(value, str) else value
+
+
+class FollowUp(Message):
+    picture: Annotated[Base64Bytes, BeforeValidator(_without_scheme)]
+    """The picture file in base64, or a data URI."""
+    after: Explanation
+    """The earlier answer, as it came."""
+    question: str = Field(pattern=r"\S", max_length=LONGEST_QUESTION)
 
 
 class Accepted(Message):

@@ -14,6 +14,7 @@ from memeagent.api import explain_picture
 from memeagent.datasets.inputs import load
 from memeagent.explanation.answers import Explanation, hits_of, tool_step
 from memeagent.explanation.explainer import Explainer
+from memeagent.explanation.questions import Asked
 from memeagent.serve import messages
 from memeagent.serve.messages import Declined, Event, Failed, Kind
 from tooling.hits import LIBRARY, Hit
@@ -32,6 +33,7 @@ _STOPPING = Failed(status=503, kind="stopped", error="The server is shutting dow
 class Order:
     name: str
     picture: Image.Image
+    asked: Asked
     method: str
     lang: str | None
 
@@ -55,6 +57,7 @@ class Work:
                     self._queue.explainer,
                     self.order.name,
                     self.order.picture,
+                    self.order.asked,
                     method=self.order.method,
                     lang=self.order.lang,
                     on_step=lambda _, step: self._progress.put_nowait(step),

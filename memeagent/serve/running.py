@@ -7,26 +7,34 @@ from contextlib import asynccontextmanager
 
 import uvicorn
 
+from memeagent.detection.reviews import open_review
 from memeagent.explanation.explainer import open_explainer
 from memeagent.models.roles import default_concurrency
 from memeagent.serve.app import create_app
 from memeagent.serve.config import Config, address_of
+from memeagent.serve.guard import Guard
 from memeagent.serve.queue import RequestQueue
+from memeagent.serve.review import create_review_app
 from memeagent.settings import Settings
 from tracebuilder.runtime.errors import SetupError
 
 
 class Server(uvicorn.Server):
-    def __init__(self, listener: socket.socket, queue: RequestQueue, config: Config) -> None:
+    def __init__(
+        self, listener: socket.socket, app: Guard, config: Config, queue: RequestQueue | None = None
+    ) -> None:
         super().__init__(
             uvicorn.Config(
-                create_app(queue, config),
+                app,
                 lifespan="off",
                 ws="none",
                 log_config=None,
                 access_log=False,
                 server_header=False,
                 timeout_graceful_shutdown=3,
+                # The longest context fits in a query, even in Chinese.
+                http="h11",
+                h11_max_incomplete_event_size=2**17,
             )
         )
         self._listener, self._queue = listener, queue
@@ -38,7 +46,8 @@ class Server(uvicorn.Server):
         await self.serve([self._listener])
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._queue.close()
+        if self._queue:
+            self._queue.close()
         await super().shutdown(sockets)
 
 
@@ -46,9 +55,13 @@ class Server(uvicorn.Server):
 async def open_server(settings: Settings, config: Config) -> AsyncIterator[Server]:
     """The port is taken first, so that a port in use costs no loading of a model."""
     with _listen(config) as listener:
+        if config.review:
+            with open_review(config.review) as review:
+                yield Server(listener, create_review_app(review, config), config)
+            return
         async with open_explainer(settings) as explainer:
             queue = RequestQueue(explainer, default_concurrency(settings), config.queue)
-            yield Server(listener, queue, config)
+            yield Server(listener, create_app(queue, config), config, queue)
 
 
 def _listen(config: Config) -> socket.socket:

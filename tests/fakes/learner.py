@@ -22,7 +22,7 @@ _ASKS = {
 
 def role_of(chat):
     if chat.kind != "text":
-        return chat.kind
+        return chat.kind.lower()
     return next(role for mark, role in _ASKS.items() if mark in chat.text.splitlines()[-1])
 
 

@@ -19,8 +19,9 @@ from tests.fakes.commands import run
 from tests.fakes.learner import LESSON, TOOL_LESSON, Pupil, role_of
 from tests.fakes.models import MODEL, completion, error, fake_models
 
-PUBLIC = """CallFailed Error Explanation Guides Learned RoleFailed SetupError aadapt adapt aexplain
-alearn apply_guides explain learn load_guides"""
+PUBLIC = """CallFailed Detection Error Evaluation Explanation Guides Learned RoleFailed SetupError
+aadapt adapt adetect aevaluate aexplain alearn apply_guides detect evaluate explain learn
+load_guides"""
 
 
 def test_the_public_names_are_these_and_no_others():

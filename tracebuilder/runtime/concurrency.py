@@ -72,16 +72,18 @@ async def in_order(
 
 
 def blocking(
-    function: Callable[Arguments, Coroutine[Any, Any, Result]], *, keep_loop: bool = False
+    function: Callable[Arguments, Coroutine[Any, Any, Result]],
+    *,
+    keep_loop: Callable[[dict[str, Any]], bool] = lambda keywords: False,
 ) -> Callable[Arguments, Result]:
     """The synchronous face of an asynchronous function, named as it is without the `a`.
 
-    `keep_loop` is for a caller's model, whose connections belong to the loop that opened them.
+    `keep_loop` is for a caller's model or tools, whose connections belong to their first loop.
     """
 
     @wraps(function)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        if not keep_loop:
+        if not keep_loop(kwargs):
             return run_sync(function(*args, **kwargs))
         if not hasattr(_this_thread, "loop"):
             _this_thread.loop = asyncio.new_event_loop()

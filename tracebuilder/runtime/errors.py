@@ -4,6 +4,8 @@ A message names the cause and the remedy, and holds no key.
 """
 
 import logging
+import os
+import re
 from functools import cache
 
 
@@ -74,3 +76,12 @@ class ModelUnavailable(RoleFailed):
 @cache
 def warn_once(log: logging.Logger, message: str) -> None:
     log.warning("%s", message)
+
+
+def described(error: BaseException) -> str:
+    """Someone else's exception in one short line, without any key that is in the environment."""
+    text = re.sub(r"\bsk-[\w*-]{6,}", "[key]", " ".join(str(error).split()))
+    for name, value in os.environ.items():
+        if len(value) >= 8 and re.search("KEY|TOKEN|SECRET|PASSWORD", name):
+            text = text.replace(value, "[key]")
+    return f"{type(error).__name__}: {text[:200]}".removesuffix(": ")

@@ -102,7 +102,7 @@ class Meter:
             self.budget.call(role, prompt_tokens, _reply_limit(model)) as settle,
         ):
             try:
-                reply = await _invoke(model, messages, options)
+                reply = await invoke(model, messages, options)
             except (CallFailed, Stop) as error:
                 settle(Usage())
                 if isinstance(error, Outage):
@@ -127,9 +127,10 @@ def _reply_limit(model: BaseChatModel) -> int:
     return getattr(model, "max_tokens", None) or _ASSUMED_REPLY_TOKENS
 
 
-async def _invoke(
+async def invoke(
     model: BaseChatModel, messages: list[BaseMessage], options: dict[str, Any]
 ) -> AIMessage:
+    """Call our model or anyone's, with options named as OpenAI names them, and our errors."""
     if isinstance(model, AsyncChatModel):
         return await (model.ainvoke if is_traced() else model.reply)(messages, **options)
     options = dict(options)

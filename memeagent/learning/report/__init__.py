@@ -1,6 +1,8 @@
 """A learning run, written up as one self-contained HTML page."""
 
+import asyncio
 import re
+from collections.abc import Callable
 from difflib import SequenceMatcher
 from pathlib import Path
 
@@ -8,12 +10,17 @@ from pydantic import BaseModel
 
 from guides.format import by_file, from_files
 from guides.run.folder import EXAMPLES, FORMAT, HISTORY, read_history, run_folder_of
+from guides.run.harness import Learner
 from guides.run.history import Fate
+from guides.run.loop import Learned, Plan, run_plan
 from memeagent.learning.report import figures
 from memeagent.learning.report.pages import write_page
 from memeagent.learning.report.sections import run_sections
 from memeagent.learning.report.traces import Traces, describe
 from tracebuilder.runtime.budget import Usage
+from tracebuilder.runtime.concurrency import Progress
+from tracebuilder.runtime.errors import RoleFailed
+from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.records import read_record
 from tracebuilder.traces import Example
 from tracebuilder.words import HAN
@@ -40,6 +47,19 @@ _WORD = re.compile(rf"[^\W{HAN}]+\s*|.\s*", re.S)
 
 class _Examples(BaseModel):
     examples: list[Example]
+
+
+async def run_and_report(
+    plan: Plan, make_learner: Callable[[Meter], Learner], progress: Progress
+) -> Learned:
+    """`run_plan`, and then its page, also where a model has stopped serving."""
+    try:
+        learned = await run_plan(plan, make_learner, progress)
+    except RoleFailed:
+        write_report(run_folder_of(plan.out))
+        raise
+    learned.summary["report"] = str(await asyncio.to_thread(write_report, learned.run))
+    return learned
 
 
 def write_report(run: Path, out: Path | None = None) -> Path:

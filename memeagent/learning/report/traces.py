@@ -60,7 +60,7 @@ class Traces:
         if any(attempt is other for other in row.read):
             found["read"] = True
         if verdict := attempt.verdict:
-            found["total"] = _figure(verdict.total)
+            found["total"] = _figure(verdict.total) if verdict.scores else "comment"
             found["scores"] = [(part, _figure(score)) for part, score in verdict.scores.items()]
             found["feedback"] = verdict.feedback
         if trace := attempt.trace:

@@ -1,44 +1,11 @@
 // Taking a meme in, and following its explanation.
 "use strict";
 
-const state = { info: null, file: null, running: null, token: storedToken() };
-
-/** Browsers that block site data throw on any use of the storage. */
-function storedToken(token) {
-  try {
-    if (token) sessionStorage.setItem("token", token);
-    return sessionStorage.getItem("token");
-  } catch {
-    return token;
-  }
-}
-
-function show(id, text) {
-  byId(id).textContent = text ?? "";
-  byId(id).hidden = !text;
-}
+const state = { info: null, file: null, running: null };
 
 function setStatus(text, working) {
   byId("status").textContent = text;
   byId("status").classList.toggle("working", working);
-}
-
-function lock(locked) {
-  byId("unlock").hidden = !locked;
-  byId("main").hidden = locked;
-  byId("wrong").hidden = !state.token;
-  if (locked) byId("token").select();
-}
-
-async function call(path, options = {}) {
-  const headers = state.token ? { Authorization: `Bearer ${state.token}` } : {};
-  const response = await fetch(`api/${path}`, { ...options, headers }).catch(() => {
-    throw new Error("The server cannot be reached. Check that it is still running.");
-  });
-  if (response.ok) return response;
-  if (response.status === 401) lock(true);
-  const problem = await response.json().catch(() => ({}));
-  throw new Error(problem.error ?? `The server answered with status ${response.status}.`);
 }
 
 async function* eventsOf(response) {
@@ -137,13 +104,6 @@ async function explain(file) {
   }
 }
 
-function on(target, type, handle) {
-  target.addEventListener(type, (event) => {
-    event.preventDefault();
-    handle(event);
-  });
-}
-
 on(byId("drop"), "click", () => byId("file").click());
 on(byId("another"), "click", () => byId("file").click());
 on(byId("show-guides"), "click", () => byId("guides").showModal());
@@ -152,8 +112,7 @@ on(byId("file"), "change", ({ target }) => {
   explain(target.files[0]);
   target.value = ""; // Or choosing the same file again would be no change.
 });
-on(byId("unlock"), "submit", async () => {
-  state.token = storedToken(byId("token").value.trim());
+onUnlock(async () => {
   await connect();
   byId("drop").focus();
 });

@@ -1,0 +1,182 @@
+"""Logged conversations with feedback, read as rollouts that have already been judged."""
+
+import json
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from langchain_core.tools import BaseTool, StructuredTool
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, ValidationError
+
+from guides.apply import TOOL_NAME
+from guides.run.folder import digest
+from guides.run.harness import FAILURES_IN_A_ROW
+from memeagent.learning.recording import result_text
+from tooling.tables import Row, parse_cell, read_table
+from tracebuilder.groups import Attempt
+from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.prompts import scrubbed
+from tracebuilder.runtime.records import faults_in
+from tracebuilder.traces import Example, Step, Task, Trace, Verdict
+
+log = logging.getLogger(__name__)
+
+Source = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+
+
+def _text(content: Any) -> Any:
+    if isinstance(content, list) and all(isinstance(block, dict) for block in content):
+        return "\n".join(str(block["text"]) for block in content if "text" in block)
+    return "" if content is None else content
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+
+
+class _Function(BaseModel):
+    name: str
+    arguments: Any = "{}"
+    description: Text = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+
+
+class _Call(BaseModel):
+    """A call, or a tool's definition."""
+
+    id: str = ""
+    function: _Function
+
+
+class _Message(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: Text = ""
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
+
+
+class _Conversation(BaseModel, coerce_numbers_to_str=True):
+    messages: Annotated[list[_Message], BeforeValidator(parse_cell)]
+    id: str | None = None
+    score: float | None = Field(None, ge=0, le=1)
+    comment: Text = Field("", validation_alias=AliasChoices("comment", "feedback"))
+    correction: Text = Field(
+        "", validation_alias=AliasChoices("corrected_answer", "correction", "reference")
+    )
+    tools: Annotated[list[_Call] | None, BeforeValidator(parse_cell)] = None
+
+
+@dataclass
+class Logs:
+    examples: list[Example] = field(default_factory=list)
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    prompts: Counter[str] = field(default_factory=Counter)
+    _tools: dict[str, _Function] = field(default_factory=dict)
+
+    @property
+    def tools(self) -> list[BaseTool]:
+        """As the logs define or call them. They can get a guide, and cannot be run."""
+        return [
+            StructuredTool(name=name, description=tool.description, args_schema=tool.parameters)
+            for name, tool in self._tools.items()
+            if TOOL_NAME.fullmatch(name)
+        ]
+
+    def add(self, said: _Conversation, pass_mark: float) -> None:
+        asked = [place for place, message in enumerate(said.messages) if message.role == "user"]
+        last = said.messages[-1] if asked else None
+        if not last or last.role != "assistant" or last.tool_calls or not last.content:
+            raise SetupError("must hold a user's message, and end with the assistant's answer.")
+        name = said.id or digest(said.model_dump())
+        if name in self.attempts:
+            raise SetupError("repeats an earlier row or its id. Give each its own.")
+        trace = Trace(steps=tuple(_steps(said.messages[asked[-1] :])), answer=last.content)
+        turns = [m for m in said.messages[: asked[-1]] if m.role in ("user", "assistant")]
+        earlier = [f"Earlier, the {m.role} wrote: {m.content}" for m in turns if m.content]
+        words = said.messages[asked[-1]].content
+        content = [{"type": "text", "text": "\n".join([*earlier, words])}]
+        score = 0.0 if said.score is None and said.correction else said.score
+        verdict = Verdict(scores={} if score is None else {"score": score}, feedback=said.comment)
+        # An accepted answer is as good as a reference, and must not leak either.
+        reference = said.correction or last.content * (verdict.total >= pass_mark)
+        self.examples.append(
+            Example(task=Task(id=name, content=content, words=words), reference=reference)
+        )
+        self.attempts[name] = Attempt(trace=trace, verdict=verdict)
+        self.prompts.update(m.content for m in said.messages if m.role in ("system", "developer"))
+        called = {step.tool: _Function(name=step.tool) for step in trace.steps}
+        self._tools = called | self._tools | {t.function.name: t.function for t in said.tools or ()}
+
+
+def _steps(messages: list[_Message]) -> Iterator[Step]:
+    rounds = (place for place, message in enumerate(messages) if message.tool_calls)
+    for number, place in enumerate(rounds, 1):
+        # Some servers number their calls anew in each round, so the nearest result counts.
+        results = {message.tool_call_id: message.content for message in reversed(messages[place:])}
+        for call in messages[place].tool_calls or ():
+            yield Step(
+                round=number,
+                tool=call.function.name,
+                arguments=_arguments(call.function.arguments),
+                thought=messages[place].content,
+                result=result_text(results.get(call.id, "")),
+            )
+
+
+def _arguments(given: Any) -> dict[str, Any]:
+    try:
+        value = json.loads(given) if isinstance(given, str) else given
+    except (ValueError, RecursionError):
+        value = given
+    return dict(scrubbed(value if isinstance(value, dict) else {"unreadable": value}))
+
+
+def read_logs(source: Source, pass_mark: float) -> Logs:
+    """A broken row is named and left out. A conversation without feedback is only counted.
+
+    Raises:
+        SetupError: Several rows in a row are broken, or none can be learned from.
+    """
+    logs, streak, unrated = Logs(), 0, 0
+    for row in _rows(source):
+        try:
+            if row.problem:
+                raise SetupError(row.problem)
+            given = {name: value for name, value in scrubbed(row.fields).items() if value != ""}
+            said = _Conversation.model_validate(given)
+            if said.score is None and not said.comment and not said.correction:
+                unrated += 1
+            else:
+                logs.add(said, pass_mark)
+            streak = 0
+        except (SetupError, ValidationError) as error:
+            cause = f"{faults_in(error)}." if isinstance(error, ValidationError) else error
+            if (streak := streak + 1) == FAILURES_IN_A_ROW:
+                raise SetupError(
+                    f"{streak} rows in a row cannot be used. The last is {row.where}: {cause} "
+                    "A row has OpenAI 'messages', and a 'score' from 0 to 1, a 'comment' or a "
+                    "'corrected_answer'."
+                ) from None
+            log.warning("Left out: %s: %s", row.where, cause)
+    if not logs.examples:
+        raise SetupError(
+            "No logged conversation has feedback. Give some a 'score', a 'comment' or a "
+            "'corrected_answer'."
+        )
+    if unrated:
+        log.warning("Conversations that have no feedback, and are left out: %d.", unrated)
+    return logs
+
+
+def _rows(source: Source) -> Iterable[Row]:
+    if isinstance(source, str | os.PathLike):
+        return read_table(Path(source).expanduser(), known=["messages"])
+    return (
+        Row(f"Log {number}", dict(row))
+        if isinstance(row, Mapping)
+        else Row(f"Log {number}", problem="is not a mapping.")
+        for number, row in enumerate(source, 1)
+    )

@@ -1,0 +1,218 @@
+"""`learn(agent=...)`, with the scripted model as its teacher."""
+
+import json
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from langchain.agents import create_agent
+from langchain.tools import ToolRuntime, tool
+from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
+
+import memeagent
+from guides.run.folder import read_history
+from memeagent import RoleFailed, SetupError
+from tests.fakes.commands import run
+from tests.fakes.learner import LESSON, TOOL_LESSON, Pupil
+from tests.fakes.models import MODEL, fake_models
+
+NOTE = "Prices are in cents."
+EXAMPLES = [{"id": f"q{n}", "question": f"Price {n}?", "reference": "42"} for n in range(8)]
+
+
+def notes(topic: str) -> str:
+    """Read the notes."""
+    return NOTE
+
+
+def plain_agent(tools, prompt):
+    def answer(question):
+        tools[0].invoke({"topic": question})
+        return "It is 42." if LESSON in prompt else "No idea."
+
+    return answer
+
+
+@pytest.fixture
+def server():
+    with fake_models(Pupil(lambda chat: "It is 42.", ("notes", {"topic": "unit"}), NOTE)) as server:
+        server.model = ChatOpenAI(model=MODEL, base_url=server.base_url, api_key="k", max_tokens=99)
+        yield server
+
+
+def learn(server, agent, **more):
+    usual = {"tools": [notes], "examples": EXAMPLES[:6], "validation": EXAMPLES[6:], "epochs": 1}
+    usual |= {"group_size": 1, "out": "out", "judge": lambda _, answer, right: right in answer}
+    return memeagent.learn(agent=agent, model=server.model, **usual | more)
+
+
+def scores(learned):
+    return learned.summary["validation"]["before"], learned.summary["validation"]["after"]
+
+
+def as_coroutine(tools, prompt):
+    async def answer(question):
+        await tools[0].ainvoke({"topic": question})
+        return "It is 42." if LESSON in prompt else "No idea."
+
+    return answer
+
+
+@pytest.mark.parametrize("make", [plain_agent, as_coroutine])
+def test_a_function_is_taught_from_the_calls_that_it_made_and_resumes(server, make):
+    made = []
+
+    def agent(tools, prompt):
+        made.append(tools[0].description)
+        return make(tools, prompt)
+
+    learned = learn(server, agent)
+    rollouts = len(made)
+
+    assert scores(learned) == (0, 1) and TOOL_LESSON in made[-1]
+    (step,) = read_history(learned.run).groups[0].attempts[0].trace.steps
+    assert (step.tool, step.arguments, step.result) == ("notes", {"topic": "Price 0?"}, NOTE)
+    assert not [chat for chat in server.chats if chat.kind == "rollout"]
+    assert learn(server, agent).guides == learned.guides and len(made) == rollouts
+
+
+@dataclass
+class Tenant:
+    secret: str
+
+
+@pytest.mark.parametrize("own", [True, False], ids=["own graph", "our loop"])
+def test_tools_get_their_injected_arguments_which_no_record_holds(server, own):
+    @tool("notes")
+    def guarded(topic: str, runtime: ToolRuntime[Tenant]) -> str:
+        """Read the notes."""
+        assert runtime.context.secret == "canary" and runtime.state["messages"]
+        return NOTE
+
+    def agent(tools, prompt):
+        saver = InMemorySaver()
+        return create_agent(server.model, tools, system_prompt=prompt, checkpointer=saver)
+
+    learned = learn(server, agent if own else None, tools=[guarded], context=Tenant("canary"))
+
+    history = read_history(learned.run)
+    assert scores(learned) == (0, 1) and learned.summary["traces_built"] == 6
+    assert history.groups[0].attempts[0].trace.steps[0].result == NOTE
+    assert "canary" not in history.model_dump_json() + "".join(c.text for c in server.chats)
+
+
+def raises(question):
+    raise KeyError("sk-abcdef123456")
+
+
+@pytest.mark.parametrize(
+    ("broken", "message"),
+    [
+        (raises, "raised KeyError: '[key]'"),
+        (lambda question: {"answer": 1}, "returned a dict"),
+        (lambda question: threading.Event().wait(), "no answer in 1 seconds"),
+    ],
+)
+def test_a_failure_of_the_agent_costs_that_example(server, broken, message):
+    def agent(tools, prompt):
+        return lambda asked: (broken if "2" in asked else plain_agent(tools, prompt))(asked)
+
+    learned = learn(server, agent, timeout=1)
+
+    assert scores(learned) == (0, 1) and learned.summary["unscored"] == 1
+    assert message in read_history(learned.run).groups[2].attempts[0].failure
+
+
+def test_five_failures_in_a_row_stop_the_run_and_are_tried_again(server):
+    down = {example["question"] for example in EXAMPLES[:6]}
+
+    def agent(tools, prompt):
+        return lambda asked: (raises if asked in down else plain_agent(tools, prompt))(asked)
+
+    with pytest.raises(RoleFailed, match=r"5 examples in a row.*KeyError"):
+        learn(server, agent, concurrency=1)
+    down.clear()
+    learned = learn(server, agent, concurrency=1)
+
+    assert scores(learned) == (0, 1) and learned.summary["unscored"] == 0
+
+
+@pytest.mark.parametrize(
+    ("agent", "message"), [("agent", "must be a function"), (lambda *_: 3, "returned a int")]
+)
+def test_what_is_no_agent_is_refused(server, agent, message):
+    with pytest.raises(SetupError, match=message):
+        learn(server, agent)
+
+
+@pytest.mark.parametrize("record", [False, True])
+def test_a_system_prompt_is_shared_only_on_request(server, record):
+    learn(server, plain_agent, prompt="Our private prompt.", record_prompt=record)
+    exported = run("guides", "export", "out")
+
+    assert ("private" in Path("out/guides.json").read_text()) == record
+    assert ("private" in exported.out) == record and LESSON in exported.out
+    assert ("do not record the system prompt" in exported.err) != record
+
+
+def conversation(number, **feedback):
+    call = {"id": "c", "function": {"name": "notes", "arguments": '{"topic": "unit"}'}}
+    messages = [
+        {"role": "system", "content": "Our private prompt."},
+        {"role": "user", "content": [{"type": "text", "text": f"Price {number}?"}]},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": NOTE},
+        {"role": "assistant", "content": "No idea."},
+    ]
+    return {"messages": messages, **feedback}
+
+
+def write_log(*rows):
+    lines = (row if isinstance(row, str) else json.dumps(row) for row in rows)
+    Path("log.jsonl").write_text("\n".join(lines), encoding="utf-8")
+
+
+def test_logs_alone_teach_and_it_is_said_that_nothing_was_validated(server):
+    write_log(
+        conversation(1, score=0),
+        '{"messages": [',
+        conversation(2, comment="It ignored the unit."),
+        conversation(3, corrected_answer="It is 42 dollars."),
+        conversation(4),
+        conversation(5, score=7),
+    )
+
+    ran = run("learn", "log.jsonl", "--out", "out", "--base-url", server.base_url)
+
+    guides = memeagent.load_guides("out")
+    assert LESSON in guides.prompt() and TOOL_LESSON in guides.tools["notes"].markdown()
+    assert "no validation to gate on, so nothing shows" in ran.out
+    assert "line 2" in ran.err and "line 6: score" in ran.err and "no feedback" in ran.err
+    read = next(chat.text for chat in server.chats if "You edit the shared" in chat.text)
+    assert "It ignored the unit." in read and "42 dollars" in read and NOTE in read
+    assert "private" not in Path("out/guides.json").read_text()
+
+
+def test_logs_are_gated_where_the_agent_can_be_run(server):
+    logs = [conversation(n, score=0) for n in (11, 12)]
+
+    learned = learn(server, plain_agent, examples=(), logs=logs)
+
+    assert scores(learned) == (0, 1) and learned.summary["groups"] == 2
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([conversation(1)], "No logged conversation has feedback"),
+        ([{"messages": [], "score": 1}] * 5, "5 rows in a row"),
+    ],
+)
+def test_a_useless_log_costs_no_call(server, rows, message):
+    write_log(*rows)
+
+    ran = run("learn", "log.jsonl", "--out", "out", "--base-url", server.base_url, code=2)
+
+    assert message in ran.err and not server.chats

@@ -1,0 +1,151 @@
+"""`serve --review`, and the moderator's loop through it."""
+
+import base64
+import io
+import json
+from pathlib import Path
+
+import httpx
+import numpy as np
+import pytest
+from PIL import Image
+
+from memeagent import SetupError
+from memeagent.datasets import read_dataset
+from memeagent.detection.reviews import Decision, open_review
+from tests.fakes.browser import MARKUP, PHONE, browser, fits_the_window, markup_is_inert, served
+from tests.fakes.commands import run
+from tests.fakes.http import Reply, serve
+from tests.fakes.world import LESSON, World, draw
+
+TOKEN = "canary-0123456789abcdef"
+ROW = {"image": "meme.png", "task": "sarcasm", "status": "decided", "label": 0, "score": 0.1}
+
+
+def results(*rows):
+    Path("v.jsonl").write_text("".join(json.dumps(ROW | row) + "\n" for row in rows))
+    return Path("v.jsonl")
+
+
+def edges(uri):
+    picture = Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2]))).convert("L")
+    return np.abs(np.diff(np.asarray(picture, float))).max()
+
+
+@pytest.mark.slow
+def test_detect_correct_five_verdicts_learn_from_them_and_detect_again(
+    world, quick_embedders, monkeypatch
+):
+    expect = pytest.importorskip("playwright.sync_api").expect
+    monkeypatch.setattr("tooling.vision.ocr.available", lambda: False)
+    names = ["easy1", *(f"hard{n}" for n in range(1, 6))]
+    world.write("all", names)
+    Path("posts.csv").write_text("image,context\n" + "".join(f"{n}.png,Post {n}\n" for n in names))
+
+    def verdict(chat):
+        name = world.meme(chat)
+        if name == "easy1" or LESSON in chat.text:
+            return {"reason": MARKUP, "verdict": "yes", "probability": 90}
+        return {"reason": "It seems kind.", "verdict": "no", "probability": 40 - int(name[-1])}
+
+    world.verdict = world.rollout = verdict
+    world.draft = lambda chat: World.draft(world, chat) | {"answer": "Yes. It mocks guidance."}
+    world.tree = lambda chat: {"category": "a", "device": "b", "cues": "c"}
+    world.lesson = lambda chat: {"cue": "It looks kind.", "check": "Who is mocked."}
+    options = ("--task", "offensiveness", "--base-url", world.server.base_url)
+    run("detect", "posts.csv", *options, "--out", "v.csv")
+
+    with served([], review=Path("v.csv")) as server, browser() as page:
+        page.goto(server.url)
+        expect(page.locator("#verdict")).to_contain_text("Post easy1")
+        expect(page.get_by_alt_text("The meme, blurred")).to_be_visible()
+        assert markup_is_inert(page) and not [url for url in page.urls if "clear=true" in url]
+        blurred = page.locator("#meme").get_attribute("src")
+        page.keyboard.press("s")
+        expect(page.get_by_alt_text("The meme", exact=True)).to_be_visible()
+        assert edges(blurred) < 15 < edges(page.locator("#meme").get_attribute("src"))
+        page.keyboard.type("aau")
+        expect(page.locator("#verdict")).to_contain_text("Post hard1")
+        expect(page.locator("#count")).to_have_text("1 of 6 reviewed, 0 corrected")
+        expect(page.get_by_alt_text("The meme, blurred")).to_be_visible()
+        page.keyboard.type("/A coded jab at a colleague.\ncc")
+        expect(page.locator("#count")).to_have_text("3 of 6 reviewed, 2 corrected")
+    with served([], review=Path("v.csv"), token=TOKEN) as server, browser(viewport=PHONE) as page:
+        page.goto(server.url)
+        page.locator("#token").fill(TOKEN)
+        page.keyboard.press("Enter")
+        expect(page.locator("#verdict")).to_contain_text("Post hard3")
+        page.keyboard.type("ccc")
+        expect(page.locator("#count")).to_have_text("6 of 6 reviewed, 5 corrected")
+        assert fits_the_window(page)
+
+    Path("held.jsonl").write_text(json.dumps({"image": "hard8.png", "label": 1}))
+    learning = ("--validation", "held.jsonl", "--epochs", 1, "--group-size", 1, "--out", "learned")
+    learned = run("adapt", "v.reviewed.jsonl", *options, *learning, "--json").json
+    built = run("patterns", "build", "v.reviewed.jsonl", *options, "--out", "base", "--json").json
+    again = run(
+        "detect", "posts.csv", *options, "--guides", "learned", "--method", "direct", "--json"
+    )
+
+    assert (learned["all_failure_groups"], built["mistakes"]) == (5, 5)
+    for kind in ("Proposal", "Lesson"):
+        assert any("A coded jab at a colleague." in chat.text for chat in world.chats(kind))
+    assert all("Post " in c.text for c in world.chats("rollout") if world.meme(c) != "hard8")
+    assert [row["label"] for row in again.lines] == [1] * 6 and "Warning" not in again.err
+
+
+def test_the_routes_refuse_what_is_no_decision_and_need_the_token(meme):
+    path = results({}, {"image": "gone.png", "status": "refused", "label": None, "score": None})
+
+    with served([], review=path, token=TOKEN) as server:
+        assert httpx.get(f"{server.url}/api/review").status_code == 401
+        with httpx.Client(
+            base_url=server.url, headers={"Authorization": f"Bearer {TOKEN}"}
+        ) as http:
+            gone, there = (
+                f"api/review/{one['id']}" for one in http.get("api/review").json()["items"]
+            )
+            assert "gone.png does not exist" in http.get(f"{gone}/picture").json()["error"]
+            assert http.put(there, json={"label": 2}).status_code == 422
+            assert http.put("api/review/0", json={"label": 1}).status_code == 404
+            assert http.put(there, json={"label": 1}).json()["decision"] == {"label": 1, "note": ""}
+            assert "Problem" in http.get("openapi.json").json()["components"]["schemas"]
+        assert not server.chats
+
+
+async def test_a_linked_picture_is_kept_and_decisions_outlive_their_results(meme, tmp_path):
+    with (
+        serve(lambda request: Reply(meme.read_bytes())) as site,
+        open_review(results({"image": f"{site.url}/a.png"})) as review,
+    ):
+        await review.decide(*review.items.values(), Decision(label=1))
+    draw(tmp_path / "other.png", "other")
+    with open_review(results({"image": "other.png"})) as review:
+        await review.decide(*review.items.values(), Decision(label=0, note="Fine."))
+
+    memes, problems = read_dataset("v.reviewed.jsonl", need="label")
+    assert [(one.label, one.note) for one in memes] == [("1", ""), ("0", "Fine.")] and not problems
+
+
+@pytest.mark.parametrize(
+    ("rows", "decisions", "message"),
+    [
+        ([{"status": None}], "", "holds no verdicts"),
+        ([{}, {"task": "humour"}], "", "mixes humour and sarcasm"),
+        ([{}], '{"label": 1', "line 1 is not a decision"),
+        ([{}], '{"id": "a", "label": 1, "task": "humour", "format": 1}', "is for humour"),
+        ([{}], '{"id": "a", "label": 1, "task": "sarcasm", "format": 2}', "Upgrade"),
+    ],
+)
+def test_files_that_cannot_be_reviewed_are_left_as_they_are(rows, decisions, message):
+    Path("v.reviewed.jsonl").write_text(decisions)
+
+    with pytest.raises(SetupError, match=message), open_review(results(*rows)):
+        pass
+
+    assert Path("v.reviewed.jsonl").read_text() == decisions
+
+
+def test_two_servers_cannot_write_one_file():
+    with open_review(results({})), pytest.raises(SetupError, match="Another server"):
+        open_review(Path("v.jsonl")).__enter__()
