@@ -28,7 +28,7 @@ out/library/.filled: .venv/.local $(wildcard examples/library/*)
 	@touch $@
 
 .venv/.local .venv/.dev: .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable ".[$*]"
 	@touch $@
 
 $(BIN)/python:

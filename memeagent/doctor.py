@@ -123,7 +123,7 @@ async def examine(settings: Settings, show: Tell) -> list[Finding]:
     for provider in web_providers(settings):
         await _guarded(provider, tell, _provider(settings, provider, tell))
     if not web_providers(settings):
-        tell(Finding("note", "web", "off. Set TAVILY_API_KEY, or give --web."))
+        tell(Finding("note", "web", "off. Give --web wikipedia, or set TAVILY_API_KEY."))
     return findings
 
 

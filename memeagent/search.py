@@ -46,7 +46,15 @@ def open_web(settings: Settings, providers: Sequence[str]) -> Web:
     domains = Domains(settings.allow_domains, settings.block_domains)
     hours = settings.web_cache_hours
     kept = Cache(settings.home / "web-cache", hours) if hours else None
-    return Web(providers, settings.accounts, domains, cache=kept, upload_images=settings.may_upload)
+    return Web(
+        providers,
+        settings.accounts,
+        domains,
+        cache=kept,
+        upload_images=settings.may_upload,
+        contact=settings.wiki_contact,
+        wikipedia=settings.wikipedia_url,
+    )
 
 
 def open_sources(settings: Settings, *, web: bool = True) -> Sources:

@@ -31,7 +31,9 @@ from memeagent.datasets.records import LONGEST_CONTEXT
 from tooling.accounts import Account, Accounts
 from tooling.embedders import EMBEDDERS
 from tooling.web.providers import PROVIDERS
-from tracebuilder.runtime.errors import SetupError
+from tooling.web.providers.mediawiki import WIKIPEDIA, WIKIPEDIA_URL
+from tooling.web.urls import web_url
+from tracebuilder.runtime.errors import SetupError, warn_once
 
 log = logging.getLogger(__name__)
 
@@ -77,8 +79,9 @@ def _body(fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
 
 
 def _provider(name: str) -> str:
-    if name not in (known := [provider.service for provider in PROVIDERS]):
-        raise ValueError(f"choose from {', '.join(known)}")
+    known = [WIKIPEDIA, *(provider.service for provider in PROVIDERS)]
+    if name not in known and not ((url := web_url(name)) and not url.userinfo):
+        raise ValueError(f"choose from {', '.join(known)}, or give a wiki's full address")
     return name
 
 
@@ -146,6 +149,8 @@ class Settings(BaseSettings, RoleSettings):
     top_k: int = Field(5, ge=1, le=50)
 
     web: Annotated[tuple[Provider, ...], NoDecode, BeforeValidator(_listed)] = ()
+    wiki_contact: str = Field("", pattern=r"^[ -~]*$", max_length=200)
+    wikipedia_url: Url = WIKIPEDIA_URL
     offline: bool = False
     upload_images: bool = False
     web_cache_hours: float = Field(168, ge=0)
@@ -235,9 +240,21 @@ def load_settings(tools: Iterable[ToolLike] = (), **given: Any) -> Settings:
                 f"; did you mean {near[0]}" if near else "; a command's own options are flags only"
             )
         raise SetupError(f"{name} in {where.get(name, 'the settings')}: {problem}.") from None
+    _warn_of_near_misses()
     settings.chat_models.update(models)
     settings.tools.extend(as_tools(tools, for_guides=True) if tools else ())
     return settings
+
+
+def _warn_of_near_misses() -> None:
+    """A misspelt variable would otherwise be ignored, and its key reported as missing."""
+    known = [f"MEMEAGENT_{name.upper()}" for name in (*AllSettings.model_fields, "token")]
+    for name in os.environ:
+        if name.upper().startswith(("MEMEAGENT_", "MEME_AGENT_")) and name.upper() not in known:
+            meant = re.sub("^MEME_?AGENT_(AGENT_)?", "MEMEAGENT_", name.upper())
+            meant = meant.replace("MEMEAGENT_KEY", "MEMEAGENT_API_KEY")
+            for near in difflib.get_close_matches(meant, known, n=1, cutoff=0.85):
+                warn_once(log, f"{name} is no setting, and is ignored. Did you mean {near}?")
 
 
 def _chat_model_name(role: Role, model: object) -> str:

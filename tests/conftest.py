@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from pathlib import Path
@@ -16,6 +17,14 @@ settings.load_profile("quick")
 
 TEST_DATA = os.environ.get("MEMEAGENT_TEST_DATA")
 OUTSIDE_SETTINGS = ("MEMEAGENT_", "OPENAI_", "TAVILY_", "SERPAPI_", "JINA_", "LANGSMITH_")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"world", "head", "data"}.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    # What the imports made lives for ever, and the collector need not walk it in every test.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -49,6 +58,8 @@ def isolated(monkeypatch, tmp_path, request):
 @pytest.fixture(autouse=True)
 def no_waiting(monkeypatch):
     monkeypatch.setattr("tracebuilder.runtime.retries.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("tooling.web.wiki.client.PAUSE", 0)
+    monkeypatch.setattr("tooling.web.wiki.client.LAG_WAIT", 0)
 
 
 @pytest.fixture

@@ -40,6 +40,8 @@ def described(thing):
         }
     if dataclasses.is_dataclass(thing):
         return {"fields": [field.name for field in dataclasses.fields(thing)]}
+    if issubclass(thing, tuple):
+        return {"fields": list(thing._fields)}
     return fields(thing.model_json_schema(), "$defs")
 
 

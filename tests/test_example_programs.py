@@ -15,6 +15,9 @@ from tests.fakes.commands import run
 from tests.fakes.learner import LESSON, TOOL_LESSON, Pupil
 from tests.fakes.models import MODEL, calls, fake_models
 
+pytestmark = pytest.mark.slow
+
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MEME = EXAMPLES / "memes" / "trolley.png"
 PRINCIPLE = load_guides().shared.rules[0][1]
@@ -106,7 +109,6 @@ def installed(tmp_path_factory):
     return folder
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("framework", ["langchain", "openai_agents", "pydantic_ai"])
 def test_an_agent_of_each_framework_is_taught_by_the_installed_wheel(installed, framework):
     program = (

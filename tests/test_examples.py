@@ -1,6 +1,7 @@
 import runpy
 from pathlib import Path
 
+import pytest
 from PIL import Image, ImageChops, ImageStat
 
 from memeagent.datasets import read_dataset
@@ -23,6 +24,7 @@ def test_every_template_has_a_library_entry():
     assert named == {path.name for path in (EXAMPLES / "library").glob("*.png")}
 
 
+@pytest.mark.slow
 def test_the_committed_pictures_are_what_the_script_draws(tmp_path):
     runpy.run_path(str(EXAMPLES / "draw.py"))["draw_all"](tmp_path)
 

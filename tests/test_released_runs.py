@@ -27,6 +27,7 @@ def released(world, monkeypatch):
     return world
 
 
+@pytest.mark.slow
 def test_a_released_run_resumes_under_the_starting_guides_that_it_stored(released):
     for _ in range(2):
         assert "Resuming the run" in released.adapt().err

@@ -28,6 +28,9 @@ from tooling.tools.context import ToolContext
 from tracebuilder.runtime.slots import Slots
 from tracebuilder.toolbox import Toolbox
 
+pytestmark = pytest.mark.slow
+
+
 HEAVY = {"torch", "transformers", "faiss", "ray", "onnxruntime"}
 LIBRARIES = {*HEAVY, "langgraph", "langchain_core", "numpy", "aiohttp", "openai"}
 

@@ -1,7 +1,10 @@
 """What a search returns, whoever ran it."""
 
 from collections.abc import Iterable
+from operator import not_
 from typing import Literal, NamedTuple
+
+from pydantic import Field
 
 from tracebuilder.runtime.records import Record
 
@@ -33,6 +36,8 @@ class Hit(Record):
     """What the entry is a picture or a note of, where the library says."""
     picture_url: str | None = None
     """Where a web result's picture can be fetched."""
+    licence: str | None = Field(None, exclude_if=not_)
+    """Of a wiki's text."""
 
 
 class Found(NamedTuple):

@@ -41,13 +41,17 @@ class Sources:
             self.web and self.web.can_search_pictures
         )
 
-    async def search_words(self, query: str, *, pictures: bool = False) -> Found:
+    async def search_words(
+        self, query: str, *, pictures: bool = False, language: str = ""
+    ) -> Found:
         count, searches = LIMIT + _SPARES, []
         if library := self.library:
             search = library.search_pictures_by_words if pictures else library.search_text
             searches.append(_in_library(lambda: search(query, count)))
         if self.web:
-            searches.append(self.web.search_words(query, pictures=pictures, limit=count))
+            searches.append(
+                self.web.search_words(query, pictures=pictures, limit=count, language=language)
+            )
         return _merged(await asyncio.gather(*searches))
 
     async def search_picture(self, picture: Image.Image, *, similar: bool = False) -> Found:
@@ -72,7 +76,9 @@ class Sources:
             if hit.origin == LIBRARY and self.library:
                 return await asyncio.to_thread(self.library.picture, hit.id)
             if hit.picture_url:
-                data = await self.fetcher.fetch(hit.picture_url, max_bytes=5_000_000, timeout=8)
+                provider = self.web and self.web.wiki_of(hit)
+                get = provider.wiki.download if provider else partial(self.fetcher.fetch, timeout=8)
+                data = await get(hit.picture_url, max_bytes=5_000_000)
                 return await asyncio.to_thread(load_picture, data)
         except (SearchError, SetupError):
             pass

@@ -51,7 +51,9 @@ def add(
     settings: "Settings",
     sources: Annotated[
         list[str],
-        typer.Argument(metavar="SOURCE...", help="Folders, files, memegen or imgflip."),
+        typer.Argument(
+            metavar="SOURCE...", help="Folders, files, a wiki's URL, memegen or imgflip."
+        ),
     ],
     entity_folders: Annotated[
         bool,
@@ -59,7 +61,7 @@ def add(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Add pictures, notes, tables or a public template collection."""
+    """Add pictures, notes, tables, a wiki or a public template collection."""
     from memeagent.search import open_library
     from tooling.library import add_sources, check_sources
 
@@ -74,6 +76,7 @@ def add(
             sources,
             offline=settings.offline,
             entity_folders=entity_folders,
+            contact=settings.wiki_contact,
             progress=count,
             workers=workers,
         )

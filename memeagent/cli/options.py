@@ -73,7 +73,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "embedder": (str, "NAME", "For picture vectors, such as dinov2, open_clip or jina."),
     "ranker": (Path, "DIR", "For qrc: rerank passages with what evidence train wrote."),
     "top_k": (int, "N", "For rag: the most snippets to use. 5 by default."),
-    "web": (list[str], "PROVIDER", "Search the web, as with tavily, serpapi or ddgs. Repeatable."),
+    "web": (list[str], "PROVIDER", "wikipedia, a wiki's URL, tavily, serpapi or ddgs. Repeatable."),
     "upload_images": (bool, None, "Let pictures go to Google Lens or Jina."),
     "offline": (bool, None, "No web search and no uploads."),
     "concurrency": (int, "N", "Model calls at once: 8 by default, 1 for the embedded model."),

@@ -40,12 +40,15 @@ async def serve(
 ) -> None:
     """Serve a page and an HTTP API for explaining memes, or for reviewing verdicts."""
     require("serve", "The server", "fastapi", "uvicorn")
+    from memeagent.models.roles import agent_is_embedded
     from memeagent.serve.running import open_server
 
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or None
     config = Config(
         host, port, token, tuple(allow_host or ()), queue, max_upload * 10**6, review=review
     )
+    if not review and agent_is_embedded(settings):
+        note("Loading the model. The address follows when it is ready.")
     async with open_server(settings, config) as server:
         print(server.url, flush=True)
         asks = f" It asks for the token in {TOKEN_VARIABLE}." if token else ""

@@ -61,7 +61,7 @@ def print_explanation(result: Explanation, *, with_name: bool) -> None:
         if source.region and source.text:
             say(clip(" ".join(source.text.split()), 600), "italic", indent=4)
         if source.url:
-            say(source.url, "dim", indent=4)
+            say(source.url + f" ({source.licence})" * bool(source.licence), "dim", indent=4)
     _print_list("Not identified", result.unidentified)
     say()
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from PIL import Image, ImageOps
@@ -51,8 +51,11 @@ def name_of(source: PictureLike) -> str:
     return re.sub(r"(?<=://)[^/?#]*@", "", name, count=1) if is_url(name) else name
 
 
-def load(source: Path | bytes, name: str | None = None) -> Image.Image:
-    return shrink(load_picture(source, "Standard input" if name == STDIN else name), _LONG_SIDE)
+def load(
+    source: Path | bytes, name: str | None = None, tell: Callable[[str], None] = lambda notice: None
+) -> Image.Image:
+    name = "Standard input" if name == STDIN else name
+    return shrink(load_picture(source, name, tell), _LONG_SIDE)
 
 
 async def read_bytes(source: str | os.PathLike[str]) -> bytes:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from memeagent.datasets import fields
-from memeagent.datasets.language import detect_language, language_code
 from memeagent.datasets.pictures import PictureFinder
 from memeagent.datasets.records import Dataset, Meme
+from tooling.languages import detect_language, language_code
 from tooling.tables import TABLE_SUFFIXES, Row, read_table, read_text
 from tooling.vision.pictures import find_pictures, load_picture
 from tracebuilder.runtime.errors import SetupError

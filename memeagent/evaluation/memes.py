@@ -70,6 +70,7 @@ def preparer(explainer: Explainer, *, withhold_answers: bool = True) -> Prepare:
             picture,
             lang=explainer.settings.lang or meme.language,
             words=meme.text,
+            written_in=meme.language,
             read=not meme.text,
             asked=Asked(context=meme.context),
             withhold=is_answer_key(meme, picture, explainer.sources) if withhold_answers else None,

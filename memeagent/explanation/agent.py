@@ -128,7 +128,9 @@ class Job:
         async def work(subject: Subject) -> Reply:
             # A description holds the words already.
             words = "" if subject.is_described and shown is None else subject.task.words
-            prompt = PROMPTS.render(template, **{"words": words, **values})
+            prompt = PROMPTS.render(
+                template, **{"words": words, "language": subject.language, **values}
+            )
             blocks = subject.shown if shown is None else shown
             return await ask(self.model, form, prompt, shown=blocks)
 

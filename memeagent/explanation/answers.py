@@ -89,6 +89,8 @@ class Source(Record):
     match: Match | None = None
     """For a picture search: `copy`, or `similar` for a look-alike, which is only a lead."""
     entity: str | None = None
+    licence: str | None = None
+    """Of a wiki's text."""
     cited: bool
     """False where the model named no sources, and this one was only put before it."""
 

@@ -21,6 +21,7 @@ from memeagent.search import open_sources, ranker_at
 from memeagent.settings import Settings
 from memeagent.starting_guides import load_guides
 from tooling.hits import Hit
+from tooling.languages import detect_language
 from tooling.search import Sources
 from tooling.tools import DESCRIPTIONS
 from tooling.tools.context import ToolContext
@@ -107,6 +108,7 @@ class Explainer:
         words: str = "",
         read: bool = False,
         asked: Asked | None = None,
+        written_in: str = "",
         withhold: Callable[[Hit], Awaitable[bool]] | None = None,
     ) -> Subject:
         """`words` is a data set's transcript, which the ReAct agent lacks. `read` asks for OCR."""
@@ -124,10 +126,13 @@ class Explainer:
             request = f"The words in the meme:\n{as_data(text)}\n{request}"
         content = [picture_block(url), *asked.post, {"type": "text", "text": request}]
         scale = box_scale(self.settings, self.choice.name)
-        by_panel = ToolContext(load, self.sources, None, withhold=withhold)
+        own = written_in or detect_language(words or text)
+        by_panel = ToolContext(load, self.sources, None, withhold=withhold, language=own)
         subject = Subject(
             Task(id=id, content=content, words=words or text),
-            ToolContext(load, self.sources, scale, show_hits=not assisted, withhold=withhold),
+            ToolContext(
+                load, self.sources, scale, show_hits=not assisted, withhold=withhold, language=own
+            ),
             language,
             text,
             TextView(by_panel, words),
@@ -142,7 +147,9 @@ class Explainer:
         if self.is_tiny:
             wants.append("use a larger model (--base-url of a Qwen3-VL server)")
         if not self.sources.has_words:
-            wants.append("give it something to search (`memeagent library add memegen`, or --web)")
+            wants.append(
+                "give it something to search (--web wikipedia, or `memeagent library add`)"
+            )
         return f"For a better answer, {' and '.join(wants)}." if wants else None
 
 

@@ -26,7 +26,7 @@ from tracebuilder.runtime.errors import SetupError
 _BYTES = {"schema": {"type": "string", "format": "binary"}}
 _UPLOAD = {
     "requestBody": {
-        "required": True,
+        "required": False,
         "description": "The bytes of a JPEG, PNG, WebP, GIF, AVIF, HEIC, BMP or TIFF file.",
         "content": {"application/octet-stream": _BYTES},
     }
@@ -79,6 +79,9 @@ async def _work(
     question: Annotated[
         str, Query(max_length=LONGEST_QUESTION, description="What the reader wants to know.")
     ] = "",
+    url: Annotated[
+        str, Query(max_length=4000, description="A picture's public address, in place of a body.")
+    ] = "",
 ) -> AsyncIterator[Work]:
     """A dependency, because its end is certain to run however the response ends."""
     try:
@@ -87,8 +90,11 @@ async def _work(
         raise Declined(422, "request", str(error)) from None
 
     async def read() -> Order:
-        picture = await request.app.state.queue.decode(await read_upload(request))
-        return Order(name, picture, Asked(context=context, question=question), method, lang)
+        state, data = request.app.state, await read_upload(request)
+        if url:
+            data = await state.queue.download(url, state.config.max_upload)
+        picture, notice = await state.queue.decode(data)
+        return Order(name, picture, Asked(context=context, question=question), method, lang, notice)
 
     async with _started(request, read) as work:
         yield work
@@ -97,9 +103,9 @@ async def _work(
 async def _follow_up(request: Request, lang: Lang = None) -> AsyncIterator[Work]:
     async def read() -> Order:
         said = await read_json(request, FollowUp)
-        picture = await request.app.state.queue.decode(said.picture)
+        picture, notice = await request.app.state.queue.decode(said.picture)
         asked = Asked(question=said.question, after=said.after)
-        return Order(said.after.image, picture, asked, "agent", lang)
+        return Order(said.after.image, picture, asked, "agent", lang, notice)
 
     async with _started(request, read) as work:
         yield work

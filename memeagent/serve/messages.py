@@ -59,10 +59,14 @@ class Accepted(Message):
     height: int
     waiting: int
     """Its place in the queue, or 0 if it starts at once."""
+    notice: str | None = None
+    """How an animation or a very tall picture was rearranged."""
 
 
 class Started(Message):
     event: Literal["started"] = "started"
+    loading: bool = False
+    """Whether the library's models may still have to load, which makes the first search slow."""
 
 
 class Result(Message):
@@ -79,7 +83,10 @@ class Result(Message):
     """For a picture search, `copy` or `similar`."""
     entity: str | None
     thumbnail: str | None
-    """A data URI, for a library entry that has a picture."""
+    """A data URI, for a result that has a picture."""
+    box: tuple[float, float, float, float] | None = None
+    """For a picture search, what matched, as shares of the sides of the accepted picture."""
+    licence: str | None = None
 
 
 class Stepped(Message):
@@ -90,9 +97,17 @@ class Stepped(Message):
     hits: tuple[Result, ...]
 
 
+class Element(Message):
+    tag: str
+    children: tuple["Element | str", ...]
+    url: str | None = None
+
+
 class Explained(Message):
     event: Literal["explanation"] = "explanation"
     explanation: Explanation
+    rendered: tuple[tuple[Element | str, ...], ...] = ()
+    """The Markdown of the explanation, and then of each line of the background, parsed."""
 
 
 class Failed(Problem):

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 from PIL import Image
@@ -16,11 +17,13 @@ from memeagent.explanation.answers import Explanation, hits_of, tool_step
 from memeagent.explanation.explainer import Explainer
 from memeagent.explanation.questions import Asked
 from memeagent.serve import messages
+from memeagent.serve.markdown import render
 from memeagent.serve.messages import Declined, Event, Failed, Kind
-from tooling.hits import LIBRARY, Hit
+from tooling.hits import Hit
+from tooling.tools.image_search import corner_of
 from tooling.vision.pictures import data_uri
-from tracebuilder.runtime.concurrency import cancel
-from tracebuilder.runtime.errors import CallFailed, Error, SetupError
+from tracebuilder.runtime.concurrency import cancel, gather
+from tracebuilder.runtime.errors import CallFailed, Error, SearchError, SetupError
 from tracebuilder.traces import Step
 
 log = logging.getLogger(__name__)
@@ -36,6 +39,7 @@ class Order:
     asked: Asked
     method: str
     lang: str | None
+    notice: str | None = None
 
 
 class Work:
@@ -52,7 +56,7 @@ class Work:
     async def _explain(self) -> Explanation | Failed:
         try:
             async with self._queue.turn():
-                self._progress.put_nowait(messages.Started())
+                self._progress.put_nowait(messages.Started(loading=self._queue.is_cold))
                 return await explain_picture(
                     self._queue.explainer,
                     self.order.name,
@@ -83,25 +87,35 @@ class Work:
             width=picture.width,
             height=picture.height,
             waiting=self._waiting,
+            notice=self.order.notice,
         )
         while news := await self._progress.get():
-            yield await asyncio.to_thread(self._stepped, news) if isinstance(news, Step) else news
-        outcome = await self.outcome()
-        yield outcome if isinstance(outcome, Failed) else messages.Explained(explanation=outcome)
+            yield await self._stepped(news) if isinstance(news, Step) else news
+        if isinstance(outcome := await self.outcome(), Failed):
+            yield outcome
+        else:
+            links = [source.url for source in outcome.sources]
+            texts = outcome.explanation, *outcome.background
+            rendered = tuple(render(text, links) for text in texts)
+            yield messages.Explained(explanation=outcome, rendered=rendered)
 
-    def _stepped(self, step: Step) -> messages.Stepped:
-        hits = tuple(map(self._result, hits_of([step])))
+    async def _stepped(self, step: Step) -> messages.Stepped:
+        hits = await gather(self._result(hit, step) for hit in hits_of([step]))
+        self._queue.is_cold &= not hits
         return messages.Stepped(
-            step=tool_step(step), thought=step.thought, failed=step.failed, hits=hits
+            step=tool_step(step), thought=step.thought, failed=step.failed, hits=tuple(hits)
         )
 
-    def _result(self, hit: Hit) -> messages.Result:
-        library = self._queue.explainer.sources.library
-        picture = library.picture(hit.id) if library and hit.origin == LIBRARY else None
-        return messages.Result(
-            **hit.model_dump(include=set(messages.Result.model_fields)),
-            thumbnail=data_uri(picture, max_pixels=_THUMBNAIL_PIXELS) if picture else None,
-        )
+    async def _result(self, hit: Hit, step: Step) -> messages.Result:
+        fields = hit.model_dump(include=set(messages.Result.model_fields))
+        if hit.box:
+            corner, size = corner_of(str(step.arguments.get("image", ""))), self.order.picture.size
+            edges = zip(hit.box, corner * 2, size * 2, strict=True)
+            fields["box"] = [(edge + offset) / side for edge, offset, side in edges]
+        picture = await self._queue.explainer.sources.picture_of(hit)
+        small = partial(data_uri, max_pixels=_THUMBNAIL_PIXELS)
+        thumbnail = await asyncio.to_thread(small, picture) if picture else None
+        return messages.Result(**fields, thumbnail=thumbnail)
 
 
 class RequestQueue:
@@ -109,7 +123,7 @@ class RequestQueue:
 
     def __init__(self, explainer: Explainer, concurrency: int, length: int) -> None:
         self.explainer, self.concurrency = explainer, concurrency
-        self.running = 0
+        self.running, self.is_cold = 0, explainer.sources.library is not None
         self._limit, self._taken = concurrency + length, 0
         self._turns = asyncio.Semaphore(concurrency)
         self._works: set[Work] = set()
@@ -142,9 +156,21 @@ class RequestQueue:
             finally:
                 self.running -= 1
 
-    async def decode(self, upload: bytes) -> Image.Image:
+    async def download(self, url: str, max_bytes: int) -> bytes:
+        """Whoever can reach the server chose the address, so it must be a public one."""
+        if self.explainer.settings.offline:
+            raise Declined(422, "input", "This server is offline. Save the picture, and send that.")
         try:
-            return await asyncio.get_running_loop().run_in_executor(self._decoders, load, upload)
+            return await self.explainer.sources.fetcher.fetch(url, max_bytes=max_bytes)
+        except SearchError as error:
+            raise Declined(422, "input", f"{error} Save the picture, and send that.") from None
+
+    async def decode(self, upload: bytes) -> tuple[Image.Image, str | None]:
+        """The picture, and how it was rearranged if it was."""
+        loop, notices = asyncio.get_running_loop(), list[str]()
+        try:
+            picture = await loop.run_in_executor(self._decoders, load, upload, None, notices.append)
+            return picture, " ".join(notices) or None
         except SetupError as error:
             raise Declined(422, "input", str(error)) from None
 

@@ -67,8 +67,11 @@ class Chat:
 
 def completion(content=None, *, finish="stop", usage=None, **message):
     choice = {"message": {"role": "assistant", "content": content, **message}}
-    usage = usage or {"prompt_tokens": 100, "completion_tokens": 10}
-    return Reply({"choices": [{"index": 0, "finish_reason": finish, **choice}], "usage": usage})
+    usage = usage or {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
+    head = {"id": "chat-1", "object": "chat.completion", "created": 1, "model": MODEL}
+    return Reply(
+        head | {"choices": [{"index": 0, "finish_reason": finish, **choice}], "usage": usage}
+    )
 
 
 def calls(*wanted, thought=None):

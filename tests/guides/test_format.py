@@ -156,6 +156,7 @@ def parsed(text, *, tool):
         assume(False)
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(markdown)
 def test_any_guide_that_parses_is_written_so_that_it_parses_the_same(text):

@@ -156,7 +156,7 @@ def scores(learned):
 
 
 def test_learn_teaches_a_foreign_model_and_its_guides_plug_back_in(school):
-    learned = school.learn(prompt="Answer about crates.")
+    learned = school.learn(prompt="Answer about crates.", record_prompt=True)
 
     assert scores(learned) == (0, 1) and learned.summary["traces_built"] == 3
     assert not any("meme" in json.dumps(chat.body).lower() for chat in school.chats)

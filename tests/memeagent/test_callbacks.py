@@ -64,6 +64,7 @@ def test_listening_changes_no_request_and_no_answer(meme, web):
     assert [chat.body for chat in first] == [chat.body for chat in second]
 
 
+@pytest.mark.slow
 def test_a_method_without_the_graph_is_heard_too(meme, web):
     heard, script = Recorder(), [{"statements": ["Towers guide."]}, {"explanation": "A joke."}]
     explain(meme, script, method="background", callbacks=[heard])

@@ -129,3 +129,21 @@ async def test_a_role_that_needs_a_model_refuses_a_judge_that_is_none(role, name
     async with Roles(load_settings(**{f"{role}_model": name})) as roles:
         with pytest.raises(SetupError, match=f"Name a model as the {role}"):
             await roles.choice(role)
+
+
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("MEMEAGENT_AGENT_API_KEY", "MEMEAGENT_API_KEY"),
+        ("MEMEAGENT_KEY", "MEMEAGENT_API_KEY"),
+        ("MEME_AGENT_BASEURL", "MEMEAGENT_BASE_URL"),
+        ("MEMEAGENT_TEST_DATA", None),
+    ],
+)
+def test_a_variable_that_is_nearly_a_setting_gets_a_warning(monkeypatch, caplog, name, meant):
+    monkeypatch.setenv(name, "canary")
+
+    load_settings()
+
+    assert f"Did you mean {meant}?" in caplog.text if meant else not caplog.text
+    assert "canary" not in caplog.text

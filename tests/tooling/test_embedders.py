@@ -54,6 +54,7 @@ def test_what_is_missing_is_named(monkeypatch, name, options, remedy):
         picture_embedder(name, **options)
 
 
+@pytest.mark.slow
 def test_importing_the_library_loads_nothing_heavy():
     code = "import sys, tooling.library; print({'torch', 'faiss', 'cv2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code]).strip() == b"set()"
@@ -112,6 +113,7 @@ def test_a_model_loads_once_for_many_threads():
         assert len(set(pool.map(use, range(8)))) == len(loads) == 1
 
 
+@pytest.mark.slow
 def test_open_clip_embeds_pictures_and_words_with_random_weights(tmp_path):
     open_clip = pytest.importorskip("open_clip")
     from safetensors.torch import save_file

@@ -171,6 +171,7 @@ def test_a_file_that_is_unreadable_as_a_whole_names_the_cause(content, cause):
         rows(content)
 
 
+@pytest.mark.slow
 @given(
     st.lists(cells, min_size=1, max_size=4),
     st.sampled_from(",;\t|"),

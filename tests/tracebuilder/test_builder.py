@@ -96,6 +96,7 @@ def blind(world, monkeypatch):
     return world
 
 
+@pytest.mark.slow
 def test_for_a_text_only_agent_the_builder_plans_unseeing_with_the_agents_tools(blind):
     assert blind.adapt(*BUILDER, "--text-only", "--json").json["traces_built"] == 3
 
@@ -105,6 +106,7 @@ def test_for_a_text_only_agent_the_builder_plans_unseeing_with_the_agents_tools(
     assert all("The agent cannot see pictures" in chat.text for chat in blind.chats("Proposal"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "query", ["Quist", "tower", "crimson stripes"], ids=["name", "reference", "sight"]
 )
@@ -125,6 +127,7 @@ def test_for_a_text_only_agent_a_query_that_it_could_not_write_is_never_run(blin
     assert any("only sight or the reference gives" in chat.text for chat in blind.chats("plan"))
 
 
+@pytest.mark.slow
 def test_an_agent_whose_server_refuses_pictures_is_built_for_as_a_text_only_one(blind):
     refusal = error(400, "This is not a multimodal model")
     blind.rollout = lambda chat: refusal if chat.urls else World.rollout(blind, chat)

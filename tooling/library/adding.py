@@ -24,7 +24,10 @@ from tooling.library.files import is_readable_kind, read_file, read_folder
 from tooling.library.filling import HERE, Filler, Workers
 from tooling.library.library import Library
 from tooling.library.spaces import Items, lacks_vectors
+from tooling.library.wikis import export, zim
+from tooling.library.wikis.site import read_site
 from tooling.vision.pictures import MAX_BYTES, encode, load_picture, read_file_bytes, shrink
+from tooling.web.wiki.client import Wiki
 from tracebuilder.runtime.errors import CallFailed, ModelUnavailable, SearchError, SetupError
 from tracebuilder.runtime.records import Record
 
@@ -61,10 +64,11 @@ def add_sources(
     *,
     offline: bool = False,
     entity_folders: bool = False,
+    contact: str = "",
     progress: Callable[[int], None] | None = None,
     workers: Workers = HERE,
 ) -> AddReport:
-    """Add folders, files and named collections, and embed whatever lacks a vector.
+    """Add folders, files, wikis and named collections, and embed whatever lacks a vector.
 
     Each batch is stored before it is embedded, so a run that is killed loses little, and running
     it again finishes it. `progress` is given the number of entries in each batch.
@@ -73,7 +77,9 @@ def add_sources(
         SetupError: A source does not exist, or the embedder is not the library's. Nothing is added.
     """
     download = _refuse_download if offline else _download
-    records = chain(*(_open(source, download, offline, entity_folders) for source in sources))
+    records = chain(
+        *(_open(source, download, offline, entity_folders, contact) for source in sources)
+    )
     fillers: dict[Items, Filler | SetupError] = {
         "pictures": library.picture_filler(offline=offline),
         "figures": library.figure_filler(),
@@ -110,13 +116,18 @@ def check_sources(sources: Sequence[str], *, offline: bool = False) -> None:
 
 
 def _open(
-    source: str, download: Download, offline: bool, entity_folders: bool = False
+    source: str, download: Download, offline: bool, entity_folders: bool = False, contact: str = ""
 ) -> Iterator[SourceEntry | Problem]:
     """Check a source now, and read it later. A collection's name wins over a folder's."""
     if source in CATALOGUES:
         if offline:
             raise SetupError(f"The collection {source} must be downloaded. Leave out --offline.")
         return read_catalogue(source, download)
+    if source.lower().startswith(("http://", "https://")):
+        wiki = Wiki(source, contact, bulk=True)
+        if offline:
+            raise SetupError(f"{wiki.host} must be downloaded from. Leave out --offline.")
+        return read_site(wiki)
     path = Path(source).expanduser()
     try:
         is_folder, is_file = bool(source) and path.is_dir(), path.is_file()
@@ -129,10 +140,14 @@ def _open(
             f"'{source}' is not a file or a folder, nor a collection ({', '.join(CATALOGUES)}). "
             "Check the path."
         )
+    if path.suffix.lower() in export.SUFFIXES:
+        return export.read_export(path)
+    if path.suffix.lower() == zim.SUFFIX:
+        return zim.read_zim(path)
     if not is_readable_kind(path):
         raise SetupError(
-            f"{source} is not a picture, a note (.txt, .md) or a table (.jsonl, .json, .csv). "
-            "Rename it, or export it as one of those."
+            f"{source} is not a picture, a note (.txt, .md), a table (.jsonl, .json, .csv) or a "
+            "wiki (.xml, .zim). Rename it, or export it as one of those."
         )
     return read_file(path)
 
@@ -144,6 +159,7 @@ def _prepare(
         return _Prepared(None, problem=record.message)
     if record.picture is None:
         return _Prepared(record)
+    download = record.download or download
     try:
         return _Prepared(record, _stored_picture(library, download, workers, record.picture))
     except (SetupError, CallFailed) as error:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,8 @@ class SourceEntry:
     """A file, or a URL."""
     named_by_file: bool = False
     """Its title is only a file's name, so a renamed copy is still a duplicate."""
+    download: Callable[[str], bytes] | None = None
+    """The source's own way to the picture, if it has one."""
 
     def digest(self, picture_digest: str | None) -> str:
         """Covers everything but the id."""

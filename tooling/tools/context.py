@@ -36,6 +36,8 @@ class ToolContext:
     show_hits: bool = True
     """Whether a search's result comes with a sheet of the pictures that it found."""
     withhold: Callable[[Hit], Awaitable[bool]] | None = None
+    language: str = ""
+    """The meme's, as a code, where it is known."""
     seen: dict[str, Hit] = field(default_factory=dict)
     """The web's hits so far, which can be read in full by their ids."""
     _searches: dict[Hashable, "asyncio.Future[Result]"] = field(default_factory=dict)
@@ -93,6 +95,8 @@ class ToolContext:
         return bool(self.withhold and await self.withhold(hit))
 
     async def _goes_on(self, hit: Hit) -> bool:
+        if self.sources.web and self.sources.web.wiki_of(hit):
+            return True
         whole = await self.sources.in_full(hit.id) if hit.origin == LIBRARY else None
         return bool(whole and whole.text.split() != hit.text.split())
 

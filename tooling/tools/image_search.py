@@ -37,6 +37,12 @@ async def run(context: ToolContext, image: str = MEME) -> Result:
     return await context.once(image, search)
 
 
+def corner_of(name: str) -> tuple[int, int]:
+    """Where the picture of that name begins in the meme."""
+    edges = _CROP_ID.fullmatch(name.strip())
+    return (int(edges[1]), int(edges[2])) if edges else (0, 0)
+
+
 def _picture_called(context: ToolContext, name: str) -> Image.Image:
     picture = context.load()
     if name.casefold() in (MEME, ""):

@@ -29,7 +29,9 @@ async def run(
     context: ToolContext, query: str = "", pictures: bool = False, id: str = ""
 ) -> Result:
     async def search() -> Result:
-        found = await context.sources.search_words(query, pictures=pictures)
+        found = await context.sources.search_words(
+            query, pictures=pictures, language=context.language
+        )
         return await context.report(found, "No results.", show=pictures)
 
     if id.strip() and (read := await _read(context, id.strip())):
@@ -46,11 +48,15 @@ async def _read(context: ToolContext, name: str) -> Result | None:
     paged = re.fullmatch(r"(.+)#([1-9]\d{0,5})", bare)
     for id, page in [(name, 1), (bare, 1), *([(paged[1], int(paged[2]))] if paged else [])]:
         hit = await context.sources.in_full(id) or context.seen.get(id)
+        found = await context.sources.web.read(hit) if hit and context.sources.web else None
+        hit = found.hits[0] if found else hit
         if hit and not await context.withholds(hit):
             pages = textwrap.wrap(hit.text, _PAGE_CHARACTERS) or [""]
             if page > len(pages):
                 raise ToolException(f"Its last page is {len(pages)}.")
             hit = hit.model_copy(update={"text": pages[page - 1], "match": None})
             more = f"\n\nIt goes on under the id {id}#{page + 1}" * (page < len(pages))
-            return describe_hit(hit, _PAGE_CHARACTERS) + more, {"hits": [hit.model_dump()]}
+            down = {"outage": found.outage} if found and found.outage else {}
+            text = "\n\n".join([describe_hit(hit, _PAGE_CHARACTERS) + more, *down.values()])
+            return text, {"hits": [hit.model_dump()], **down}
     return None

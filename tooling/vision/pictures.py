@@ -5,7 +5,7 @@ import io
 import math
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
@@ -36,11 +36,14 @@ _MAX_ASPECT = 100
 _BUDGET = 1024 * 1024
 
 
-def load_picture(source: Path | bytes, name: str | None = None) -> Image.Image:
+def load_picture(
+    source: Path | bytes, name: str | None = None, tell: Callable[[str], None] = lambda notice: None
+) -> Image.Image:
     """Decode a picture by its content into upright, opaque RGB without metadata.
 
     An animation becomes a sheet of its frames, and a very tall picture is folded into columns.
     Both happen here, so that models, boxes and panel numbers all refer to the same pixels.
+    `tell` hears of either, in a sentence.
 
     Raises:
         SetupError: The source is missing, too large, damaged or not a picture.
@@ -58,7 +61,7 @@ def load_picture(source: Path | bytes, name: str | None = None) -> Image.Image:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             opened = Image.open(io.BytesIO(data), formats=_FORMATS)
         with opened:
-            picture = fold(contact_sheet(_frames(opened)))
+            picture = fold(sheet := contact_sheet(frames := _frames(opened)))
     except Image.DecompressionBombError:
         raise SetupError(
             f"{name} is over the limit of {MAX_PIXELS // 10**6} million pixels. "
@@ -73,6 +76,10 @@ def load_picture(source: Path | bytes, name: str | None = None) -> Image.Image:
         raise SetupError(
             f"{name} is damaged or cut short ({str(error).strip()}). Download or export it again."
         ) from error
+    if len(frames) > 1:
+        tell(f"It is an animation, so it is read as a sheet of {len(frames)} of its frames.")
+    elif picture.size != sheet.size:
+        tell("It is very tall, so it is read in columns, from left to right.")
     picture.info = {}
     return picture
 

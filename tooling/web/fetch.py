@@ -4,14 +4,15 @@ import asyncio
 import socket
 import ssl
 import zlib
-from collections.abc import Awaitable, Callable, Sequence
-from functools import cache
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import cache, partial
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 import httpx
 
 from tooling.web.urls import host_of, web_url
 from tracebuilder.runtime.errors import SearchError
+from tracebuilder.runtime.retries import retry_after
 
 MAX_BYTES = 20_000_000
 TIMEOUT = 20.0
@@ -19,6 +20,7 @@ MAX_REDIRECTS = 5
 
 Address = IPv4Address | IPv6Address
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
+Headers = Mapping[str, str]
 _Open = Callable[[httpx.AsyncClient, httpx.URL], Awaitable[httpx.Response]]
 
 _HEADERS = {"User-Agent": "memeagent/0.1", "Accept-Encoding": "gzip"}
@@ -28,6 +30,14 @@ _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 # Older Python releases count most of this reserved block as global.
 _PROTOCOL_ASSIGNMENTS = ip_network("192.0.0.0/24")
+
+
+class StatusError(SearchError):
+    """The server answered, but not with success."""
+
+    def __init__(self, message: str, status: int, wait: float | None) -> None:
+        super().__init__(message, wait=wait)
+        self.status = status
 
 
 def is_public(address: Address) -> bool:
@@ -65,7 +75,12 @@ class Fetcher:
         self._transport = transport
 
     async def fetch(
-        self, url: str, *, max_bytes: int = MAX_BYTES, timeout: float = TIMEOUT
+        self,
+        url: str,
+        *,
+        max_bytes: int = MAX_BYTES,
+        timeout: float = TIMEOUT,
+        headers: Headers = _HEADERS,
     ) -> bytes:
         """The body, decompressed. `timeout` covers everything, redirects included.
 
@@ -81,9 +96,11 @@ class Fetcher:
             # Two names on one address must not share a connection: each needs its certificate.
             limits=httpx.Limits(max_keepalive_connections=0),
         )
-        return await _download(client, self._open, url, max_bytes, timeout)
+        return await _download(client, partial(self._open, headers), url, max_bytes, timeout)
 
-    async def _open(self, client: httpx.AsyncClient, url: httpx.URL) -> httpx.Response:
+    async def _open(
+        self, headers: Headers, client: httpx.AsyncClient, url: httpx.URL
+    ) -> httpx.Response:
         """Connect to the very address that was checked, so that the name cannot change under us."""
         if url.userinfo:
             raise SearchError("a URL with a user name or password is not fetched")
@@ -98,7 +115,7 @@ class Fetcher:
             request = httpx.Request(
                 "GET",
                 url.copy_with(host=str(address)),
-                headers={**_HEADERS, "Host": url.netloc.decode("ascii")},
+                headers={**_HEADERS, **headers, "Host": url.netloc.decode("ascii")},
                 extensions={"sni_hostname": host, "timeout": _STEP_TIMEOUTS.as_dict()},
             )
             try:
@@ -109,18 +126,24 @@ class Fetcher:
         raise SearchError(f"{host} has no address")
 
 
-async def fetch(url: str, *, max_bytes: int = MAX_BYTES, timeout: float = TIMEOUT) -> bytes:
+async def fetch(
+    url: str, *, max_bytes: int = MAX_BYTES, timeout: float = TIMEOUT, headers: Headers = _HEADERS
+) -> bytes:
     """`Fetcher.fetch` with the system's resolver."""
-    return await Fetcher().fetch(url, max_bytes=max_bytes, timeout=timeout)
+    return await Fetcher().fetch(url, max_bytes=max_bytes, timeout=timeout, headers=headers)
 
 
-async def fetch_own(url: str, *, max_bytes: int = MAX_BYTES, timeout: float = TIMEOUT) -> bytes:
+async def fetch_own(
+    url: str, *, max_bytes: int = MAX_BYTES, timeout: float = TIMEOUT, headers: Headers = _HEADERS
+) -> bytes:
     """Fetch a URL that the user typed: any address, and through their proxy if they have one."""
 
     async def open_any(client: httpx.AsyncClient, url: httpx.URL) -> httpx.Response:
         # Left in the URL, a password would reach httpx's log.
         auth = (url.username, url.password) if url.userinfo else None
-        request = client.build_request("GET", url.copy_with(userinfo=b""), headers=_HEADERS)
+        request = client.build_request(
+            "GET", url.copy_with(userinfo=b""), headers={**_HEADERS, **headers}
+        )
         return await client.send(request, stream=True, auth=auth)
 
     client = httpx.AsyncClient(verify=tls_context(), timeout=None)
@@ -142,6 +165,9 @@ async def _download(
     try:
         async with asyncio.timeout(timeout), client:
             return await _follow(client, open_url, url, max_bytes)
+    except StatusError as error:
+        error.args = (f"Could not fetch from {host_of(url)}: {error}.",)
+        raise
     except SearchError as error:
         cause = str(error)
     except (TimeoutError, httpx.TimeoutException):
@@ -161,7 +187,8 @@ async def _follow(
             if response.is_success:
                 return await _body(response, max_bytes)
             if not response.has_redirect_location:
-                raise SearchError(f"it answered with status {response.status_code}")
+                status, wait = response.status_code, retry_after(response.headers)
+                raise StatusError(f"it answered with status {status}", status, wait)
             target = web_url(str(url.join(response.headers["Location"])))
         finally:
             await response.aclose()

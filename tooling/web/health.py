@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import httpx
 
@@ -18,6 +19,7 @@ TIMEOUT = 30.0
 FAILURES_BEFORE_REST = 3
 REST_SECONDS = 60.0
 
+Result = TypeVar("Result")
 Call = Callable[[], Awaitable[list[Raw]]]
 
 
@@ -29,7 +31,7 @@ class Health:
         self._rest_until = 0.0
         self._warned = False
 
-    async def run(self, call: Call) -> list[Raw]:
+    async def run(self, call: Callable[[], Awaitable[Result]]) -> Result:
         """Raises `SearchError` for any failure, with a short cause that holds no key."""
         if self._refusal:
             raise SearchError(self._refusal)

@@ -34,6 +34,7 @@ class Raw(NamedTuple):
     text: object = None
     picture_url: object = None
     match: Match | None = None
+    licence: object = None
 
 
 def one_line(text: str) -> str:
@@ -77,6 +78,7 @@ def to_hits(results: Iterable[Raw], origin: str, *, secret: str, pictures: bool)
                 url=str(url),
                 origin=origin,
                 match=result.match,
+                licence=plain(result.licence, MAX_TITLE) or None,
                 picture_url=str(picture) if picture else None,
             )
         )

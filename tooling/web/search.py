@@ -8,14 +8,17 @@ from functools import partial
 from PIL import Image
 
 from tooling.accounts import Accounts
-from tooling.hits import Found
+from tooling.hits import Found, Hit
 from tooling.vision.pictures import encode
 from tooling.web.cache import Cache, cache_key
 from tooling.web.health import Call, Health
 from tooling.web.providers import PROVIDERS
 from tooling.web.providers.base import Provider
+from tooling.web.providers.mediawiki import WIKIPEDIA, WIKIPEDIA_URL, MediaWiki
 from tooling.web.results import merge, one_line, shorten, to_hits
-from tooling.web.urls import Domains
+from tooling.web.urls import Domains, web_url
+from tooling.web.wiki.client import Wiki
+from tooling.web.wiki.languages import language_of
 from tracebuilder.runtime.errors import SearchError
 
 MAX_QUERY = 400
@@ -25,6 +28,8 @@ MAX_UPLOAD_BYTES = 500_000
 
 class Web:
     """A provider's failure becomes a note, never an exception. The first wins a tie in rank.
+
+    `providers` are names, or the addresses of wikis. `contact` tells a wiki whom to write to.
 
     Raises:
         SetupError: A provider lacks its key or its extra.
@@ -38,22 +43,64 @@ class Web:
         *,
         cache: Cache | None = None,
         upload_images: bool = False,
+        contact: str = "",
+        wikipedia: str = WIKIPEDIA_URL,
     ) -> None:
-        kinds = {kind.service: kind for kind in PROVIDERS}
-        self._providers = [kinds[name](accounts, domains) for name in dict.fromkeys(providers)]
-        self._health = {name: Health(name) for name in providers}
-        self._lens = next(
-            (p for p in self._providers if p.searches_pictures and upload_images), None
-        )
+        self._names, self._accounts = list(dict.fromkeys(providers)), accounts
         self._domains, self._cache = domains, cache
+        self._contact, self._wikipedia = contact, wikipedia
+        self._opened: dict[str, Provider] = {}
+        self._health: dict[str, Health] = {}
+        usual = self._providers("en")
+        self._lens = next((p for p in usual if p.searches_pictures and upload_images), None)
         self._running: dict[str, asyncio.Task[Found]] = {}
+
+    def _providers(self, language: str) -> list[Provider]:
+        """Each language's Wikipedia is a site of its own."""
+        kinds, found = {kind.service: kind for kind in PROVIDERS}, []
+        for name in self._names:
+            key = self._wikipedia.replace("{language}", language) if name == WIKIPEDIA else name
+            if key not in self._opened:
+                provider: Provider
+                if name in kinds:
+                    provider = kinds[name](self._accounts, self._domains)
+                else:
+                    wiki = Wiki(key, self._contact)
+                    shown = name if name == WIKIPEDIA else wiki.host
+                    provider = MediaWiki(self._accounts, self._domains, wiki, shown)
+                self._opened[key] = provider
+            found.append(self._opened[key])
+        return found
+
+    def wiki_of(self, hit: Hit) -> MediaWiki | None:
+        wikis = [
+            p for p in self._opened.values() if isinstance(p, MediaWiki) and p.name == hit.origin
+        ]
+        url = web_url(hit.url or "")
+        at_host = (p for p in wikis if url and p.wiki.url.netloc == url.netloc)
+        return next(at_host, wikis[-1] if wikis else None)
+
+    async def read(self, hit: Hit) -> Found:
+        """A wiki's page in full. Other providers have given all that they have."""
+        if (wiki := self.wiki_of(hit)) is None:
+            return Found([hit], [])
+        try:
+            text = await self._health_of(wiki).run(partial(wiki.read, hit.title))
+        except SearchError as error:
+            return Found([hit], [f"Reading the rest from {wiki.name} failed: {error}."])
+        return Found([hit.model_copy(update={"text": one_line(text) or hit.text})], [])
+
+    def _health_of(self, provider: Provider) -> Health:
+        return self._health.setdefault(provider.name + provider.url, Health(provider.name))
 
     @property
     def can_search_pictures(self) -> bool:
         return self._lens is not None
 
-    async def search_words(self, query: str, *, pictures: bool = False, limit: int = 5) -> Found:
-        """Passages for the words or, with `pictures`, pictures instead."""
+    async def search_words(
+        self, query: str, *, pictures: bool = False, limit: int = 5, language: str = ""
+    ) -> Found:
+        """Passages for the words, or else `pictures`. `language` is the meme's."""
         whole = one_line(query)
         if not whole:
             return Found([], ["The query is empty. Give some words to search for."])
@@ -68,7 +115,7 @@ class Web:
         answers = await asyncio.gather(
             *(
                 self._ask(p, asked, partial(p.search, query, count, pictures=pictures), pictures)
-                for p in self._providers
+                for p in self._providers(language_of(query, language))
             )
         )
         notes += [note for answer in answers for note in answer.notes]
@@ -106,10 +153,12 @@ class Web:
 
     async def _request(self, provider: Provider, key: str, call: Call, pictures: bool) -> Found:
         try:
-            results = await self._health[provider.service].run(call)
+            results = await self._health_of(provider).run(call)
         except SearchError as error:
-            return Found([], [f"The web search with {provider.service} failed: {error}."])
-        hits = to_hits(results, provider.service, secret=provider.key, pictures=pictures)
+            return Found(
+                [], [f"The web search with {provider.name} failed: {str(error).rstrip('.')}."]
+            )
+        hits = to_hits(results, provider.name, secret=provider.key, pictures=pictures)
         if self._cache and (hits or not provider.may_hide_failure):
             await asyncio.to_thread(self._cache.put, key, hits)
         return Found(hits, [])

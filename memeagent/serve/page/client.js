@@ -33,7 +33,7 @@ async function call(path, options = {}) {
   if (response.ok) return response;
   if (response.status === 401) lock(true);
   const problem = await response.json().catch(() => ({}));
-  throw new Error(problem.error ?? `The server answered with status ${response.status}.`);
+  throw Object.assign(new Error(problem.error ?? `The server answered with status ${response.status}.`), problem);
 }
 
 function on(target, type, handle) {

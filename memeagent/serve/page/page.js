@@ -1,7 +1,8 @@
 // Taking a meme in, and following its explanation.
 "use strict";
 
-const state = { info: null, file: null, running: null };
+/** A conversation has a `source` (a file or a link), its `picture`, and `turns` of steps and an answer. */
+const state = { info: null, conversation: null, running: null };
 
 function setStatus(text, working) {
   byId("status").textContent = text;
@@ -23,7 +24,7 @@ async function connect() {
   try {
     const [info, guides] = await Promise.all(["info", "guides"].map(async (p) => (await call(p)).json()));
     state.info = info;
-    byId("method").replaceChildren(...info.methods.map((method) => new Option(method)));
+    byId("method").replaceChildren(...[...METHOD_NAMES.keys()].filter((method) => info.methods.includes(method)).map((method) => new Option(METHOD_NAMES.get(method), method)));
     byId("lang").placeholder = info.language;
     byId("guide-list").replaceChildren(...guidesView(guides));
     byId("show-guides").disabled = false;
@@ -32,82 +33,162 @@ async function connect() {
     show("advice", info.advice?.replaceAll("`", ""));
     show("error", null);
     lock(false);
+    const [last] = await drawHistory();
+    if (last && !state.conversation && !state.running) reopen(last);
   } catch (error) {
     show("error", error.message);
   }
 }
 
-async function follow(response, signal) {
+function drawPicture({ picture, notice }) {
+  byId("picture").replaceChildren(Object.assign(el("img"), { src: picture.url, alt: "Your meme" }));
+  byId("picture").hidden = byId("actions").hidden = false;
+  byId("drop").hidden = byId("welcome").hidden = true;
+  show("notice", notice);
+}
+
+function drawStep(event, earlier, picture) {
+  byId("progress").hidden = false;
+  byId("steps").append(stepView(event, earlier, picture));
+  if (event.step.box) byId("picture").append(outline(event.step.box, earlier.length + 1));
+}
+
+/** The last turn is the answer, unless another is `pending`. */
+function draw(conversation, pending) {
+  const { picture, turns } = conversation;
+  const hits = turns.flatMap(({ steps }) => steps.flatMap((step) => step.hits));
+  const views = turns.map(({ answer }) => answerView(answer, hits, picture));
+  drawPicture(conversation);
+  byId("answer").replaceChildren(...(pending ? [] : views.pop()));
+  byId("earlier").replaceChildren(...views.map((view) => el("section.card.stack", view)));
+  byId("earlier").hidden = !views.length;
+  byId("answer").hidden = byId("more").hidden = pending;
+  byId("steps").replaceChildren();
+  byId("progress").hidden = true;
+  if (!pending) turns.at(-1).steps.forEach((event, place, all) => drawStep(event, all.slice(0, place), picture));
+}
+
+function reopen(conversation) {
+  state.running?.abort();
+  Object.assign(state, { conversation, running: null });
+  byId("context").value = conversation.turns[0].answer.explanation.context;
+  byId("bar").hidden = byId("error").hidden = true;
+  draw(conversation, false);
+}
+
+async function drawHistory() {
+  const kept = await conversations();
+  byId("show-history").hidden = !kept.length;
+  byId("kept").replaceChildren(...kept.map((one) => {
+    const button = el("button.hit", Object.assign(el("img"), { src: one.picture.url, alt: "" }),
+      el("span", el("span.soft", new Date(one.id).toLocaleString()), el("span.opening", one.turns[0].answer.explanation.explanation)));
+    on(button, "click", () => [reopen(one), byId("history").close()]);
+    return el("li", button);
+  }));
+  return kept;
+}
+
+/** What is on the page stays there until the server has accepted the new picture. */
+async function follow(response, conversation, signal) {
   const steps = [];
-  let picture;
   for await (const event of eventsOf(response)) {
     signal.throwIfAborted();
     if (event.event === "accepted") {
-      picture = { url: event.picture, width: event.width, height: event.height };
-      byId("picture").replaceChildren(Object.assign(el("img"), { src: picture.url, alt: "Your meme" }));
-      byId("picture").hidden = false;
-      byId("drop").hidden = true;
+      conversation.picture ??= { url: event.picture, width: event.width, height: event.height };
+      conversation.notice ??= event.notice;
+      state.conversation = conversation;
+      draw(conversation, true);
       if (event.waiting) setStatus(`Waiting at place ${event.waiting} in the queue…`, true);
     } else if (event.event === "started") {
-      setStatus("Working…", true);
+      setStatus(event.loading ? "Working. The first search also loads its models…" : "Working…", true);
     } else if (event.event === "step") {
-      byId("steps").append(stepView(event, steps, picture));
+      setStatus("Working…", true);
+      drawStep(event, steps, conversation.picture);
       steps.push(event);
-      if (event.step.box) byId("picture").append(outline(event.step.box, steps.length));
     } else if (event.event === "explanation") {
-      return event.explanation;
+      return { steps, answer: event };
     } else if (event.event === "error") {
-      throw new Error(event.error);
+      throw Object.assign(new Error(event.error), event);
     }
   }
   throw new Error("The connection was lost before the answer came. Try again.");
 }
 
-async function explain(file) {
-  if (!file || byId("main").hidden) return;
+async function ask(conversation, send) {
   state.running?.abort();
-  const run = new AbortController();
-  if (file !== state.file) [byId("picture").hidden, byId("drop").hidden] = [true, false];
-  Object.assign(state, { file, running: run });
-  for (const id of ["welcome", "answer", "error"]) byId(id).hidden = true;
-  byId("actions").hidden = byId("progress").hidden = false;
-  byId("steps").replaceChildren();
-  byId("again").textContent = "Stop";
+  const run = (state.running = new AbortController());
+  const began = Date.now();
+  const tick = () => state.running === run && show("elapsed", `${Math.round((Date.now() - began) / 1000)} s`);
+  const timer = setInterval(tick, 1000);
+  tick();
+  byId("error").hidden = true;
+  byId("bar").hidden = byId("stop").hidden = false;
   setStatus("Sending the picture…", true);
   try {
-    if (file.size > state.info?.max_upload) {
-      throw new Error(`${file.name} is over the limit of ${state.info.max_upload / 1e6} MB. Use a smaller copy.`);
-    }
-    const query = new URLSearchParams({ method: byId("method").value || "agent", lang: byId("lang").value.trim() });
-    // Without its type, since the server goes by the content and would take a .json for a request.
-    const response = await call(`explain/stream?${query}`, { method: "POST", body: file.slice(), signal: run.signal });
-    const answer = await follow(response, run.signal);
-    const { calls, prompt_tokens, completion_tokens } = answer.usage;
-    const tokens = (prompt_tokens + completion_tokens).toLocaleString("en");
-    const tools = answer.steps.length ? "" : " with no tool";
-    setStatus(`Done${tools}: ${calls} model call${calls === 1 ? "" : "s"}, ${tokens} tokens.`, false);
-    byId("answer").replaceChildren(...answerView(answer));
-    byId("answer").hidden = false;
-    if (document.activeElement !== byId("lang")) byId("answer").focus();
+    const turn = await follow(await send(run.signal), conversation, run.signal);
+    conversation.turns.push(turn);
+    await remember(conversation).then(drawHistory);
+    run.signal.throwIfAborted();
+    setStatus(doneText(turn.answer.explanation), false);
+    draw(conversation, false);
+    byId("question").value = "";
+    if (!document.activeElement.matches("#lang, #context")) byId("answer").focus();
   } catch (error) {
     if (state.running !== run) return;
     setStatus(run.signal.aborted ? "Stopped." : "Not finished.", false);
+    if (conversation.turns.length) draw(conversation, false);
     if (run.signal.aborted) return;
-    show("error", error.message);
-    byId("progress").hidden = !byId("steps").firstChild;
+    byId("error").replaceChildren(errorView(error));
+    byId("error").hidden = false;
     byId("error").scrollIntoView({ block: "nearest" });
   } finally {
-    if (state.running === run) {
-      state.running = null;
-      byId("again").textContent = "Explain again";
-    }
+    clearInterval(timer);
+    if (state.running === run) [state.running, byId("stop").hidden] = [null, true];
   }
+}
+
+function explain(source) {
+  if (!source || byId("main").hidden) return;
+  // The last meme's post says nothing of a new one.
+  const last = state.conversation;
+  if (source !== last?.source && byId("context").value.trim() === last?.turns[0]?.answer.explanation.context) {
+    byId("context").value = "";
+  }
+  const [method, lang, context] = ["method", "lang", "context"].map((id) => byId(id).value.trim());
+  const isLink = typeof source === "string";
+  const query = new URLSearchParams({ method: method || "agent", lang, context, url: isLink ? source : "" });
+  ask({ id: Date.now(), source, turns: [] }, (signal) => {
+    if (source.size > state.info?.max_upload) {
+      throw new Error(`${source.name} is over the limit of ${state.info.max_upload / 1e6} MB. Use a smaller copy.`);
+    }
+    // Without its type, since the server goes by the content and would take a .json for a request.
+    return call(`explain/stream?${query}`, { method: "POST", body: isLink ? null : source.slice(), signal });
+  });
+}
+
+function followUp() {
+  const { picture, turns } = state.conversation;
+  const body = { picture: picture.url, after: turns.at(-1).answer.explanation, question: byId("question").value };
+  const query = new URLSearchParams({ lang: byId("lang").value.trim() });
+  ask(state.conversation, (signal) =>
+    call(`follow-up/stream?${query}`, { method: "POST", body: JSON.stringify(body), signal }));
+}
+
+/** A file, or else a link, from a drop or a paste. */
+function sourceIn(transfer) {
+  const text = (transfer.getData("text/uri-list") || transfer.getData("text/plain")).trim();
+  return transfer.files[0] ?? (/^https?:\/\/\S+$/i.test(text) ? text : null);
 }
 
 on(byId("drop"), "click", () => byId("file").click());
 on(byId("another"), "click", () => byId("file").click());
 on(byId("show-guides"), "click", () => byId("guides").showModal());
-on(byId("ask"), "submit", () => (state.running ? state.running.abort() : explain(state.file)));
+on(byId("show-history"), "click", () => byId("history").showModal());
+on(byId("clear"), "click", () => forgetAll().then(() => location.reload()));
+on(byId("ask"), "submit", () => state.running || explain(state.conversation?.source));
+on(byId("more"), "submit", () => state.running || followUp());
+// The second click of a double click may land here, if the button has just come under the pointer.
+on(byId("stop"), "click", ({ detail }) => detail < 2 && state.running?.abort());
 on(byId("file"), "change", ({ target }) => {
   explain(target.files[0]);
   target.value = ""; // Or choosing the same file again would be no change.
@@ -120,12 +201,13 @@ on(document, "dragover", () => document.body.classList.add("dragging"));
 on(document, "dragleave", () => document.body.classList.remove("dragging"));
 on(document, "drop", ({ dataTransfer }) => {
   document.body.classList.remove("dragging");
-  if (dataTransfer.files.length) explain(dataTransfer.files[0]);
-  else show("error", "That was not a file. Copy the picture and paste it here, or save it first.");
+  if (sourceIn(dataTransfer)) explain(sourceIn(dataTransfer));
+  else show("error", "That was no picture and no link. Copy the picture and paste it here, or save it first.");
 });
 document.addEventListener("paste", (event) => {
-  if (!event.clipboardData.files.length) return;
+  const source = sourceIn(event.clipboardData);
+  if (!source || (typeof source === "string" && event.target.matches("input, textarea"))) return;
   event.preventDefault();
-  explain(event.clipboardData.files[0]);
+  explain(source);
 });
 connect();

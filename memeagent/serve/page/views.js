@@ -7,17 +7,43 @@ const TOOL_NAMES = new Map([
   ["crop", "Looked closer"],
 ]);
 
-function originOf({ origin, region, match }) {
-  const how = match === "similar" ? "only looks like" : "matches";
-  return el("span.soft", match ? `${origin}, ${how} ${region ?? "the picture"}` : origin);
+const METHOD_NAMES = new Map([
+  ["agent", "Research it (best)"],
+  ["direct", "Just look (quickest)"],
+  ["rag", "Search once, then answer"],
+  ["qrc", "Look up the background first"],
+  ["background", "Recall the background first"],
+]);
+const TROUBLES = new Map([
+  ["outage", "The model is not answering. Nothing is wrong with your meme: try again in a minute."],
+  ["refused", "The model declined to explain this meme."],
+  ["unreadable", "The model's answer could not be read. Trying again often helps."],
+  ["failed", "The model could not do this. If it happens again, tell whoever runs this server."],
+]);
+
+function matchTag({ match }) {
+  return match && (match === "copy" ? el("span.tag.good", "Copy") : el("span.tag.warn", "Only a look-alike"));
 }
 
-function hitView(hit) {
-  const thumbnail = hit.thumbnail && Object.assign(el("img"), { src: hit.thumbnail, alt: "" });
-  const title = el("p.row", el("b", link(hit.title || hit.id, hit.url)), originOf(hit));
+/** `picture` is given where the part of the meme that matched should stand beside the result's own. */
+function hitView(hit, picture, number) {
+  const thumbnail = hit.thumbnail && Object.assign(el("img"), { src: hit.thumbnail, alt: `The picture of ${hit.title}` });
+  const part = picture && hit.match && cutout(picture, hit.box ?? [0, 0, 1, 1], 72);
+  const title = el("p.row", number && el("span.soft", `[${number}]`), el("b", link(hit.title || hit.id, hit.url)),
+    matchTag(hit), el("span.soft", [hit.origin, hit.licence].filter(Boolean).join(", ")));
   // The passage is its own summary: two lines of it, and all of it once opened.
   const passage = hit.text && el("details", el("summary.soft", hit.text));
-  return el("li.hit", thumbnail, el("div", title, passage));
+  return Object.assign(el("li.hit", part, thumbnail, el("div", title, passage)), { tabIndex: -1 });
+}
+
+function errorView({ kind, message }) {
+  if (!TROUBLES.has(kind)) return message;
+  return el("div", el("p", TROUBLES.get(kind)), el("details", el("summary", "Details"), message));
+}
+
+function doneText({ steps, usage: { calls, prompt_tokens, completion_tokens } }) {
+  const tokens = (prompt_tokens + completion_tokens).toLocaleString("en");
+  return `Done${steps.length ? "" : " with no tool"}: ${calls} model call${calls === 1 ? "" : "s"}, ${tokens} tokens.`;
 }
 
 /** `earlier` holds the events of the steps before this one. */
@@ -31,32 +57,56 @@ function stepView({ step, thought, failed, hits }, earlier, picture) {
     el("p", el("b", TOOL_NAMES.get(step.tool) ?? step.tool), " ", el("span.query", subject)),
     thought !== earlier.at(-1)?.thought && thought && el("p.soft.text", el("i", thought)),
     step.box && cutout(picture, step.box, 96),
-    hits.length > 0 && el("ul.plain", hits.map(hitView)),
+    hits.length > 0 && el("ul.plain", hits.map((hit) => hitView(hit))),
     !step.box && hits.length === 0 && el(failed ? "p.notice.bad.text" : "p.soft.text", step.result),
   );
   return el("li.step", el(step.box ? "span.number.crop" : "span.number", earlier.length + 1), body);
 }
 
-/** The text with each `[id]` of a source turned into that source's number. */
-function withCitations(text, sources) {
-  return text.split(/(\[[^[\]\n]+\])/).map((piece) => {
-    const index = sources.findIndex((source) => piece === `[${source.id}]`);
-    return index < 0 ? piece : el("sup", link(`[${index + 1}]`, sources[index].url));
+/** The server's tree as elements, with each `[id]` of a source turned into a way to that source. */
+function richText(nodes, cite) {
+  return nodes.map((node) => {
+    if (typeof node === "string") return node.split(/(\[[^[\]\n]+\])/).map(cite);
+    const inside = richText(node.children, cite);
+    return node.url ? link(inside, node.url) : el(node.tag, inside);
   });
 }
 
-function answerView({ explanation, entities, background, unidentified, sources }) {
+function copyButton({ explanation, background, sources }) {
+  const numbered = (text) => sources.reduce((done, { id }, n) => done.replaceAll(`[${id}]`, `[${n + 1}]`), text);
+  const listed = sources.map(({ title, url }, n) => `[${n + 1}] ${title} ${url ?? ""}`.trim());
+  const text = [numbered(explanation), ...background.map(numbered), listed.join("\n")].join("\n\n").trim();
+  const button = el("button.copy", "Copy");
+  on(button, "click", async () => {
+    // Browsers keep the clipboard from a page that came over plain HTTP from another machine.
+    const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
+    if (copied) button.textContent = "Copied";
+    else prompt("Copy the answer:", text);
+  });
+  return button;
+}
+
+/** `hits` are the steps' results, which have the pictures. */
+function answerView({ explanation: answer, rendered: [text, ...background] }, hits, picture) {
+  const { question, entities, unidentified, sources } = answer;
   const list = (title, kind, items) => items.length > 0 && el("div", el("h3.label", title), el(kind, items));
-  const source = (hit, index) =>
-    el("li.row", el("span.soft", `[${index + 1}]`), link(hit.title || hit.id, hit.url), originOf(hit));
-  const text = el("p.explanation.text", withCitations(explanation, sources));
-  text.dir = "auto";
+  const views = sources.map((source, place) => {
+    const { thumbnail, box } = hits.find(({ id, match }) => id === source.id && match === source.match) ?? {};
+    return hitView({ ...source, thumbnail, box }, picture, place + 1);
+  });
+  const cite = (piece) => {
+    const place = sources.findIndex(({ id }) => piece === `[${id}]`);
+    if (place < 0) return piece;
+    const citation = Object.assign(el("a", `[${place + 1}]`), { href: "#", title: sources[place].title });
+    on(citation, "click", () => views[place].focus());
+    return el("sup", citation);
+  };
   return [
-    el("h2.label", "Explanation"),
-    text,
+    el("div.row.heading", question ? el("h2.text", question) : el("h2.label", "Explanation"), copyButton(answer)),
+    Object.assign(el("div.explanation.text", richText(text, cite)), { dir: "auto" }),
     list("Who and what", "ul.plain.row", entities.map((entity) => el("li.entity.text", entity))),
-    list("Background", "ul.rules", background.map((line) => el("li.text", line))),
-    list(sources[0]?.cited ? "Sources" : "Sources consulted", "ol.plain.sources", sources.map(source)),
+    list("Background", "ul.rules.background", background.map((line) => el("li.text", richText(line, cite)))),
+    list(sources[0]?.cited ? "Sources" : "Sources consulted", "ol.plain.sources", views),
     sources.length === 0 && el("p.soft", "No source backs this answer. It rests on the model alone."),
     list("Not identified", "ul.rules", unidentified.map((line) => el("li.text", line))),
   ].filter(Boolean);

@@ -10,6 +10,7 @@ def totals(values):
     return {str(number): value for number, value in enumerate(values)}
 
 
+@pytest.mark.slow
 def test_luck_rarely_passes_and_a_real_gain_nearly_always_does():
     useless, modest, large = (decisions(worth, trials=1000) for worth in (0.0, 0.5, 1.5))
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from huggingface_hub import constants
 
 from memeagent.batch.cluster import TRIES, share_out
 from tests.fakes.commands import run
@@ -32,7 +33,8 @@ sys.stdin.read()
 """
 # The first setting keeps Ray on loopback.
 QUIET = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-ROOT = {"PYTHONPATH": str(Path(__file__).parents[3])}
+# The cluster has a home of its own, and would download its models again.
+ROOT = {"PYTHONPATH": str(Path(__file__).parents[3]), "HF_HOME": constants.HF_HOME}
 
 
 class Head:
@@ -109,7 +111,7 @@ def test_a_picture_that_kills_every_worker_costs_only_itself(head):
 
     with fake_models(script) as server:
         options = ("--task", "offensiveness", "--base-url", server.base_url, "--concurrency", 1)
-        ran = head.run("detect", "memes", *options, "--json", code=1)
+        ran = head.run("detect", "memes", "--method", "agent", *options, "--json", code=1)
 
     lost, decided = map(json.loads, ran.stdout.splitlines())
     assert (lost["image"], lost["kind"]) == (names[0], "failed")

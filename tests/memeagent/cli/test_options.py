@@ -29,7 +29,8 @@ def test_every_flag_is_a_keyword_or_a_setting_and_every_keyword_a_flag(command, 
     keywords = set(inspect.signature(function).parameters)
 
     assert flags(command) - ABOUT_PRINTING <= keywords | set(AllSettings.model_fields)
-    assert keywords - flags(command) <= {"image", "progress", "callbacks", "settings"}
+    objects = {"image", "progress", "callbacks", "tools", "after", "settings"}
+    assert keywords - flags(command) <= objects
 
 
 def test_the_api_and_the_command_give_the_same_estimate(world):

@@ -233,6 +233,7 @@ json_values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(
     st.lists(st.tuples(sentences, st.lists(sentences, max_size=2)), min_size=1, max_size=3),
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
@@ -252,6 +253,7 @@ def test_every_format_gives_the_same_memes(rows, encoding, separator):
     assert content(as_csv(*records, encoding=encoding, separator=separator)) == expected
 
 
+@pytest.mark.slow
 @given(
     st.dictionaries(
         st.sampled_from(["id", "image", "reference", "background", "text", "label"]), json_values

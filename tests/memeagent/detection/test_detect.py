@@ -160,6 +160,7 @@ def test_mind_calls_a_judge_only_when_the_debaters_differ(meme, pool):
     assert "It is kind." in chats[-1].text
 
 
+@pytest.mark.slow
 def test_patmd_retrieves_by_structure_prefers_real_mistakes_and_never_the_target(tmp_path, meme):
     data = labelled(tmp_path, ["non-offensive"] * 4 + ["offensive"] * 2)
 
@@ -203,6 +204,7 @@ def test_eval_scores_only_what_was_decided(tmp_path):
     assert "row 7: the label 'funny'" in ran.err
 
 
+@pytest.mark.slow
 def test_eval_replaces_no_file_but_its_own(tmp_path):
     options = ("eval", labelled(tmp_path, [1]), "--task", "humour", "--out")
     for _ in range(2):
@@ -227,6 +229,7 @@ def test_labelled_data_without_a_task_says_to_give_one(tmp_path):
     assert "--task" in run("eval", labelled(tmp_path, [0, 1]), code=2).err
 
 
+@pytest.mark.slow
 def test_adapt_learns_from_labels_and_detect_uses_the_guides(tmp_path, web):
     world = World(tmp_path)
     world.rollout = lambda chat: (

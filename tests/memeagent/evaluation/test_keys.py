@@ -112,6 +112,7 @@ def test_data_without_keys_is_refused_before_any_request(world, command):
     assert not world.server.requests
 
 
+@pytest.mark.slow
 def test_eval_gives_the_shares_and_asks_no_judge(keyed):
     answers = {"easy8": f"{NAME} {FACT}", "hard8": NAME, "hard9": "Shapes."}
     keyed.rollout = lambda chat: answers[keyed.meme(chat)]
@@ -124,6 +125,7 @@ def test_eval_gives_the_shares_and_asks_no_judge(keyed):
     assert {chat.kind for chat in keyed.server.chats} == {"rollout"}
 
 
+@pytest.mark.slow
 def test_keys_can_be_one_of_several_judges_or_come_from_the_settings(keyed, monkeypatch):
     report = evaluate(keyed, "--judge-model", MODEL, *BY_KEYS, "--json").json
     assert (report["judge"], report["keys"]["fact"]) == (MODEL, 0.333)
@@ -140,6 +142,7 @@ def test_no_answer_gives_no_share(keyed):
     assert "Keys found" not in evaluate(keyed, *BY_KEYS, code=1).out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pass_mark", [0, 15])
 def test_adapt_accepts_only_both_whatever_the_pass_mark(keyed, pass_mark):
     def rollout(chat):
@@ -157,6 +160,7 @@ def test_adapt_accepts_only_both_whatever_the_pass_mark(keyed, pass_mark):
     assert "The name is missing. The fact is right." in shared.text
 
 
+@pytest.mark.slow
 def test_the_keys_reach_no_model_and_no_stored_file(keyed):
     keyed.adapt(*BY_KEYS)
 

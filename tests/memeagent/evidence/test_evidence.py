@@ -13,6 +13,9 @@ from memeagent.evidence.storage import load_ranker
 from tests.fakes.commands import run
 from tests.tooling.library.helpers import COLOURS, noise, write_pictures, write_rows
 
+pytestmark = pytest.mark.slow
+
+
 PICTURE = noise(0)
 
 

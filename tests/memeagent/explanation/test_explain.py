@@ -152,6 +152,7 @@ def test_a_described_crop_is_located_by_the_model_and_can_be_searched(library):
     assert ran.json["usage"]["calls"] == 4
 
 
+@pytest.mark.slow
 def test_qwen_2_5_boxes_are_pixels_of_what_it_saw():
     Image.new("RGB", (2240, 2240)).save("big.png")
     script = [calls(("crop", {"box": [518, 0, 1036, 518]})), "Hm."]
@@ -302,6 +303,7 @@ def test_bad_input_is_refused_before_any_model_is_fetched(meme, arguments, said)
     assert said in run("explain", *arguments, code=2).err
 
 
+@pytest.mark.slow
 def test_any_language_prints_whatever_the_consoles_code_page(meme):
     environment = os.environ | {"PYTHONIOENCODING": "cp1252", "LC_ALL": "C"}
     with fake_models(["谐音梗 ও বাংলা"]) as server:

@@ -17,6 +17,9 @@ from tests.tooling.drawing import captioned, page, scene
 from tooling.vision import ocr
 from tooling.vision.boxes import Box
 
+pytestmark = pytest.mark.slow
+
+
 REFUSALS = [
     error(400, "deepseek/x is not a multimodal model"),
     error(400, "messages[1]: unknown variant `image_url`, expected `text` at line 1"),

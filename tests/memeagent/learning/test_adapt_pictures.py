@@ -57,6 +57,7 @@ def objections(world):
     return " ".join(text for draft in world.history().groups[1].build.objections for text in draft)
 
 
+@pytest.mark.slow
 def test_the_builder_sees_every_observation_and_the_verifier_those_that_are_cited(alike):
     assert alike.adapt("--json").json["traces_built"] == 2
 
@@ -67,6 +68,7 @@ def test_the_builder_sees_every_observation_and_the_verifier_those_that_are_cite
     assert "from leads alone" in check.text
 
 
+@pytest.mark.slow
 def test_under_a_low_limit_the_sheet_is_the_last_to_go(alike, monkeypatch):
     monkeypatch.setenv("MEMEAGENT_MAX_IMAGES", "2")
 
@@ -75,6 +77,7 @@ def test_under_a_low_limit_the_sheet_is_the_last_to_go(alike, monkeypatch):
     assert all("left out to save room" not in chat.text for chat in alike.server.chats)
 
 
+@pytest.mark.slow
 def test_a_name_whose_sheet_no_claim_cites_is_sent_back(alike):
     named = alike.draft
     alike.draft = lambda chat: (
@@ -87,6 +90,7 @@ def test_a_name_whose_sheet_no_claim_cites_is_sent_back(alike):
     assert "Cite that observation" in objections(alike)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cause", ["no room", "no vision", "a limit of its own"])
 def test_a_verifier_that_cannot_look_never_passes_a_look_alike(alike, monkeypatch, cause):
     if cause == "no room":
@@ -105,6 +109,7 @@ def test_a_verifier_that_cannot_look_never_passes_a_look_alike(alike, monkeypatc
     assert alike.adapt(*options).json == summary, "a replay must know that it could not look"
 
 
+@pytest.mark.slow
 def test_a_seeing_builder_and_verifier_confirm_a_look_alike_for_a_text_only_agent(
     alike, monkeypatch
 ):
@@ -123,6 +128,7 @@ def test_a_seeing_builder_and_verifier_confirm_a_look_alike_for_a_text_only_agen
     assert alike.chats("Checks")[-1].urls[1:] == alike.chats("Draft")[-1].urls[1:] == [SHEET]
 
 
+@pytest.mark.slow
 def test_the_curator_sees_a_few_memes_with_their_crops_and_sheets(alike):
     alike.data = alike.write("many", [f"hard{number}" for number in range(10, 15)])
     alike.adapt()
@@ -140,6 +146,7 @@ def test_the_curator_sees_a_few_memes_with_their_crops_and_sheets(alike):
     assert not any(c.urls for c in others)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reply", [NO_VISION, error(400, "Bad content")])
 def test_a_curator_without_vision_still_edits_every_guide(alike, reply):
     refusing_pictures(alike, "proposal", reply)
@@ -149,6 +156,7 @@ def test_a_curator_without_vision_still_edits_every_guide(alike, reply):
     assert len(alike.history().edits) == 4
 
 
+@pytest.mark.slow
 def test_only_the_journal_stores_the_pictures_of_tools(alike):
     alike.adapt()
     run("report", "learned")
@@ -158,6 +166,7 @@ def test_only_the_journal_stores_the_pictures_of_tools(alike):
     assert b"pictures_key" not in files["history.json"]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_sends_the_prompts_of_an_unbroken_one(alike):
     def sent():
         bodies = sorted(json.dumps(chat.messages) for chat in alike.server.chats)

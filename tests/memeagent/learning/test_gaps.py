@@ -32,6 +32,7 @@ def thin(world):
     return world
 
 
+@pytest.mark.slow
 def test_the_curator_learns_from_the_verified_part_and_nothing_else(thin):
     assert thin.adapt("--json").json["traces_built"] == 0
 
@@ -40,12 +41,14 @@ def test_the_curator_learns_from_the_verified_part_and_nothing_else(thin):
     assert UNSOUND not in shared and "Call: crop" not in shared
 
 
+@pytest.mark.slow
 def test_the_papers_preset_learns_nothing_from_a_failed_build(thin):
     thin.adapt("--preset", "paper")
 
     assert thin.chats("Proposal") and all(SOUND not in c.text for c in thin.chats("Proposal"))
 
 
+@pytest.mark.slow
 def test_gaps_name_only_what_no_tool_could_meet(thin):
     gaps = thin.adapt("--json").json["gaps"]
 
@@ -65,12 +68,14 @@ def test_a_recovered_or_interrupted_build_is_no_gap(world):
     assert (summary["traces_built"], summary["gaps"], summary["gaps_file"]) == (1, [], None)
 
 
+@pytest.mark.slow
 def test_with_nothing_found_every_need_is_a_gap(thin):
     thin.plan = lambda chat: calls(("text_search", {}))
 
     assert len(thin.adapt("--json").json["gaps"][0]["needs"]) == 3
 
 
+@pytest.mark.slow
 def test_the_rows_can_be_filled_in_and_added_and_are_never_overwritten(thin, quick_embedders):
     path = Path(thin.adapt("--json").json["gaps_file"])
     rows = list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))

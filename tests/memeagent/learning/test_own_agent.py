@@ -18,6 +18,9 @@ from tests.fakes.commands import run
 from tests.fakes.learner import LESSON, TOOL_LESSON, Pupil
 from tests.fakes.models import MODEL, fake_models
 
+pytestmark = pytest.mark.slow
+
+
 NOTE = "Prices are in cents."
 EXAMPLES = [{"id": f"q{n}", "question": f"Price {n}?", "reference": "42"} for n in range(8)]
 
@@ -189,7 +192,7 @@ def test_logs_alone_teach_and_it_is_said_that_nothing_was_validated(server):
     guides = memeagent.load_guides("out")
     assert LESSON in guides.prompt() and TOOL_LESSON in guides.tools["notes"].markdown()
     assert "no validation to gate on, so nothing shows" in ran.out
-    assert "line 2" in ran.err and "line 6: score" in ran.err and "no feedback" in ran.err
+    assert "row 2" in ran.err and "row 6: score" in ran.err and "no feedback" in ran.err
     read = next(chat.text for chat in server.chats if "You edit the shared" in chat.text)
     assert "It ignored the unit." in read and "42 dollars" in read and NOTE in read
     assert "private" not in Path("out/guides.json").read_text()

@@ -19,6 +19,9 @@ from tooling.vision.pictures import data_uri, load_picture
 from tracebuilder.groups import Attempt, Build, Group
 from tracebuilder.traces import Claim, Example, Step, Task, Trace, Verdict
 
+pytestmark = pytest.mark.slow
+
+
 START = {"shared.md": "## Principles\n\n- Look first.\n"}
 
 

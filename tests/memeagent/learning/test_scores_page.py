@@ -9,6 +9,8 @@ from tests.fakes.commands import run
 from tests.fakes.world import RIGHT, WRONG, canary
 from tests.memeagent.learning.test_report import words_in
 
+pytestmark = pytest.mark.slow
+
 
 def evaluate(world, *more, code=0):
     return run("eval", world.validation, "--base-url", world.server.base_url, *more, code=code)

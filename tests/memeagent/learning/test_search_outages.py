@@ -60,6 +60,7 @@ def test_a_lasting_outage_stops_the_run_and_it_resumes_whole(world, monkeypatch,
     assert go(0).json["unscored"] == 0
 
 
+@pytest.mark.slow
 def test_adapt_learns_nothing_from_an_outage_and_makes_the_rollout_again(own_queries, monkeypatch):
     with down(monkeypatch, lambda query: query == "hard1"):
         summary = own_queries.adapt("--json").json
@@ -84,6 +85,7 @@ def test_explain_goes_on_without_the_search(world, monkeypatch):
     assert answer["explanation"] and "failed" in answer["steps"][0]["result"]
 
 
+@pytest.mark.slow
 def test_a_builder_whose_search_is_down_has_no_evidence_and_reports_no_gap(
     own_queries, monkeypatch
 ):

@@ -39,6 +39,7 @@ def close_call(world):
     return seen
 
 
+@pytest.mark.slow
 def test_a_clear_result_takes_one_pass(twenty):
     twenty.adapt()
 
@@ -46,6 +47,7 @@ def test_a_clear_result_takes_one_pass(twenty):
     assert epoch.decision.keep and not epoch.repeats and not twenty.history().repeats
 
 
+@pytest.mark.slow
 def test_a_close_result_gets_another_pass_on_both_sides_and_resumes_without_a_call(twenty):
     seen = close_call(twenty)
     summary = twenty.adapt("--json").json
@@ -60,6 +62,7 @@ def test_a_close_result_gets_another_pass_on_both_sides_and_resumes_without_a_ca
     assert "beyond noise" in words_in(write_report(twenty.folder / "learned"))
 
 
+@pytest.mark.slow
 def test_a_run_from_before_the_sequential_gate_goes_on_with_one_pass(twenty):
     seen = close_call(twenty)
     twenty.adapt("--max-calls", 1)
@@ -72,6 +75,7 @@ def test_a_run_from_before_the_sequential_gate_goes_on_with_one_pass(twenty):
     assert not twenty.history().epochs[0].decision.keep and set(seen.values()) == {1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harmful_guide", ["the guide to `text_search`", "the shared guide"])
 def test_the_good_edit_of_a_harmful_epoch_is_saved(twenty, harmful_guide):
     def rollout(chat):

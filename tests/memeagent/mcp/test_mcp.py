@@ -65,6 +65,7 @@ async def names(client):
     return [tool.name for tool in (await client.list_tools()).tools]
 
 
+@pytest.mark.slow
 async def test_over_stdio_the_official_client_lists_the_tools_and_gets_a_crop(folder, tmp_path):
     log = tmp_path / "stderr.txt"
     with serve(lambda request: Reply({"error": f"Bad {request.query}"}, 401)) as search:
@@ -121,6 +122,7 @@ async def test_the_users_guides_are_the_prompt_and_the_descriptions(tmp_path):
     assert "- Cut wide." in crop.description and "Cut wide" not in message.content.text
 
 
+@pytest.mark.slow
 async def test_a_host_looks_then_crops_a_panel_then_finds_it(folder, tmp_path, quick_embedders):
     (tmp_path / "known").mkdir()
     strip = Image.new("RGB", (620, 300), "white")

@@ -29,6 +29,9 @@ from tracebuilder.runtime.errors import ModelUnavailable, ReplyError
 from tracebuilder.toolbox import Toolbox
 from tracebuilder.verifier import Checks
 
+pytestmark = pytest.mark.slow
+
+
 EXAMPLES = Path(__file__).parents[3] / "examples"
 SMALLEST = "local:HuggingFaceTB/SmolVLM-256M-Instruct"
 

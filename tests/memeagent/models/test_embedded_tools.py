@@ -16,6 +16,9 @@ from tests.fakes.tiny_qwen import TEMPLATE, TOOL_TEMPLATE, save_tiny_llama, save
 from tests.fakes.world import FACT
 from tooling.tools.image_search import ImageSearch
 
+pytestmark = pytest.mark.slow
+
+
 QUERY = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
 
 

@@ -115,6 +115,7 @@ BROKEN = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("broken", BROKEN.values(), ids=BROKEN)
 async def test_a_reply_that_breaks_off_is_paid_for_and_tried_once_more(broken):
     meter = Meter()

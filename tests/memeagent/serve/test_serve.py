@@ -25,6 +25,9 @@ from tests.fakes.models import calls, error, fake_models
 from tests.fakes.world import FACT, draw
 from tooling.vision.pictures import data_uri, load_picture
 
+pytestmark = pytest.mark.slow
+
+
 TOKEN = "canary-0123456789abcdef"
 SEARCH = calls(("text_search", {"query": "lighthouse"}), thought="What is the tower?")
 CROP = calls(("crop", {"box": [0, 0, 500, 250]}))
@@ -288,7 +291,12 @@ def test_the_openapi_document_describes_every_route_and_no_page_needs_a_cdn():
         document = http.get("/openapi.json").json()
         assert http.get("/docs").status_code == http.get("/redoc").status_code == 404
 
-    assert set(document["paths"]) == {*ROUTES, "/api/guides", "/api/info"}
+    assert set(document["paths"]) == {
+        *ROUTES,
+        *(r.replace("explain", "follow-up") for r in ROUTES),
+        "/api/guides",
+        "/api/info",
+    }
     stream = document["paths"][ROUTES[1]]["post"]
     assert "application/octet-stream" in stream["requestBody"]["content"]
     assert "Stepped" in json.dumps(stream["responses"]["200"]["content"]["application/x-ndjson"])

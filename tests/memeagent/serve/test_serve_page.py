@@ -4,8 +4,10 @@ import json
 import threading
 
 import pytest
+from PIL import Image
 
 from tests.fakes.browser import (
+    DESKTOP,
     MARKUP,
     PHONE,
     browser,
@@ -15,15 +17,20 @@ from tests.fakes.browser import (
     served,
 )
 from tests.fakes.commands import run
-from tests.fakes.models import calls
+from tests.fakes.http import Reply, serve
+from tests.fakes.models import calls, error
+from tooling.web.fetch import Fetcher
 
 expect = pytest.importorskip("playwright.sync_api").expect
+
+pytestmark = pytest.mark.slow
 
 TOKEN = "canary-0123456789abcdef"
 CROP = calls(("crop", {"box": [500, 0, 1000, 500]}))
 GIVE = """([type, bytes]) => {
   const files = new DataTransfer();
-  files.items.add(new File([new Uint8Array(bytes)], "meme.png", { type: "image/png" }));
+  if (typeof bytes === "string") files.setData("text/plain", bytes);
+  else files.items.add(new File([new Uint8Array(bytes)], "meme.png", { type: "image/png" }));
   document.body.dispatchEvent(type === "paste"
     ? new ClipboardEvent(type, { clipboardData: files, bubbles: true })
     : new DragEvent(type, { dataTransfer: files, bubbles: true }));
@@ -111,3 +118,96 @@ def test_pasting_stopping_dropping_and_a_bad_file(meme):
         released.set()
 
     assert (server.chats[1].tools, "Answer in German" in server.chats[1].text) == ([], True)
+
+
+@pytest.mark.parametrize("viewport", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_a_conversation_from_a_slow_start_to_a_cleared_history(
+    tmp_path, meme, quick_embedders, viewport
+):
+    entry = {"id": "dots", "title": "Dots", "text": "Dots mean waiting.", "image": meme.name}
+    (tmp_path / "rows.jsonl").write_text(json.dumps(entry | {"url": "https://d.example/"}))
+    run("library", "add", "rows.jsonl")
+    may_search = threading.Event()
+    text = "It **mocks** dots [dots].\n\n- one\n- [two](https://evil.example/)"
+    script = [
+        lambda chat: may_search.wait(60) and calls(("image_search", {})),
+        {"explanation": text, "sources": ["dots"]},
+        {"explanation": "They are round [dots].", "sources": ["dots"]},
+    ]
+    options = {"viewport": viewport, "permissions": ["clipboard-read", "clipboard-write"]}
+
+    with served(script) as server, browser(**options) as page:
+        page.goto(server.url)
+        expect(page.locator("#method option").first).to_have_text("Research it (best)")
+        page.fill("#context", "From my boss.")
+        page.set_input_files("#file", meme)
+        expect(page.locator("#status")).to_contain_text("loads its models")
+        expect(page.locator("#status")).to_be_in_viewport()
+        page.press("#lang", "Enter")
+        page.dblclick("#again")
+        expect(page.locator("#elapsed")).not_to_have_text("0 s")
+        may_search.set()
+
+        expect(page.locator(".explanation strong")).to_have_text("mocks")
+        assert page.locator(".explanation li").all_inner_texts() == ["one", "two"]
+        assert not page.locator("a[href*=evil]").count() and len(server.chats) == 2
+        page.click(".explanation sup a")
+        source = page.locator(".sources .hit")
+        expect(source).to_be_focused()
+        assert "Copy" in source.inner_text() and "Dots mean waiting." in source.inner_text()
+        assert (source.locator("svg").count(), source.locator("img").count()) == (1, 1)
+        page.click("button.copy")
+        expect(page.locator("button.copy")).to_have_text("Copied")
+        assert page.evaluate("navigator.clipboard.readText()").endswith(
+            "[1] Dots https://d.example/"
+        )
+
+        page.evaluate(GIVE, ["drop", list(b"not a picture")])
+        expect(page.locator("#error")).to_be_visible()
+        expect(page.locator("#answer")).to_contain_text("mocks")
+        page.reload()
+        page.fill("#question", "Why dots?")
+        page.press("#question", "Enter")
+        expect(page.locator("#answer")).to_contain_text("They are round [1].")
+        assert "mocks" in page.inner_text("#earlier") and page.locator("#answer .hit img").count()
+        assert all(said in server.chats[2].text for said in ("From my boss.", "Dots mean waiting."))
+        assert fits_the_window(page)
+
+        page.click("#show-history")
+        expect(page.locator("#kept li")).to_have_count(1)
+        page.click("#clear")
+        expect(page.locator("#welcome")).to_be_visible()
+        assert page.evaluate("conversations()") == []
+
+
+@pytest.mark.parametrize("viewport", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_a_pasted_link_an_animation_an_outage_and_the_background(tmp_path, viewport, monkeypatch):
+    monkeypatch.setattr("tooling.vision.ocr.available", lambda: False)
+    first, second = (Image.new("RGB", (80, 80), colour) for colour in ("red", "blue"))
+    first.save(tmp_path / "a.gif", save_all=True, append_images=[second])
+    replies = {"Knowledge": {"statements": ["Rot ist **warm**."]}, "rollout": "Es blinkt."}
+    down = [True]
+
+    with (
+        serve(lambda request: Reply((tmp_path / "a.gif").read_bytes())) as site,
+        served(lambda chat: error(503, "upstream") if down else replies[chat.kind]) as server,
+        browser(viewport=viewport) as page,
+    ):
+        page.goto(server.url)
+        expect(page.locator("#setup")).to_be_visible()
+        page.evaluate(GIVE, ["paste", f"{site.url}/a.gif"])
+        expect(page.locator("#error")).to_contain_text("not a public address")
+        assert not site.requests
+
+        server._queue.explainer.sources.fetcher = Fetcher(allowed=lambda to: to.is_loopback)
+        page.evaluate(GIVE, ["paste", f"{site.url}/a.gif"])
+        expect(page.locator("#notice")).to_contain_text("a sheet of 2 of its frames")
+        expect(page.locator("#error p")).to_contain_text("try again in a minute")
+        assert "503" not in page.inner_text("#error")
+
+        down.clear()
+        page.select_option("#method", "background")
+        page.fill("#lang", "German")
+        page.click("#again")
+        expect(page.locator(".background strong")).to_have_text("warm")
+        assert "Write in German." in server.chats[-2].text

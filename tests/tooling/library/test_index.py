@@ -38,6 +38,7 @@ def nearest(library, models, words, k=1):
     return [row for row, _ in near]
 
 
+@pytest.mark.slow
 def test_the_index_changes_kind_as_the_library_grows_and_shrinks(library, models):
     grow(library, range(200))
     assert [path.name for path in library.folder.iterdir()] == ["library.sqlite"]
@@ -88,6 +89,7 @@ def test_removed_entries_leave_no_gap_in_the_results(library, models):
     assert not set(found) & set(gone)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", ["missing", "cut", "noise", "manifest", "later", "foreign"])
 def test_a_bad_index_costs_speed_and_is_restored(library, models, tmp_path, caplog, harm):
     grow(library, range(320))
@@ -112,6 +114,7 @@ def test_a_bad_index_costs_speed_and_is_restored(library, models, tmp_path, capl
     assert manifest(library).last == 320
 
 
+@pytest.mark.slow
 def test_vectors_without_clusters_are_searched_more_widely(library, models):
     def scattered(texts):
         vectors = np.random.default_rng(models.sentences.embedded).normal(size=(len(texts), 48))

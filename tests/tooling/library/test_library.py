@@ -97,6 +97,7 @@ def test_a_read_only_library_is_searched_but_not_changed(library, tmp_path, monk
     assert [path.name for path in library.folder.iterdir()] == ["library.sqlite"]
 
 
+@pytest.mark.slow
 def test_threads_can_search_while_two_writers_add_the_same_source(library, tmp_path):
     add(library, write_pictures(tmp_path / "first", 1))
     more = write_pictures(tmp_path / "more", 70)
@@ -148,6 +149,7 @@ def test_text_vectors_of_another_encoder_are_unused_until_replaced(library, mode
     assert ids(library.search_text("toad")) == ["frog"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fill", [add, Library.reembed])
 def test_without_torch_keywords_work_and_vectors_come_later(tmp_path, monkeypatch, caplog, fill):
     monkeypatch.setattr(hub, "installed", lambda *modules: False)
@@ -237,6 +239,7 @@ def run_until_killed(library, steps):
     assert done.stderr == b""
 
 
+@pytest.mark.slow
 def test_an_add_killed_in_mid_write_is_finished_by_the_next(library, models, tmp_path):
     folder = write_pictures(tmp_path / "memes", 80)
     run_until_killed(
@@ -254,6 +257,7 @@ def test_an_add_killed_in_mid_write_is_finished_by_the_next(library, models, tmp
     assert ids(library.search_picture(noise(9))) == ["p9"]
 
 
+@pytest.mark.slow
 def test_a_killed_reembed_leaves_the_old_vectors_and_is_resumed(library, models, tmp_path):
     add(library, write_pictures(tmp_path / "memes", 20))
     run_until_killed(

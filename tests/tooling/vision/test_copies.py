@@ -47,6 +47,7 @@ def test_a_mirrored_first_choice_is_claimed():
     assert claims(search(ImageOps.mirror(LIBRARY["cat"]), cosine=0.7)) == [("cat", "whole picture")]
 
 
+@pytest.mark.slow
 def test_each_template_of_a_collage_is_placed_in_its_panel():
     placed = [(STRANGER, (0, 0)), (LIBRARY["frog"], (330, 0)), (LIBRARY["dog"], (660, 0))]
     strip = page((980, 240), placed).resize((1960, 480))
@@ -62,6 +63,7 @@ def test_a_template_of_several_panels_names_them_all():
     assert claims(search(meme, {"pair": pair})) == [("pair", "panels 2, 3")]
 
 
+@pytest.mark.slow
 def test_a_template_outside_any_panel_is_named_by_its_place():
     meme = scene(60, (800, 600))
     soft = Image.new("L", (320, 240))
@@ -103,6 +105,7 @@ def test_a_sure_cosine_claims_a_picture_too_smooth_to_align_only_with_its_colour
     assert claims(search(blue, {"red": red}, cosine=0.9, sure=0.85)) == []
 
 
+@pytest.mark.slow
 def test_among_pictures_of_one_style_only_a_full_overlay_is_a_copy():
     crowd = LIBRARY | {f"other {seed}": scene(seed) for seed in range(10, 20)}
     part = STRANGER.copy()

@@ -16,6 +16,7 @@ def in_reading_order(pieces, panels):
     return "\n".join(text for _, text in ocr._by_place(pieces, panels))
 
 
+@pytest.mark.slow
 def test_lines_are_read_in_order_silently_and_from_any_thread(capfd):
     # Unmarked on purpose: the guard on sockets then proves that nothing is downloaded.
     first = page((300, 300), [], words=[("second line", (20, 150)), ("first line", (20, 40))])
@@ -25,6 +26,7 @@ def test_lines_are_read_in_order_silently_and_from_any_thread(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 @needs_engine
 def test_a_picture_without_words_gives_none():
     assert ocr.read_words(Image.new("RGB", (1, 1))) == ""

@@ -32,6 +32,11 @@ class Provider(Service, ABC):
         self.url = re.sub(r"(/search(\.json)?)?/*$", "", self.url, count=1)
         self.domains = domains
 
+    @property
+    def name(self) -> str:
+        """For messages, and the `origin` of its hits."""
+        return self.service
+
     @abstractmethod
     async def search(self, query: str, count: int, *, pictures: bool) -> list[Raw]: ...
 

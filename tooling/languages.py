@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 
 # Latin, Cyrillic, Arabic and Devanagari are each shared by several large languages.
-_SCRIPTS = {
+SCRIPTS = {
     "CJK": "zh",
     "HIRAGANA": "ja",
     "KATAKANA": "ja",
@@ -34,12 +34,17 @@ _NAMES = {
 _FEWEST_LETTERS = 4
 
 
+def script_of(char: str) -> str:
+    """Such as `LATIN`, and nothing for what is no letter."""
+    return re.split("[ -]", unicodedata.name(char, ""))[0] if char.isalpha() else ""
+
+
 def detect_language(text: str) -> str:
     """A language code, or nothing. A few letters, as in an emoticon or a name, decide nothing."""
     letters: Counter[str] = Counter()
     for char in unicodedata.normalize("NFKC", text):
         if char.isalpha():
-            letters[_SCRIPTS.get(re.split("[ -]", unicodedata.name(char, ""))[0], "")] += 1
+            letters[SCRIPTS.get(script_of(char), "")] += 1
     # Japanese mixes kana with Han. Chinese borrows a lone の at most.
     if letters["ja"] * 8 > letters["zh"]:
         letters["ja"] += letters.pop("zh", 0)

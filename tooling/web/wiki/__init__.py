@@ -1,0 +1,1 @@
+"""MediaWiki sites: their API, and their pages as plain text."""
