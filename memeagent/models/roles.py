@@ -14,7 +14,7 @@ from memeagent.models.base import Model
 from memeagent.models.callers import CallersModel
 from memeagent.models.endpoint.chat import EndpointModel
 from memeagent.models.endpoint.connection import Connection, deployment_in
-from memeagent.models.endpoint.dialect import thinks
+from memeagent.models.endpoint.dialect import THINKING_TOKENS, thinks
 from memeagent.models.endpoint.faults import Fault
 from memeagent.models.local import embedded
 from memeagent.models.wire import Json
@@ -107,7 +107,7 @@ class Roles:
 
     async def model(self, choice: Choice, role: Role, temperature: float) -> Model:
         settings = self.settings
-        usual = 1024 if choice.embedded else 8192 if thinks(choice.name) else 2048
+        usual = 1024 if choice.embedded else THINKING_TOKENS if thinks(choice.name) else 2048
         shared: Json = {
             "model_name": choice.name,
             "temperature": temperature,
@@ -129,6 +129,7 @@ class Roles:
             max_images=settings.max_images,
             extra_body=choice.body or {},
             key_variable=choice.key_variable,
+            may_think_longer=not settings.max_reply_tokens,
             **shared,
         )
 

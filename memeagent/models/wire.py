@@ -21,14 +21,36 @@ TOOL_FLAGS = (
     "or llama-server with --jinja"
 )
 
+REASONING = ("reasoning", "reasoning_content", "reasoning_details")
+"""Some servers refuse a call that comes back without the reasoning that led to it."""
+
 _ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
 _CALL_IN_TEXT = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.S)
 _LOOP = re.compile(r"(.{1,40}?)\1{39,}", re.S)
+_REFUSAL = re.compile(
+    r"(?i)((I['’]?m|I am) (very |really )?sorry|sorry|I apologi[sz]e|unfortunately)?[,. ]*(but )?"
+    r"I(['’]m| am)? (can['’]?t|cannot|won['’]t|will not|(not |un)able to) "
+    r"(help|assist|comply|provide|fulfill?|process|engage|analy[sz]e|explain|do that)"
+    r"\b[^.!\n]*[.!]?"
+    r"( (If|Is there|Please|Let me know|Feel free)[^.?!\n]*[.?!]?)?"
+    r"|[很非常]*(抱歉|对不起)[，,。]? ?(但是?)?我(无法|不能)[^。\n]{0,40}。?"
+    r"|申し訳(ありません|ございません)[^\n]{0,50}できません。?"
+)
+"""A reply that is nothing but a refusal."""
+_BLANK_TAIL = 50
 _EXTRAS = "tool_call_extras"
 
 
 class Unfinished(ReplyError):
     """The reply was empty, cut off or stuck in a loop. Another sample may be sound."""
+
+
+class BlankTail(Unfinished):
+    """A schema's grammar let the model write white space without end."""
+
+
+class StillThinking(ReplyError):
+    """The reply reached its limit before any answer began."""
 
 
 def to_wire(message: BaseMessage) -> Json:
@@ -42,6 +64,7 @@ def to_wire(message: BaseMessage) -> Json:
         calls += [(c["id"], c["name"] or "unknown", {}) for c in message.invalid_tool_calls]
         extras = message.additional_kwargs.get(_EXTRAS, {})
         if calls:
+            wire |= {k: v for k, v in message.additional_kwargs.items() if k in REASONING}
             wire["content"] = message.text or None
             wire["tool_calls"] = [
                 {"id": id, "type": "function", "function": {"name": n, "arguments": to_json(a)}}
@@ -54,14 +77,24 @@ def to_wire(message: BaseMessage) -> Json:
 def usage_from_wire(body: Json) -> UsageMetadata | None:
     if not isinstance(usage := body.get("usage"), dict):
         return None
-    prompt, completion = usage.get("prompt_tokens") or 0, usage.get("completion_tokens") or 0
-    cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0
+    names = ("prompt_tokens", "completion_tokens", "total_tokens")
+    prompt, completion, total = (_count(usage, name) for name in names)
+    if not prompt:  # Then all of it is estimated.
+        return None
+    # Gemini and xAI bill thinking, but count it only in the total.
+    completion = max(completion, total - prompt)
+    cached = _count(usage.get("prompt_tokens_details"), "cached_tokens")
     return UsageMetadata(
         input_tokens=prompt,
         output_tokens=completion,
         total_tokens=prompt + completion,
         input_token_details={"cache_read": cached},
     )
+
+
+def _count(counts: Any, name: str) -> int:
+    found = re.fullmatch(r"(\d{1,12})(\.0)?", str(isinstance(counts, dict) and counts.get(name)))
+    return int(found[1]) if found else 0
 
 
 def from_wire(body: Json, turn: int) -> AIMessage:
@@ -81,15 +114,13 @@ def from_wire(body: Json, turn: int) -> AIMessage:
     if not calls and (calls := [_call_from_text(found) for found in _CALL_IN_TEXT.findall(text)]):
         warn_once(log, f"A tool call was left in the text, and recovered. {TOOL_FLAGS}.")
     text = _CALL_IN_TEXT.sub("", text).strip()
-    thought = message.get("reasoning") or message.get("reasoning_content") or raw
-    details = (body.get("usage") or {}).get("completion_tokens_details") or {}
-    if (
-        finish == "length"
-        and not text
-        and not calls
-        and (thought or details.get("reasoning_tokens"))
-    ):
-        raise ReplyError(
+    if not calls and _REFUSAL.fullmatch(text[:400]):
+        raise Refusal(f"The model declined ({clip(text, 200)}).")
+    if finish == "length" and not calls and text[:1] == "{" and raw[-_BLANK_TAIL:].isspace():
+        raise BlankTail("The reply ran on in white space.")
+    thought = any(map(message.get, REASONING)) or raw.strip() or thinking_tokens(body)
+    if finish == "length" and not text and not calls and thought:
+        raise StillThinking(
             "Thinking used up the reply's token budget. "
             "Raise max_reply_tokens, or use an Instruct model."
         )
@@ -100,12 +131,23 @@ def from_wire(body: Json, turn: int) -> AIMessage:
     if not calls and not text:
         raise Unfinished("The reply was empty.")
     reply = AIMessage(text, usage_metadata=usage_from_wire(body))
+    if calls:
+        reply.additional_kwargs |= {
+            k: scrubbed(message[k]) for k in REASONING if message.get(k) is not None
+        }
     ids: set[str] = set()
     for number, call in enumerate(calls, 1):
         id = call.get("id") if call.get("id") not in ids else None
         ids.add(id := str(id or f"call_{turn}_{number}"))
         add_call(reply, id, call)
     return reply
+
+
+def thinking_tokens(body: Json) -> int:
+    usage = body.get("usage") or {}
+    counted = _count(usage, "prompt_tokens") + _count(usage, "completion_tokens")
+    stated = _count(usage.get("completion_tokens_details"), "reasoning_tokens")
+    return max(stated, _count(usage, "total_tokens") - counted)
 
 
 def without_thinking(text: str) -> str:
@@ -120,7 +162,7 @@ def add_call(reply: AIMessage, id: str, call: Json) -> None:
         reply.additional_kwargs.setdefault(_EXTRAS, {})[id] = extra
     try:
         parsed = json.loads(arguments, strict=False) if isinstance(arguments, str) else arguments
-    except ValueError:
+    except (ValueError, RecursionError):
         parsed = None
     if isinstance(parsed, dict):
         reply.tool_calls.append(tool_call(id=id, name=name, args=scrubbed(parsed)))
@@ -132,7 +174,7 @@ def _call_from_text(text: str) -> Json:
     try:
         call = json.loads(text, strict=False)
         return {"function": {"name": call["name"], "arguments": call.get("arguments")}}
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, RecursionError):
         name = re.search(r'"name"\s*:\s*"(\w+)"', text)
         return {"function": {"name": name[1] if name else None, "arguments": "unreadable"}}
 

@@ -170,6 +170,8 @@ def fake_models(script, *, models=({"id": MODEL},), pages=None, streams=True):
         if request.method == "GET":
             listed = {"/v1/models": {"data": list(models)}, **(pages or {})}
             return Reply(listed[request.path]) if request.path in listed else error(404, "No page")
+        if request.path in (pages or {}):
+            return pages[request.path](request)
         if request.path != "/v1/chat/completions":
             return error(404, "No page")
         chat = Chat(request.json, request.headers)

@@ -75,7 +75,7 @@ class Meter:
                 # A failure is replayed as a failure. Otherwise a resumed run would take
                 # another path from here on, and pay for all of it again.
                 outcome = {"failure": error.kind, "message": str(error)}
-                outcome |= {"limit": limit} if isinstance(error, ReplyError) else {}
+                outcome |= {"limit": _reply_limit(model)} if isinstance(error, ReplyError) else {}
             self.journal.put(key, outcome)
         if "failure" in outcome:
             raise _FAILURES[outcome["failure"]](outcome["message"])
@@ -97,20 +97,25 @@ class Meter:
         key: str | None,
     ) -> AIMessage:
         prompt_tokens = estimate_tokens(messages, to_json(options))
-        async with (
-            self.slots.taken(current_scope().rank),
-            self.budget.call(role, prompt_tokens, _reply_limit(model)) as settle,
-        ):
-            try:
-                reply = await invoke(model, messages, options)
-            except (CallFailed, Stop) as error:
-                settle(Usage())
-                if isinstance(error, Outage):
-                    self.note_outage(role, key, error)
-                raise
-            settle(usage_of(reply, messages, options))
-        self.note_reply(role)
-        return reply
+        while True:
+            limit = _reply_limit(model)
+            async with (
+                self.slots.taken(current_scope().rank),
+                self.budget.call(role, prompt_tokens, limit) as settle,
+            ):
+                try:
+                    reply = await invoke(model, messages, options)
+                except (CallFailed, Stop) as error:
+                    settle(Usage())
+                    # The model has raised its own limit, and the caps must allow that first.
+                    if isinstance(error, ReplyError) and _reply_limit(model) > limit:
+                        continue
+                    if isinstance(error, Outage):
+                        self.note_outage(role, key, error)
+                    raise
+                settle(usage_of(reply, messages, options))
+            self.note_reply(role)
+            return reply
 
     def note_reply(self, role: str) -> None:
         self._outages.pop(role, None)

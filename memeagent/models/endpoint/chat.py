@@ -19,13 +19,28 @@ from memeagent.models.base import (
     without_pictures,
 )
 from memeagent.models.endpoint.connection import Connection
-from memeagent.models.endpoint.dialect import Dialect
+from memeagent.models.endpoint.dialect import THINKING_TOKENS, Dialect
 from memeagent.models.endpoint.faults import Fault
 from memeagent.models.prompted import PromptedTools
-from memeagent.models.wire import TOOL_FLAGS, Json, Unfinished, from_wire, to_wire, usage_from_wire
+from memeagent.models.wire import (
+    TOOL_FLAGS,
+    BlankTail,
+    Json,
+    StillThinking,
+    Unfinished,
+    from_wire,
+    usage_from_wire,
+)
 from tracebuilder.runtime.budget import Usage, charge_extra
 from tracebuilder.runtime.chat import estimate_tokens
-from tracebuilder.runtime.errors import CallFailed, Outage, Refusal, ReplyError, RoleFailed
+from tracebuilder.runtime.errors import (
+    CallFailed,
+    Outage,
+    Refusal,
+    ReplyError,
+    RoleFailed,
+    warn_once,
+)
 from tracebuilder.runtime.meter import usage_of
 from tracebuilder.runtime.prompts import clip, to_json
 from tracebuilder.runtime.retries import retried
@@ -36,8 +51,14 @@ WITHHELD_FROM = "withheld_from"
 """On a reply: tool results from this message on, up to the reply, must not be sent again."""
 
 _MOST_ADJUSTMENTS = 8
+_SHORTEST_ANSWER = 512
 _REPLIES_WITHOUT_CALLS = 10
 _WORKS_FROM_TEXT = "takes no pictures, so it works from text and cannot compare look-alikes."
+_NO_WHITE_SPACE = (
+    "A reply under a schema ran on in white space, so it is asked for again without one. Start "
+    """vLLM with --structured-outputs-config '{"backend": "xgrammar", """
+    """"disable_any_whitespace": true}'."""
+)
 _REMEDIES = {
     "billing": "The account has no credit or has reached its spending limit. Check its billing.",
     "key": "Set {key} to a key that this server accepts.",
@@ -71,6 +92,7 @@ class _Call:
     paid_failures: int = 0
     adjustments: int = 0
     resampled: bool = False
+    without_schema: bool = False
     withheld_from: int | None = None
 
 
@@ -82,6 +104,8 @@ class EndpointModel(Model):
     max_images: int = 8
     extra_body: Json = Field(default_factory=dict)
     key_variable: str = "MEMEAGENT_API_KEY"
+    may_think_longer: bool = False
+    """Whether `max_tokens` is only a guess, to be raised once the model is seen to think."""
 
     _dialect: Dialect = PrivateAttr()
     _learned: _Learned = PrivateAttr()
@@ -146,8 +170,13 @@ class EndpointModel(Model):
                     to_json(body.get("choices")), usage_metadata=usage_from_wire(body)
                 )
                 charge_extra(usage_of(spent, sent, options))
+                if isinstance(error, StillThinking) and self.may_think_longer:
+                    self.max_tokens = THINKING_TOKENS
                 if call.resampled or not isinstance(error, Unfinished):
                     raise
+                if isinstance(error, BlankTail) and "response_format" in request:
+                    warn_once(log, _NO_WHITE_SPACE)
+                    call.without_schema = True
                 call.resampled = True
                 continue
             if self.prompted and "tools" not in request:
@@ -187,6 +216,9 @@ class EndpointModel(Model):
         elif call.room < 1:
             tokens = int(call.room * estimate_tokens(messages))
         sent = window.fit(messages, pictures=self.max_images, tokens=tokens)
+        if tokens and window.count_pictures(sent[-1:]) < window.count_pictures(messages[-1:]) <= 1:
+            advice = "Give the server a larger context window, and set context_tokens."
+            warn_once(log, f"A tool's picture does not fit {self.model_name}'s context. {advice}")
         options = call.options
         if self.prompted and (options.get("tools") or _has_results(sent)):
             prompted = PromptedTools.of(sent, options)
@@ -194,7 +226,9 @@ class EndpointModel(Model):
         # At temperature 0 a second try would be the first one again.
         temperature = max(self.temperature, 0.4) if call.resampled else self.temperature
         fields = self._dialect.fields(options, temperature, max_tokens)
-        return sent, {"model": self.model_name, "messages": [*map(to_wire, sent)], **fields}
+        if call.without_schema:
+            fields.pop("response_format", None)
+        return sent, {"model": self.model_name, "messages": self._dialect.messages(sent), **fields}
 
     def _recover(self, fault: Fault, call: _Call, sent: list[BaseMessage], request: Json) -> None:
         """Change the request so that another try may work. Otherwise raise."""
@@ -204,7 +238,15 @@ class EndpointModel(Model):
         kind = fault.kind
         status = f"answered {fault.status}" if fault.status else "failed"
         said = f"{self.model_name} at {self.connection.url} {status}: {clip(fault.message, 300)}."
-        if kind == "tools" and "tools" in request:
+        if kind == "afford":
+            asked = request.get("max_tokens") or request["max_completion_tokens"]
+            if not _SHORTEST_ANSWER <= fault.affordable < asked:
+                raise RoleFailed(f"{said} {_REMEDIES['billing']}")
+            warn_once(
+                log, f"The credit for {self.model_name} is low, so its replies are shortened."
+            )
+            self.max_tokens, self.may_think_longer = fault.affordable, False
+        elif kind == "tools" and "tools" in request:
             self._prompt_tools(said, _REMEDIES[kind])
         elif kind == "blind":
             if are_pictures_needed() or not window.count_pictures(sent):
@@ -235,6 +277,9 @@ class EndpointModel(Model):
             limit = min(shown - 1, fault.image_limit or shown)
             self.max_images = max(1, min(self.max_images, limit))
             return shown > 1
+        if fault.kind == "order":
+            self._dialect.alternates = True
+            return self._request(call)[1] != request
         if fault.kind != "context":
             return self._dialect.learn(fault.body, request)
         self.context_tokens = fault.context_size or self.context_tokens

@@ -4,7 +4,7 @@ import asyncio
 import json
 import re
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from contextvars import Context
 from functools import cache, partial
@@ -22,10 +22,13 @@ from memeagent.models.base import Traits
 from memeagent.models.endpoint.faults import Fault, fault_in
 from memeagent.models.endpoint.stream import StreamedReply
 from memeagent.models.wire import Json
-from tracebuilder.runtime.errors import Error, RoleFailed, SetupError
+from tracebuilder.runtime.errors import Error, ReplyError, RoleFailed, SetupError
 from tracebuilder.runtime.prompts import json_bytes, to_json
 
 AFFINITY_HEADER = "X-Session-ID"
+
+LONGEST_REPLY = 32_000_000
+"""In bytes. A stream spends a few hundred on each token."""
 
 _OLLAMA_DEFAULT_CONTEXT = 4096
 _LIMITS = httpx2.Limits(
@@ -33,6 +36,25 @@ _LIMITS = httpx2.Limits(
 )  # vLLM hangs up after five seconds.
 _SILENCES_IN_A_REPLY = 20
 """A server can send signs of life for ever, so the whole reply has a limit too."""
+
+
+class _Limited(httpx2.AsyncByteStream):
+    def __init__(self, inner: Any) -> None:
+        self._inner = inner
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for piece in self._inner:
+            if (size := size + len(piece)) > LONGEST_REPLY:
+                raise ReplyError(f"The reply is over the limit of {LONGEST_REPLY // 10**6} MB.")
+            yield piece
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+
+async def _limit(response: httpx2.Response) -> None:
+    response.stream = _Limited(response.stream)
 
 
 class _Client(openai.AsyncOpenAI):
@@ -47,6 +69,13 @@ def deployment_in(url: str) -> str | None:
     """The model that an address in Azure's older form names."""
     found = re.search(r"/openai/deployments/([^/?]+)", url)
     return found[1] if found else None
+
+
+def _spellings(secret: str) -> re.Pattern[str]:
+    """As it is, or with its punctuation escaped for a URL, for JSON or for HTML."""
+    forms = r"(?:\\*{0}|(?i:%(?:25)?{1:02x}|\\+u{1:04x}|&#x{1:x};)|&#{1};)"
+    parts = (c if c.isalnum() else forms.format(re.escape(c), ord(c)) for c in secret)
+    return re.compile("".join(parts))
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -84,7 +113,7 @@ class Connection:
         self._headers = (azure if deployment_in(url) else {}) | given
         # A placeholder such as "EMPTY" is no secret, and may be a word of the reply.
         tokens = (value.removeprefix("Bearer ") for value in (self._key, *given.values()))
-        self._secrets = [token for token in tokens if len(token) >= 8]
+        self._secrets = [_spellings(token) for token in tokens if len(token) >= 8]
         self._certificates = _certificates(ca_bundle)
         self._clients: WeakKeyDictionary[asyncio.AbstractEventLoop, _Client] = WeakKeyDictionary()
 
@@ -99,7 +128,10 @@ class Connection:
                 timeout=httpx2.Timeout(self._timeout, connect=10, pool=None),
                 max_retries=0,
                 http_client=openai.DefaultAioHttpClient(
-                    verify=self._certificates, limits=_LIMITS, follow_redirects=False
+                    verify=self._certificates,
+                    limits=_LIMITS,
+                    follow_redirects=False,
+                    event_hooks={"response": [_limit]},
                 ),
             )
         return self._clients[loop]
@@ -120,6 +152,8 @@ class Connection:
                 return self._checked(await self._receive(path, body, headers, reply))
         except Fault as error:
             fault: Error = error
+        except RecursionError:
+            fault = ReplyError("The reply is JSON that is nested too deeply to be read.")
         except (openai.OpenAIError, httpx2.HTTPError, OSError) as error:
             fault = self._fault(error)
         if isinstance(fault, Fault) and reply.message:
@@ -185,9 +219,7 @@ class Connection:
             models = []
         model = next((m for m in models if m["id"] in (name, f"{name}:latest")), {})
         if model.get("owned_by") == "library" or (models and ":11434" in self.url):
-            loaded = (await self._page("/api/ps")).get("models") or []
-            sizes = {m.get("name"): m.get("context_length") for m in loaded}
-            return Traits(sizes.get(model.get("id")) or _OLLAMA_DEFAULT_CONTEXT)
+            return Traits(await self._ollama_context(model.get("id", name)))
         size = model.get("max_model_len")
         # llama-server answers to any name, and a proxy before it may name no owner.
         maybe_llama = all(str(m.get("owned_by", "llama")).startswith("llama") for m in models)
@@ -198,10 +230,21 @@ class Connection:
             tools=(props.get("chat_template_caps") or {}).get("supports_tools") is not False,
         )
 
-    async def _page(self, path: str) -> Json:
+    async def _ollama_context(self, name: str) -> int:
+        """Ollama tells it only of a loaded model. A request with no prompt loads one."""
+
+        async def stated() -> int | None:
+            loaded = (await self._page("/api/ps")).get("models") or []
+            return {m.get("name"): m.get("context_length") for m in loaded}.get(name)
+
+        if not (size := await stated()):
+            await self._page("/api/generate", {"model": name})
+        return size or await stated() or _OLLAMA_DEFAULT_CONTEXT
+
+    async def _page(self, path: str, body: Json | None = None) -> Json:
         """One of a server's own pages, beside `/v1`. Empty where it has none."""
         try:
-            return await self.request(self.url.removesuffix("/v1") + path)
+            return await self.request(self.url.removesuffix("/v1") + path, body)
         except Fault:
             return {}
 
@@ -211,7 +254,7 @@ class Connection:
 
     def _hidden(self, text: str) -> str:
         for secret in self._secrets:
-            text = text.replace(secret, "[key]")
+            text = secret.sub("[key]", text)
         return text
 
     def _checked(self, text: str) -> Json:

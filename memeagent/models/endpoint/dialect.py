@@ -1,11 +1,21 @@
 """Which request fields a server takes: known from its name, or learned from its refusals."""
 
+import logging
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from langchain_core.messages import BaseMessage
+
 from memeagent.models.prompted import ACTION
-from memeagent.models.wire import Json
+from memeagent.models.wire import REASONING, Json, to_wire
+from tracebuilder.runtime.errors import warn_once
+
+log = logging.getLogger(__name__)
+
+THINKING_TOKENS = 8192
+"""The usual limit on the reply of a model that thinks."""
 
 _REASONING_MODEL = re.compile(r"(^|/)(gpt-[5-9](?!.*chat)|o\d)")
 _OPTIONAL = ("temperature", "top_p", "top_k", "presence_penalty", "tool_choice", "max_tokens")
@@ -25,6 +35,9 @@ class Dialect:
     url: str
     extra_body: Json = field(default_factory=dict)
     refused: set[str] = field(default_factory=set)
+    tools_need_no_reasoning: bool = False
+    alternates: bool = False
+    """Whether only the assistant may speak after a tool."""
 
     def __post_init__(self) -> None:
         if _REASONING_MODEL.search(self.name):
@@ -32,6 +45,21 @@ class Dialect:
         # Ollama ignores `max_completion_tokens`, so it is sent only where the other is refused.
         if _REASONING_MODEL.search(self.name) or "//api.openai.com" in self.url:
             self.refused.add("max_tokens")
+
+    def messages(self, messages: Iterable[BaseMessage]) -> list[Json]:
+        sent: list[Json] = []
+        for message in map(to_wire, messages):
+            if (
+                self.alternates
+                and message["role"] == "user"
+                and sent
+                and sent[-1]["role"] == "tool"
+            ):
+                sent.append({"role": "assistant", "content": "I have the results."})
+            sent.append(
+                {name: value for name, value in message.items() if name not in self.refused}
+            )
+        return sent
 
     def fields(self, options: Json, temperature: float, max_tokens: int) -> Json:
         fields = {"temperature": temperature, "max_tokens": max_tokens, **_STREAMING, **options}
@@ -41,6 +69,8 @@ class Dialect:
             # The penalty discourages what JSON with exact quotes has to do: repeat tokens.
             if "response_format" not in options:
                 fields["presence_penalty"] = sampling[1]
+        if self.tools_need_no_reasoning and "tools" in fields:
+            fields["reasoning_effort"] = "none"
         fields |= self.extra_body
         if "stream" in self.refused or not fields["stream"]:
             del fields["stream_options"]
@@ -63,7 +93,15 @@ class Dialect:
             strict = sent["response_format"]["type"] == "json_schema"
             self.refused.add("json_schema" if strict else "response_format")
             return True
+        if "tools" in sent and "reasoning_effort" in complaint and "reasoning_effort" not in sent:
+            warn_once(
+                log, f"{self.name} cannot reason while it has tools, so its reasoning is off."
+            )
+            self.tools_need_no_reasoning = True
+            return True
         named = {name for name in _OPTIONAL if name in sent and name in complaint}
+        returned = {name for message in sent["messages"] for name in REASONING if name in message}
+        named |= {name for name in returned if re.search(rf"\b{name}\b", complaint)}
         if "max_completion_tokens" not in complaint:
             named.discard("max_tokens")
         if "stream_options" in sent and re.search("stream_options|include_usage", complaint):

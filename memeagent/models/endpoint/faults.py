@@ -11,31 +11,33 @@ from tracebuilder.runtime.prompts import scrubbed
 from tracebuilder.runtime.retries import retry_after
 
 Kind = Literal[
-    "busy",
-    "billing",
-    "key",
-    "missing",
-    "moderation",
-    "context",
-    "images",
-    "blind",
-    "tools",
-    "other",
-]
+    "busy", "afford", "billing", "key", "missing", "moderation", "context", "images", "blind",
+    "tools", "order", "other",
+]  # fmt: skip
 
 _SIGNS: dict[Kind, str] = {
-    "billing": r"insufficient_quota|credit_balance|spend_limit_exceeded|billing_not_active",
-    "key": r"invalid_api_key|api key not valid|pass a valid api key",
-    "moderation": r"data_?inspection_?failed|content_(filter|policy)|moderation|flagged",
-    "context": r"maximum (context|model) length|exceed_context_size|context_length_exceeded"
-    r"|exceeds the (available context|context window|maximum number of tokens)",
+    # Before billing, because a limit by the minute is often worded as a quota that has run out.
+    "busy": r"#token-limit|\bthrottling\.|please retry in \d|retrydelay",
+    "afford": r"can only afford \d",
+    "billing": r"insufficient[_ ](quota|balance|credits|funds)|credit[_ ]balance|arrearage"
+    r"|spend(ing)?[_ ]limit|billing_(not_active|hard_limit)|account is in good standing"
+    r"|used all available credits|credits are depleted|余额不足|欠费",
+    "key": r"invalid_api_key|api key not valid|pass a valid api key|incorrect api key",
+    "moderation": r"data_?inspection_?failed|content_(filter|policy)|moderation|flagged"
+    r"|content exists risk",
+    "context": r"maximum (context|model|prompt) length|exceed_context_size|context_length_exceeded"
+    r"|exceeds the (available context|context window|maximum number of tokens)"
+    r"|prompt is too long|range of input length|exceeded model token limit",
     "images": r"at most \d+ image|too many images|(more than|maximum of) \d+ image",
     "blind": r"not a multimodal|image input is not supported|mmproj|not support (image|vision)"
     r"|image_url is only supported|no endpoints found that support image"
     r"|unknown variant .image_url|missing data required for image|not support multimodal",
+    "other": r"no endpoints found that support the provided",
     "tools": r"enable-auto-tool-choice|tool-call-parser|--jinja|not support tool"
     r"|no endpoints found that support tool use",
+    "order": r"message_order|role .?user.? after role .?tool|roles must alternate",
 }
+"""What an error means by its words, whatever its status. The first that fits counts."""
 _BY_STATUS: dict[int, Kind] = {401: "key", 402: "billing", 403: "key", 404: "missing"}
 _CONTEXT_SIZE = re.compile(r"""n_ctx["']?:\s*(\d+)|(?:context|model) length (?:is|of) (\d+)""")
 _IMAGE_LIMIT = re.compile(r"(\d+) image", re.I)
@@ -66,6 +68,11 @@ class Fault(Error):
         return int(found[1] or found[2]) if found else None
 
     @property
+    def affordable(self) -> int:
+        found = re.search(r"can only afford (\d+)", self.body)
+        return int(found[1]) if found else 0
+
+    @property
     def image_limit(self) -> int | None:
         found = _IMAGE_LIMIT.search(self.message)
         return int(found[1]) if found else None
@@ -75,7 +82,7 @@ def fault_in(status: int, text: str, headers: Mapping[str, str]) -> Fault:
     """Errors come flat, nested under `error`, inside an array (Gemini), or as a page of HTML."""
     try:
         error: Any = json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         error = re.sub(r"<[^>]*>", " ", text[:2000])
     if isinstance(error, list) and error:
         error = error[0]
@@ -85,6 +92,11 @@ def fault_in(status: int, text: str, headers: Mapping[str, str]) -> Fault:
     if status == 200:  # OpenRouter reports a failure after generation began this way.
         code = error.get("code") if isinstance(error, dict) else None
         status = code if isinstance(code, int) else 502
-    return Fault(
-        status, " ".join(scrubbed(str(message or error)).split()), text[:4000], retry_after(headers)
-    )
+    # OpenRouter's own message is only "Provider returned error".
+    about = error.get("metadata") if isinstance(error, dict) else None
+    raw = about.get("raw", "") if isinstance(about, dict) else ""
+    said = " ".join(scrubbed(f"{message or error} {raw}").split())
+    wait = retry_after(headers)
+    if wait is None and (asked := re.search(r"(?i)(?:retry|try again) in (\d+(?:\.\d+)?)s", said)):
+        wait = float(asked[1])
+    return Fault(status, said, text[:4000], wait)

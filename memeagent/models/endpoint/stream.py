@@ -26,6 +26,21 @@ class StreamedReply:
                 self.message[key] = self.message.get(key, "") + text
             for piece in delta.get("tool_calls") or ():
                 self._add_to_call(piece)
+            for piece in delta.get("reasoning_details") or ():
+                self._add_to_details(piece)
+
+    def _add_to_details(self, piece: Json) -> None:
+        """A text comes in pieces, with its signature last. An encrypted block comes whole."""
+        details = self.message.setdefault("reasoning_details", [])
+        part = str(piece.get("type")).removeprefix("reasoning.")
+        last = details[-1] if details else {}
+        if part in ("text", "summary") and all(
+            last.get(k) == piece.get(k) for k in ("type", "index")
+        ):
+            joined = (last.get(part) or "") + (piece.get(part) or "")
+            last |= {name: value for name, value in piece.items() if value} | {part: joined}
+        else:
+            details.append(dict(piece))
 
     def _add_to_call(self, piece: Json) -> None:
         """Some servers give no index, and some give every call the same one."""

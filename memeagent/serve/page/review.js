@@ -18,7 +18,7 @@ function act(action) {
 /** The two decisions on an item, each as its key, its button's text and its label. */
 function choices({ label }) {
   if (label === null) return [["y", `Yes: ${wording(1)}`, 1], ["n", `No: ${wording(0)}`, 0]];
-  return [["a", "Agree", label], ["c", `Correct: ${wording(1 - label)}`, 1 - label]];
+  return [["a", "Agree", label], ["c", `Change to ${wording(1 - label)}`, 1 - label]];
 }
 
 function verdictTag({ label, status, score }) {

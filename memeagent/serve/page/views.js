@@ -22,7 +22,7 @@ const TROUBLES = new Map([
 ]);
 
 function matchTag({ match }) {
-  return match && (match === "copy" ? el("span.tag.good", "Copy") : el("span.tag.warn", "Only a look-alike"));
+  return match && (match === "copy" ? el("span.tag.good", "A copy") : el("span.tag.warn", "Only a look-alike"));
 }
 
 /** `picture` is given where the part of the meme that matched should stand beside the result's own. */

@@ -154,7 +154,7 @@ def test_a_conversation_from_a_slow_start_to_a_cleared_history(
         page.click(".explanation sup a")
         source = page.locator(".sources .hit")
         expect(source).to_be_focused()
-        assert "Copy" in source.inner_text() and "Dots mean waiting." in source.inner_text()
+        assert "A copy" in source.inner_text() and "Dots mean waiting." in source.inner_text()
         assert (source.locator("svg").count(), source.locator("img").count()) == (1, 1)
         page.click("button.copy")
         expect(page.locator("button.copy")).to_have_text("Copied")
