@@ -1,6 +1,6 @@
 """Whether learned guides help a frozen agent, beside other learners with as many rollouts.
 
-Set the models as for `memeagent`, with MEMEAGENT_* variables or memeagent.toml. The judge is `keys`.
+Set the models as for `memeagent`, in MEMEAGENT_* variables or memeagent.toml. The judge is `keys`.
 Each method's scores are kept by meme in --out as it ends, and an interrupted one resumes.
 """
 

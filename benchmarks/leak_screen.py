@@ -35,7 +35,7 @@ FRAMES = (
 
 
 def people(memes: list[Meme]) -> list[tuple[list[str], Meme]]:
-    """Well-known people as a first name and a surname, each with a meme whose reference has them."""
+    """Well-known people's first names and surnames, each with a meme whose reference has them."""
     titles = (row["title"].split() for row in rows("library/entries") if row["kind"] == "person")
     found = (
         (name, next((m for m in memes if " ".join(name) in full_reference(m)), None))

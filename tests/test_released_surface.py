@@ -17,6 +17,8 @@ def lost(then, now, where=""):
         ]
     if isinstance(then, list) and isinstance(now, list):
         return [f"{where}/{item}" for item in then if item not in now]
+    if where.endswith("/default") and then == "required":
+        return []  # A caller who had to give it still may.
     return [] if then == now else [f"{where} was {then}, and is {now}"]
 
 
@@ -32,7 +34,9 @@ def test_nothing_released_is_lost_or_changed(now):
 def test_no_function_requires_a_new_argument(now):
     for name, then in RELEASED["python"].items():
         for argument, form in now["python"][name].get("parameters", {}).items():
-            assert argument in then["parameters"] or form["default"] != "required"
+            was = then["parameters"].get(argument, {}).get("default")
+            # `**settings` has no default, and needs none.
+            assert form["default"] != "required" or was == "required" or argument == "settings"
 
 
 def test_a_loss_is_noticed(now):

@@ -222,4 +222,6 @@ def open_cluster(settings: Settings, *, slots: int, gpus: bool) -> Iterator[Clus
             finally:
                 cluster.close()
         finally:
-            ray.shutdown()
+            # It prints the messages that it held back as repeats, from our own thread.
+            with redirect_stdout(sys.stderr):
+                ray.shutdown()

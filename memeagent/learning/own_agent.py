@@ -48,9 +48,9 @@ class OwnAgent:
         journal = self.meter.journal
         assert journal
         if (outcome := journal.get(key)) is None:
-            async with self.meter.slots.taken(current_scope().rank):
-                async with self.meter.budget.call("agent", 0, 0):
-                    outcome = await self._outcome(task, tools, prompt)
+            slot = self.meter.slots.taken(current_scope().rank)
+            async with slot, self.meter.budget.call("agent", 0, 0):
+                outcome = await self._outcome(task, tools, prompt)
             journal.put(key, outcome)
             self._watch(journal, key, outcome.get("failure"))
         if "failure" in outcome:

@@ -131,7 +131,7 @@ async def _pictures(wiki: Wiki, names: list[str]) -> dict[str, tuple[str, str]]:
         except ApiError:
             break
         for page in pages:
-            about = next(iter(page.get("imageinfo", ())), {})
+            about = (page.get("imageinfo") or [{}])[0]
             licence = (about.get("extmetadata") or {}).get("LicenseShortName", {}).get("value", "")
             if url := about.get("thumburl") or about.get("url"):
                 found[page["title"].partition(":")[2]] = url, str(licence)
