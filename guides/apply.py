@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from guides.export import guided, name_of, recorded_agent
-from guides.format import Guide, Guides, load_guides
+from guides.format import Guide, Guides, load_guides, named_for
 from tracebuilder.runtime.errors import SetupError
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ def apply_guides(
     guides = guides if isinstance(guides, Guides) else load_guides(guides)
     made, names = as_tools(tools), names or {}
     theirs = [tool.name for tool in made]
+    guides = named_for(guides, [*theirs, *names])
     _check_names(names, guides, theirs)
     by_name = {name: guide for name, guide in guides.tools.items() if name not in names}
     by_name |= {names[name]: guide for name, guide in guides.tools.items() if name in names}

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +30,8 @@ _CONFLICT = re.compile(r"(<{7}|>{7})( |$)")
 
 
 FORMAT = 1
+MAX_BYTES = 200_000
+"""Of one guide, which goes with every call."""
 ABOUT = "guides.json"
 DEMONSTRATIONS = "demonstrations.json"
 _PENDING = ".pending.json"
@@ -87,9 +89,36 @@ class Guides:
 
     def prompt(self, tools: Iterable[str] | None = None) -> str:
         """The guides as a system prompt, with the guides of only these tools if any are named."""
-        names = sorted(self.tools if tools is None else set(tools) & self.tools.keys())
-        parts = [("Guide", self.shared), *((f"Guide to {n}", self.tools[n]) for n in names)]
+        wanted = set(self.tools if tools is None else tools)
+        guides = named_for(self, wanted).tools
+        names = sorted(wanted & guides.keys())
+        parts = [("Guide", self.shared), *((f"Guide to {n}", guides[n]) for n in names)]
         return "\n\n".join(f"# {title}\n\n{g.markdown()}" for title, g in parts if g.rules)
+
+
+def named_for(guides: Guides, tools: Collection[str]) -> Guides:
+    """With `Text-Search` renamed to the tool `text_search`. Two guides of one tool are joined."""
+
+    def loose(name: str) -> str:
+        return re.sub(r"[-_\s]", "", name).casefold()
+
+    spellings, found = {loose(tool): tool for tool in tools}, dict[str, Guide]()
+    for written, guide in guides.tools.items():
+        name = written if written in tools else spellings.get(loose(written), written)
+        if first := found.get(name):
+            joined = {
+                s: (*first.sections.get(s, ()), *rules) for s, rules in guide.sections.items()
+            }
+            guide = Guide({**first.sections, **joined}, first.pinned | guide.pinned)
+        found[name] = guide
+    return replace(guides, tools=found)
+
+
+def warn_of_strays(guides: Guides, tools: Collection[str]) -> None:
+    for name, guide in guides.tools.items():
+        if name not in tools and guide.rules:
+            known = ", ".join(sorted(tools)) or "none"
+            log.warning("%s fits no tool, and is not used. The tools: %s.", tool_file(name), known)
 
 
 def by_file(guides: Guides) -> dict[str, Guide]:
@@ -236,7 +265,8 @@ def load_guides(folder: str | os.PathLike[str]) -> Guides:
         )
     elif (folder / SHARED).is_file():
         about = read_versioned(folder / ABOUT, FORMAT) if (folder / ABOUT).exists() else {}
-        files = {name: read_unicode(folder / name) for name in (SHARED, *_tool_files(folder))}
+        names = SHARED, *_tool_files(folder)
+        files = {name: read_unicode(folder / name, most=MAX_BYTES) for name in names}
     elif (folder / DEMONSTRATIONS).is_file():
         raise SetupError(
             f"{folder} holds demonstrations, not guides. They contain reference answers, so they "

@@ -212,7 +212,9 @@ async def aadapt(
     ).model_copy(update=PAPER if _is_paper(preset) else {})
     caps = checked(Caps, calls=max_calls, tokens=max_tokens, cost=max_cost)
     held = Path(validation) if validation else None
-    request = adapt.Request(goal, Path(data), held, limit, folder, options, caps, fresh)
+    request = adapt.Request(
+        goal, Path(data), held, limit, folder, options, caps, fresh, loaded.column
+    )
     if method == "icl":
         summary = adapt.demonstrate(request, dry_run=dry_run)
     elif dry_run:

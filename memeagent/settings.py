@@ -63,6 +63,15 @@ def _table(value: Any) -> Any:
         raise ValueError('give a JSON object such as {"name": "value"}') from None
 
 
+def _pairs(value: Any) -> Any:
+    if isinstance(value, dict):
+        return list(value.items())
+    items = value if isinstance(value, list | tuple) else str(value).split(",")
+    if any(isinstance(item, str) and not re.fullmatch(r"\s*\w+\s*=.*\S.*", item) for item in items):
+        raise ValueError("give ROLE=NAME, such as label=gold_hate")
+    return [[*map(str.strip, i.split("=", 1))] if isinstance(i, str) else i for i in items]
+
+
 def _url(value: str) -> str:
     parts = urlsplit(value)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -142,6 +151,7 @@ class Settings(BaseSettings, RoleSettings):
     lang: str | None = Field(None, max_length=40)
     context: str = Field("", max_length=LONGEST_CONTEXT)
     question: str = Field("", max_length=LONGEST_QUESTION)
+    column: Annotated[tuple[tuple[str, str], ...], NoDecode, BeforeValidator(_pairs)] = ()
     home: Folder = Field(default_factory=lambda: user_data_path("memeagent", appauthor=False))
     library: Folder | None = None
     embedder: str | None = None

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from guides.run import history
 from tracebuilder.runtime.errors import SetupError
-from tracebuilder.runtime.files import json_text, read_versioned, write_atomically
+from tracebuilder.runtime.files import json_text, read_versioned, saving, write_atomically
 from tracebuilder.runtime.journal import Journal
 from tracebuilder.runtime.records import read_record
 
@@ -68,8 +68,9 @@ def open_run(
 
 def locked(folder: Path) -> AbstractContextManager[object]:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(folder / _LOCK, timeout=0).acquire()
+        with saving(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            return FileLock(folder / _LOCK, timeout=0).acquire()
     except Timeout:
         raise SetupError(
             f"Another process is using the run in {folder}. Wait for it, or choose another --out."

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import logging
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -13,28 +14,36 @@ from filelock import FileLock, Timeout
 
 from tooling.diskset import DiskSet
 from tracebuilder.runtime.errors import SetupError
-from tracebuilder.runtime.files import json_text, read_versioned, replacing, write_atomically
+from tracebuilder.runtime.files import (
+    json_text,
+    read_versioned,
+    replacing,
+    saving,
+    write_atomically,
+)
 from tracebuilder.runtime.prompts import to_json
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+_CONTROLS = re.compile("[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f]")
 _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def cell(value: Any) -> str:
-    """One line that no spreadsheet will take for a formula."""
+    """One line that no spreadsheet will take for a formula, and no terminal for a command."""
     if isinstance(value, list):
         value = " | ".join(v.get("url") or v["id"] if isinstance(v, dict) else v for v in value)
-    text = "" if value is None else " ".join(str(value).replace("\0", "").split())
+    text = "" if value is None else " ".join(_CONTROLS.sub("", str(value)).split())
     return f"'{text}" if text.lstrip('"').startswith(_FORMULA_STARTS) else text
 
 
 def check_writable(path: Path) -> None:
     """Find out before anything is spent."""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        TemporaryFile(dir=path.parent).close()
+        with saving(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise SetupError(
             f"{path} cannot be written: {error.strerror}. Choose another --out."
@@ -131,9 +140,12 @@ class ResultsFile:
 
     def write(self, row: Mapping[str, Any]) -> None:
         if self._columns:
-            self._file.write(_csv_line([cell(row.get(name)) for name in self._columns]))
+            line = _csv_line([cell(row.get(name)) for name in self._columns])
         else:
-            self._file.write(to_json(row).encode(errors="backslashreplace") + b"\n")
+            line = to_json(row).encode(errors="backslashreplace") + b"\n"
+        with saving(self._path):
+            while line:  # A disk that is nearly full takes a part, and refuses only the rest.
+                line = line[self._file.write(line) :]
 
     def _check(self, then: Mapping[str, Any]) -> None:
         if changed := [name for name, now in self._config.items() if then.get(name, now) != now]:

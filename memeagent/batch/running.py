@@ -78,7 +78,7 @@ class Batch(Generic[Result]):
                 data = await read_bytes(post.source)
             except SetupError as error:
                 return Failure(name_of(post.source), str(error), "input")
-            asked = Asked(context=post.context, question=self.settings.question)
+            asked = Asked(context=post.context, question=self.settings.question, words=post.words)
             return await self.one(name_of(post.source), data, asked)
 
         wanted = takewhile(lambda _: not stopped, posts)

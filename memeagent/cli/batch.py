@@ -65,7 +65,7 @@ async def stream(
             show(result)
 
     with out or nullcontext():
-        posts = posts_in(images, settings.context)
+        posts = posts_in(images, settings.context, settings.column)
         wanted = (
             post for post in posts if not out or not out.has(name_of(post.source), post.context)
         )

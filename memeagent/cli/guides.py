@@ -1,6 +1,5 @@
 """`memeagent guides`."""
 
-import json
 import os
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +10,7 @@ from guides import format
 from guides.export import write_files
 from guides.format import Guides, to_files
 from memeagent.cli.options import AsJson, command
-from memeagent.cli.terminal import note, print_diff
+from memeagent.cli.terminal import note, plain, print_diff, print_json
 from memeagent.config_file import read_config
 from memeagent.learning import export as exports
 from memeagent.starting_guides import load_guides
@@ -57,7 +56,7 @@ def show(
         whole["origins"] = rules = epochs.origins(folder)
         if not as_json:
             return views.print_origins(rules)
-    return print(json.dumps(whole, ensure_ascii=False) if as_json else found.prompt())
+    return print_json(whole) if as_json else print(plain(found.prompt()))
 
 
 @app.command()
@@ -109,7 +108,7 @@ def export(
     else:
         text = exports.json_export(found) if form == "json" else exports.prompt_text(found)
         if out is None or str(out) == "-":
-            print(text, end="")
+            print(plain(text), end="")
             return
         files = {out.expanduser(): text}
     write_files(files, force=force)

@@ -17,7 +17,8 @@ patterns = typer.Typer(help="Misjudgment patterns for detect --method patmd.", n
 
 
 @command(
-    "validation task policy record_prompt preset limit epochs group_size batch_size pass_mark",
+    "validation column task policy record_prompt preset limit epochs group_size batch_size",
+    "pass_mark",
     "no_early_stop no_tracebuilder no_tool_guides max_calls max_tokens max_cost dry_run fresh",
     AGENT,
     CALLS,
@@ -82,7 +83,7 @@ async def learn(
 
 
 @command(
-    "task policy patterns pool against demonstrations preset limit",
+    "column task policy patterns pool against demonstrations preset limit",
     AGENT,
     CALLS,
     "top_k ranker embedder judge_base_url",
@@ -159,7 +160,7 @@ def report(
 
 
 @patterns.command()
-@command("task policy limit", AGENT, CALLS)
+@command("column task policy limit", AGENT, CALLS)
 async def build(
     settings: "Settings",
     data: Data,

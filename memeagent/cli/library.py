@@ -46,7 +46,7 @@ def _workers(settings: "Settings") -> Iterator["Workers"]:
 
 
 @app.command()
-@command(_OPTIONS, "ray workers")
+@command(_OPTIONS, "column ray workers")
 def add(
     settings: "Settings",
     sources: Annotated[
@@ -77,6 +77,7 @@ def add(
             offline=settings.offline,
             entity_folders=entity_folders,
             contact=settings.wiki_contact,
+            columns=settings.column,
             progress=count,
             workers=workers,
         )

@@ -15,12 +15,13 @@ import typer
 
 from memeagent.cli.terminal import note, show_notices
 from tracebuilder.runtime.errors import Error, SetupError
+from tracebuilder.runtime.files import saving
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Data = Annotated[
-    Path, typer.Argument(help="JSONL, JSON or CSV, or a folder of pictures with a .txt each.")
+    Path, typer.Argument(help="A table (JSONL, JSON, CSV, Excel, Parquet), or a folder.")
 ]
 
 _PRICE = "For a million prompt and completion tokens, such as 1.25/10."
@@ -33,6 +34,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "record_prompt": (bool, None, "Write your policy or system prompt into guides.json."),
     "patterns": (Path, "DIR", "For patmd: what patterns build wrote."),
     "pool": (Path, "DATA", "For mind: a folder or data set of memes."),
+    "column": (list[str], "ROLE=NAME", "Which column holds the image, label, text or the like."),
     "limit": (int, "N", "Only the first N memes."),
     "validation": (Path, "DATA", "By default 30% of DATA is held out."),
     "preset": (Literal["paper"], None, "The published settings, with our additions off."),
@@ -142,7 +144,8 @@ def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
 
 def _guarded(run: Callable[[], int | None]) -> int:
     try:
-        return run() or 0
+        with saving("the output or a temporary file"):
+            return run() or 0
     except Error as error:
         message, code = f"Error: {error}", BAD_INPUT if isinstance(error, SetupError) else FAILED
     except KeyboardInterrupt:
@@ -151,6 +154,6 @@ def _guarded(run: Callable[[], int | None]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
     except OSError as error:
-        message, code = f"Error: {error}. Check the path, its access and the free space.", FAILED
+        message, code = f"Error: {error}. Check the path and its access.", FAILED
     note(message, "red")
     return code

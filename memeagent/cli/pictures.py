@@ -25,7 +25,7 @@ Out = Annotated[
 ]
 
 
-@command("context question", AGENT, CALLS, "top_k ranker ray workers")
+@command("context question column", AGENT, CALLS, "top_k ranker ray workers")
 async def explain(
     settings: "Settings",
     images: Images,
@@ -54,7 +54,7 @@ async def explain(
     return batch.exit_code(counts)
 
 
-@command("task policy context patterns pool", AGENT, CALLS, "ranker embedder ray workers")
+@command("task policy context column patterns pool", AGENT, CALLS, "ranker embedder ray workers")
 async def detect(
     settings: "Settings",
     images: Images,

@@ -45,7 +45,8 @@ def note(text: object, style: str = "dim") -> None:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, ensure_ascii=False), flush=True)
+    text = json.dumps(value, ensure_ascii=False)
+    print(_CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text), flush=True)
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:

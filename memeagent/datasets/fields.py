@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
+from memeagent.datasets.labels import Question
 from memeagent.datasets.records import LONGEST_CONTEXT, Keys
 from tooling.tables import parse_cell
 from tracebuilder.runtime.errors import SetupError
@@ -82,12 +83,33 @@ def source(fields: Fields) -> str:
     return next((text for text in texts if re.match("(?i)https?://", text)), "")
 
 
-def label(fields: Fields) -> str | None:
-    labels = _texts(fields, "label")
+def label(fields: Fields, question: Question | None = None) -> str | None:
+    """Of several, the one that answers the question. The others may be targets or kinds."""
+    labels = [*filter(None, map(tidy_label, _listed(fields, "label")))]
+    if question and len(labels) > 1:
+        answers = {question.answer(one): one for one in labels}
+        labels = [one for answer, one in answers.items() if answer is not None] or labels[:1]
     if len(labels) > 1:
         raise SetupError("has several labels. Give one.")
-    text = re.sub(r"^(\d+)([.,]0+)?(e\+?0+)?$", r"\1", keyword("".join(labels)))
-    return _LABELS.get(text, text) or None
+    return labels[0] if labels else None
+
+
+def tidy_label(text: str) -> str:
+    text = re.sub(r"^(\d+)([.,]0+)?(e\+?0+)?$", r"\1", keyword(text))
+    return _LABELS.get(text, text)
+
+
+def serves(column: str, field: str) -> bool:
+    numbered = field == "reference" and _NUMBERED_REFERENCE.fullmatch(column)
+    return column in COLUMNS[field] or bool(numbered)
+
+
+def cell_texts(fields: Fields, name: str) -> list[str]:
+    """What any column holds. Nested data gives nothing."""
+    try:
+        return _listed(fields, name)
+    except SetupError:
+        return []
 
 
 def keys(fields: Fields) -> dict[str, Keys]:
@@ -118,9 +140,9 @@ def keyword(text: str) -> str:
     return unicodedata.normalize("NFKC", text).lower().rstrip(".。")
 
 
-def is_evidence(fields: Fields) -> bool:
-    """Whether the row is MEMEX's, whole or split into sentences."""
-    return {"sentences", "labels"} <= fields.keys() or {"sentence", "relevance"} <= fields.keys()
+def is_evidence(columns: list[str]) -> bool:
+    """Whether the table is MEMEX's, whole or split into sentences."""
+    return {"sentences", "labels"} <= {*columns} or {"sentence", "relevance"} <= {*columns}
 
 
 def _listed(fields: Fields, name: str) -> list[str]:

@@ -55,7 +55,7 @@ def load(
     source: Path | bytes, name: str | None = None, tell: Callable[[str], None] = lambda notice: None
 ) -> Image.Image:
     name = "Standard input" if name == STDIN else name
-    return shrink(load_picture(source, name, tell), _LONG_SIDE)
+    return shrink(load_picture(source, name, tell, _LONG_SIDE), _LONG_SIDE)
 
 
 async def read_bytes(source: str | os.PathLike[str]) -> bytes:

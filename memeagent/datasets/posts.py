@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memeagent.datasets import fields
+from memeagent.datasets.columns import open_table
 from memeagent.datasets.inputs import expand
 from memeagent.datasets.pictures import PictureFinder
-from tooling.tables import TABLE_SUFFIXES, read_table
+from tooling.tables import TABLE_SUFFIXES, Chosen, Row
 from tracebuilder.runtime.errors import SetupError
 
 
@@ -17,34 +18,40 @@ class Post(NamedTuple):
     context: str = ""
     problem: str | None = None
     """Why a table's row cannot be used. `source` is then the row's place."""
+    words: str = ""
+    """The words in the picture, where a table gives them."""
 
 
 def is_table(source: str) -> bool:
     return Path(source).suffix.lower() in TABLE_SUFFIXES and os.path.isfile(source)  # noqa: PTH113
 
 
-def posts_in(sources: Iterable[str], context: str) -> Iterator[Post]:
+def posts_in(sources: Iterable[str], context: str, columns: Chosen = ()) -> Iterator[Post]:
     """`context` is for those that have none of their own."""
     for source in sources:
         if is_table(source):
-            yield from _rows(Path(source), context)
+            yield from _rows(Path(source), context, columns)
         else:
             yield from (Post(one, context) for one in expand([source]))
 
 
-def _rows(table: Path, context: str) -> Iterator[Post]:
-    finder = PictureFinder(table.parent)
+def _rows(path: Path, context: str, columns: Chosen) -> Iterator[Post]:
+    row = None
     try:
-        rows = list(read_table(table, known=fields.KNOWN))
+        table = open_table(path, chosen=columns)
+        for row in table.rows:
+            yield _post(row, table.finder, context)
+        if row is None:
+            raise SetupError(f"{path} has no rows. Give each an 'image'.")
     except SetupError as error:
-        yield Post(str(table), problem=str(error))
-        return
-    if not rows:
-        yield Post(str(table), problem=f"{table} has no rows. Give each an 'image'.")
-    for row in rows:
-        try:
-            if row.problem or not (named := fields.one(row.fields, "image") or row.key):
-                raise SetupError(row.problem or "names no picture. Give its path under 'image'.")
-            yield Post(str(finder.find(named)), fields.context(row.fields) or context)
-        except SetupError as error:
-            yield Post(row.where, problem=f"{row.where}: {error}")
+        yield Post(str(path), problem=str(error))
+
+
+def _post(row: Row, finder: PictureFinder, context: str) -> Post:
+    try:
+        if row.problem or not (named := fields.one(row.fields, "image") or row.key):
+            raise SetupError(row.problem or "names no picture. Give its path under 'image'.")
+        own, words = fields.context(row.fields), fields.words(row.fields)
+        return Post(str(finder.find(named)), own or context, words=words)
+    except SetupError as error:
+        return Post(row.where, problem=f"{row.where}: {error}")

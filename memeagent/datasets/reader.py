@@ -5,11 +5,14 @@ from pathlib import Path
 from typing import Literal
 
 from memeagent.datasets import fields
+from memeagent.datasets.columns import Table, open_table
+from memeagent.datasets.inputs import load
+from memeagent.datasets.labels import Question
 from memeagent.datasets.pictures import PictureFinder
 from memeagent.datasets.records import Dataset, Meme
 from tooling.languages import detect_language, language_code
-from tooling.tables import TABLE_SUFFIXES, Row, read_table, read_text
-from tooling.vision.pictures import find_pictures, load_picture
+from tooling.tables import TABLE_SUFFIXES, Chosen, Row, read_text
+from tooling.vision.pictures import find_pictures
 from tracebuilder.runtime.errors import SetupError
 
 Need = Literal["reference", "label", "picture"]
@@ -17,8 +20,16 @@ Need = Literal["reference", "label", "picture"]
 _PROBLEMS_SHOWN = 5
 
 
-def read_dataset(path: Path | str, *, need: Need = "reference", keyed: bool = False) -> Dataset:
-    """Read a table, or a folder of pictures that each have a `.txt` file beside them.
+def read_dataset(
+    path: Path | str,
+    *,
+    need: Need = "reference",
+    keyed: bool = False,
+    columns: Chosen = (),
+    question: Question | None = None,
+    limit: int | None = None,
+) -> Dataset:
+    """Read a table or a folder, as far as the first `limit` memes that can be used.
 
     A row is usable when its picture loads and it has what is needed. The others go to `problems`.
     Name and fact keys are read only if `keyed`, and then every usable row must have them.
@@ -26,23 +37,24 @@ def read_dataset(path: Path | str, *, need: Need = "reference", keyed: bool = Fa
     Raises:
         SetupError: The file cannot be read, no row is usable, or a row's keys are not.
     """
-    path = Path(path)
-    is_folder = path.is_dir()
-    rows = _folder_rows(path, need) if is_folder else read_table(path, known=fields.KNOWN)
-    finder = PictureFinder(path if is_folder else path.parent)
+    path = _metadata_of(Path(path))
+    if path.is_dir():
+        table = Table(_folder_rows(path, need, question), PictureFinder(path), [], set())
+    else:
+        table = open_table(path, [need] * (need != "picture"), columns, question)
+    if fields.is_evidence(table.columns):
+        raise SetupError(
+            f"{path} is evidence data, as in MEMEX: it marks sentences of a passage and has "
+            f"no {need} for a meme. Give a data set with the columns 'image' and {need!r}."
+        )
     memes: dict[str, Meme] = {}
-    problems, bad_keys = [], []
-    for row in rows:
-        if fields.is_evidence(row.fields):
-            raise SetupError(
-                f"{path} is evidence data, as in MEMEX: it marks sentences of a passage and has "
-                f"no {need} for a meme. Give a data set with the columns 'image' and {need!r}."
-            )
+    problems, bad_keys, answered = [], [], 0
+    for row in table.rows:
         try:
-            meme = _meme(row, finder, need)
+            meme = _meme(row, table, need, question)
             if first := memes.get(meme.id):
                 raise SetupError(f"repeats the id {meme.id!r} of {first.where}. Give each its own.")
-            load_picture(meme.image)
+            load(meme.image)
         except (SetupError, OSError) as error:
             problems.append(f"{row.where}: {error}")
             continue
@@ -50,15 +62,27 @@ def read_dataset(path: Path | str, *, need: Need = "reference", keyed: bool = Fa
             memes[meme.id] = meme.model_copy(update=fields.keys(row.fields)) if keyed else meme
         except SetupError as error:
             bad_keys.append(f"{row.where}: {error}")
+        answered += not question or question.answer(meme.label or "") is not None
+        if answered == limit:
+            break
     if bad_keys:
         heading = f"The keys judge cannot score {path}. Mend these rows, or name another judge:"
         raise SetupError(listing(heading, bad_keys))
     if not memes:
-        raise SetupError(_nothing_usable(path, problems, need))
+        raise SetupError(_nothing_usable(path, problems, need, table.columns))
     return Dataset(list(memes.values()), problems)
 
 
-def _meme(row: Row, finder: PictureFinder, need: Need) -> Meme:
+def _metadata_of(path: Path) -> Path:
+    """The table that a Hugging Face `imagefolder` keeps beside its pictures, or else the path."""
+    found = [*path.glob("metadata.*"), *path.glob("*/metadata.*")] if path.is_dir() else []
+    tables = sorted(one for one in found if one.suffix in (".jsonl", ".csv", ".parquet"))
+    if len(tables) > 1:
+        raise SetupError(listing(f"{path} holds several sets. Name one:", [*map(str, tables)]))
+    return tables[0] if tables else path
+
+
+def _meme(row: Row, table: Table, need: Need, question: Question | None) -> Meme:
     if row.problem:
         raise SetupError(row.problem)
     named = fields.one(row.fields, "image")
@@ -66,15 +90,15 @@ def _meme(row: Row, finder: PictureFinder, need: Need) -> Meme:
     picture, key = (named, row.key) if named else (row.key, None)
     if not picture:
         raise SetupError("names no picture. Give its path under 'image'.")
-    references, label = fields.references(row.fields), fields.label(row.fields)
+    references, label = fields.references(row.fields), fields.label(row.fields, question)
     if need == "reference" and label and not references:
         raise SetupError("has a label but no reference. Give --task, or add a 'reference'.")
     if not {"reference": references, "label": label, "picture": picture}[need]:
         raise SetupError(f"has no {need}. Give one under {need!r}.")
     text = fields.words(row.fields)
     return Meme(
-        id=fields.one(row.fields, "id") or key or finder.relative_name(picture),
-        image=finder.find(picture),
+        id=fields.one(row.fields, "id") or key or table.finder.relative_name(picture),
+        image=table.finder.find(picture),
         references=references,
         background=fields.background(row.fields),
         description=fields.one(row.fields, "description"),
@@ -84,7 +108,7 @@ def _meme(row: Row, finder: PictureFinder, need: Need) -> Meme:
         or detect_language(" ".join([text, *references[:1]])),
         category=fields.one(row.fields, "category"),
         source=fields.source(row.fields),
-        label=label,
+        label="1" if label in table.grades else label,
         # Beside a reference, a column called "context" tends to hold the answer.
         context=fields.context(row.fields) if need == "label" else "",
         note=fields.one(row.fields, "note") if need == "label" else "",
@@ -92,8 +116,11 @@ def _meme(row: Row, finder: PictureFinder, need: Need) -> Meme:
     )
 
 
-def _folder_rows(folder: Path, need: Need) -> Iterator[Row]:
-    """A row for each picture, whose reference or label is all of `a.txt` or `a.png.txt`."""
+def _folder_rows(folder: Path, need: Need, question: Question | None) -> Iterator[Row]:
+    """A row for each picture, whose reference or label is all of `a.txt` or `a.png.txt`.
+
+    A folder that is named for a class labels those of its pictures that have no label beside them.
+    """
     notes = {
         (path.parent, path.stem.casefold()): path
         for path in sorted(folder.rglob("*"))
@@ -102,6 +129,8 @@ def _folder_rows(folder: Path, need: Need) -> Iterator[Row]:
     for picture in find_pictures(folder):
         name = picture.relative_to(folder).as_posix()
         where = str(folder / name)
+        above = map(fields.tidy_label, name.split("/")[:-1])
+        classes = [one for one in above if question and question.answer(one) is not None]
         keys = [(picture.parent, stem.casefold()) for stem in (picture.name, picture.stem)]
         note = next((notes[key] for key in keys if key in notes), None)
         try:
@@ -109,13 +138,15 @@ def _folder_rows(folder: Path, need: Need) -> Iterator[Row]:
         except SetupError as error:
             yield Row(where, problem=str(error))
             continue
-        if text:
+        if question and classes and question.answer(fields.tidy_label(text)) is None:
+            yield Row(where, {"image": name, "label": classes})
+        elif text:
             yield Row(where, {"image": name, need: text})
         else:
             yield Row(where, problem=f"has no {need}. Write it in {picture.stem}.txt beside it.")
 
 
-def _nothing_usable(path: Path, problems: list[str], need: Need) -> str:
+def _nothing_usable(path: Path, problems: list[str], need: Need, columns: list[str]) -> str:
     if path.is_dir():
         tables = sorted(
             file.name for file in path.iterdir() if file.suffix.lower() in TABLE_SUFFIXES
@@ -127,7 +158,8 @@ def _nothing_usable(path: Path, problems: list[str], need: Need) -> str:
             )
     if not problems:
         return f"{path} holds no memes. Each needs a picture and a {need}."
-    return listing(f"{path} has no usable meme:", problems)
+    advice = f"\nIts columns are {', '.join(columns)}. --column ROLE=NAME says which holds what."
+    return listing(f"{path} has no usable meme:", problems) + advice * bool(columns)
 
 
 def listing(heading: str, problems: list[str]) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memeagent.datasets import Meme
+from memeagent.datasets.labels import Question
 from tooling.sentences import split_sentences
 from tooling.tables import read_text
 from tracebuilder.runtime.errors import SetupError
@@ -41,6 +42,13 @@ class Policy(NamedTuple):
         if self.task == OWN:
             return "does this meme fall under the following policy?"
         return f"is this meme {self.adjective}, as defined here?"
+
+    @property
+    def labels(self) -> Question:
+        def is_named(word: str) -> bool:
+            return bool((named := _named(word)) and self.task in (named.task, OWN))
+
+        return Question(is_named, has_name=self.task != OWN)
 
     @property
     def rules(self) -> list[str]:
@@ -105,12 +113,8 @@ _POLICIES = (
 )
 TASKS = tuple(policy.task for policy in _POLICIES)
 _ALSO_CALLED = {"hate": "hatefulness", "harm": "harmfulness", "humor": "humour", "funny": "humour"}
-_ALSO_CALLED |= {"misogynous": "misogyny", "offensiv": "offensiveness"}
-_NEGATION = re.compile(r"^(?:not|non|no)[\s_-]*(?=\w{3})")
-_DEGREE = re.compile(r"^(?:very|somewhat|partially|slightly)[\s_-]+")
-_PLAIN_LABELS = dict.fromkeys(("1", "true", "yes", "positive"), 1) | dict.fromkeys(
-    ("0", "false", "no", "negative", "harmless", "benign", "none"), 0
-)
+_ALSO_CALLED |= {"misogynous": "misogyny", "offensiv": "offensiveness", "misogynist": "misogyny"}
+_ALSO_CALLED |= {"offense": "offensiveness", "offence": "offensiveness", "humourous": "humour"}
 
 
 def _named(word: str) -> Policy | None:
@@ -143,11 +147,7 @@ def choose_policy(task: str | None, own: str | os.PathLike[str] | None) -> Polic
 
 
 def label_of(meme: Meme, policy: Policy) -> int | None:
-    word = meme.label or ""
-    if word in _PLAIN_LABELS:
-        return _PLAIN_LABELS[word]
-    named = _named(_DEGREE.sub("", _NEGATION.sub("", word)))
-    return int(not _NEGATION.match(word)) if named and policy.task in (named.task, OWN) else None
+    return policy.labels.answer(meme.label or "")
 
 
 def adjective_of(task: str) -> str:

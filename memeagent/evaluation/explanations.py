@@ -106,8 +106,9 @@ async def evaluate(
         require("local", "BERTScore", "torch", "transformers")
     names: list[str | None] = [*dict.fromkeys(request.judges)]
     names = names or [settings.of("judge").model]
-    memes = demonstrations.unseen(read_memes(request.data, keyed=KEYS in names), shown)
-    memes = memes[: request.limit]
+    enough = None if shown else request.limit
+    memes = read_memes(request.data, settings.column, enough, keyed=KEYS in names)
+    memes = demonstrations.unseen(memes, shown)[: request.limit]
     arms = [load_guides(settings.guides)]
     if request.against:
         arms.append(load_guides(None if request.against == STARTING else request.against))
@@ -143,7 +144,11 @@ async def evaluate(
             "withhold_answers": request.withhold_answers,
             "inputs": digest(inputs),
         }
-        rows, spent = await work_through(explainer, memes, score, config, progress)
+        results, spent = await work_through(explainer, memes, score, config, progress, _is_whole)
+    rows = [
+        Scored(id=meme.id, failures=[result.note]) if isinstance(result, CallFailed) else result
+        for meme, result in zip(memes, results, strict=True)
+    ]
     by_judge = [
         {"judge": choice.name, "proxy": choice.proxy, **_report(memes, rows, choice.name)}
         for choice in choices
@@ -165,6 +170,10 @@ async def evaluate(
         **spent,
     }
     return summary, [row.model_dump(mode="json") for row in rows]
+
+
+def _is_whole(row: Scored) -> bool:
+    return not row.failures and not (row.against and row.against.failures)
 
 
 async def _score(job: Job, method: Method, meme: Meme, judges: dict[str, Judge]) -> Scored:
@@ -219,7 +228,8 @@ def _report(memes: Sequence[Meme], rows: Sequence[Scored], judge: str) -> dict[s
             value: figures([row for row, own in zip(scores, values, strict=True) if own == value])
             for value in sorted(set(values) - {""})
         }
-    if others := [row.against.scores.get(judge) for row in rows if row.against]:
+    if any(row.against for row in rows):
+        others = [row.against.scores.get(judge) if row.against else None for row in rows]
         report["against"] = figures(others)
         report["difference"] = figures(differences(scores, others))
     return report

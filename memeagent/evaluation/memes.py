@@ -5,23 +5,25 @@ import shutil
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from PIL import Image
 
 from guides.run.folder import digest, open_run
 from memeagent.datasets import Meme, read_dataset
 from memeagent.datasets.inputs import load
+from memeagent.detection.policies import Policy, labelled
 from memeagent.evaluation.references import is_answer_key
 from memeagent.explanation.agent import Job
 from memeagent.explanation.explainer import Explainer, Subject
 from memeagent.explanation.questions import Asked
 from memeagent.models.roles import default_concurrency
 from memeagent.search import web_providers
+from tooling.tables import Chosen
 from tooling.vision.duplicates import fingerprint, same_picture
 from tracebuilder.runtime.budget import Budget
 from tracebuilder.runtime.concurrency import Progress, in_order
-from tracebuilder.runtime.errors import RoleFailed
+from tracebuilder.runtime.errors import CallFailed, RoleFailed, SetupError
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.tracing import tracing
 from tracebuilder.toolbox import Toolbox
@@ -36,15 +38,27 @@ _PROBLEMS_SHOWN = 20
 
 
 def read_memes(
-    path: Path | str, need: Literal["reference", "label"] = "reference", *, keyed: bool = False
+    path: Path | str,
+    columns: Chosen,
+    limit: int | None = None,
+    *,
+    policy: Policy | None = None,
+    keyed: bool = False,
 ) -> list[Meme]:
-    """The usable rows. The others are named now, before any call is paid for."""
-    memes, problems = read_dataset(Path(path).expanduser(), need=need, keyed=keyed)
+    """The rows with a reference or, given a policy, a label. The others are named now."""
+    memes, problems = read_dataset(
+        Path(path).expanduser(),
+        need="label" if policy else "reference",
+        keyed=keyed,
+        columns=columns,
+        question=policy.labels if policy else None,
+        limit=limit,
+    )
     for problem in problems[:_PROBLEMS_SHOWN]:
         log.warning("Left out: %s", problem)
     if len(problems) > _PROBLEMS_SHOWN:
         log.warning("Left out %d more rows of %s.", len(problems) - _PROBLEMS_SHOWN, path)
-    return memes
+    return labelled(memes, policy) if policy else memes
 
 
 def without_copies(memes: Sequence[Meme], others: Iterable[tuple[str, Image.Image]]) -> list[Meme]:
@@ -61,7 +75,12 @@ def without_copies(memes: Sequence[Meme], others: Iterable[tuple[str, Image.Imag
 
 def preparer(explainer: Explainer, *, withhold_answers: bool = True) -> Prepare:
     # Keeps the pictures in use decoded, and not a whole data set's.
-    pictures = lru_cache(maxsize=64)(load)
+    @lru_cache(maxsize=64)
+    def pictures(path: Path) -> Image.Image:
+        try:
+            return load(path)
+        except SetupError as error:  # It was sound when the set was read.
+            raise CallFailed(str(error)) from error
 
     async def prepare(meme: Meme) -> Subject:
         picture = partial(pictures, meme.image)
@@ -85,19 +104,23 @@ async def work_through(
     work: Callable[[Meme, Job, Meter], Awaitable[Result]],
     config: Mapping[str, Any],
     progress: Progress,
-) -> tuple[list[Result], dict[str, Any]]:
+    is_scored: Callable[[Result], bool] = lambda result: True,
+) -> tuple[list[Result | CallFailed], dict[str, Any]]:
     """Each meme's result, and then the model's name and usage.
 
-    Work with the same config resumes until it has once run to its end, and then starts anew.
+    Work with the same config resumes until every meme has been scored, and then starts anew.
     """
     settings, width = explainer.settings, default_concurrency(explainer.settings)
     prepare = preparer(explainer, withhold_answers=config.get("withhold_answers", True))
     config = {**config, "model": explainer.choice.name, **search_config(explainer)}
     folder = settings.home / "unfinished" / digest(config)
-    results: list[Result] = []
+    results: list[Result | CallFailed] = []
 
-    async def one(meme: Meme) -> Result:
-        return await work(meme, Job.of(explainer, meter, await prepare(meme)), meter)
+    async def one(meme: Meme) -> Result | CallFailed:
+        try:
+            return await work(meme, Job.of(explainer, meter, await prepare(meme)), meter)
+        except CallFailed as error:
+            return error
 
     with open_run(folder, config) as journal, tracing(offline=settings.offline):
         budget = Budget(spent=journal.spending(), on_spend=journal.set_spending)
@@ -111,7 +134,14 @@ async def work_through(
             raise RoleFailed(f"{error} The same command resumes from here.") from error
         finally:
             meter.forget_outages()
-    shutil.rmtree(folder, ignore_errors=True)
+        unscored = [
+            f"{meme.id}/"
+            for meme, result in zip(memes, results, strict=True)
+            if isinstance(result, CallFailed) or not is_scored(result)
+        ]
+        journal.forget(unscored)
+    if not unscored:
+        shutil.rmtree(folder, ignore_errors=True)
     return results, {"model": explainer.choice.name, "usage": budget.total.model_dump()}
 
 

@@ -13,7 +13,7 @@ from guides.run.folder import digest
 from memeagent.datasets import Meme
 from memeagent.detection import patterns
 from memeagent.detection.detector import Detection, Detector
-from memeagent.detection.policies import Policy, label_of, labelled
+from memeagent.detection.policies import Policy, label_of
 from memeagent.evaluation.memes import read_memes, work_through
 from memeagent.explanation.agent import Job
 from memeagent.explanation.explainer import open_explainer
@@ -37,17 +37,17 @@ async def _over(
     method: str,
     progress: Progress,
 ) -> tuple[list[Result | CallFailed], dict[str, Any]]:
-    async def one(meme: Meme, job: Job, meter: Meter) -> Result | CallFailed:
-        try:
-            with scope(meme.id, example=meme.id):
-                return await work(job, meme)
-        except CallFailed as error:
-            return error
+    async def one(meme: Meme, job: Job, meter: Meter) -> Result:
+        with scope(meme.id, example=meme.id):
+            return await work(job, meme)
+
+    def is_scored(result: Result) -> bool:
+        return not isinstance(result, Detection) or result.status == "decided"
 
     async with open_explainer(settings, task=policy.name) as explainer:
         inputs = digest([to_files(explainer.guides), [meme.model_dump_json() for meme in memes]])
         config = {"policy": policy, "method": method, "inputs": inputs}
-        return await work_through(explainer, memes, one, config, progress)
+        return await work_through(explainer, memes, one, config, progress, is_scored)
 
 
 async def evaluate(
@@ -59,7 +59,7 @@ async def evaluate(
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """What `eval --task --json` prints, and the rows behind it. Only decided memes are scored."""
     policy = detector.policy
-    memes = labelled(read_memes(data, "label"), policy)[:limit]
+    memes = read_memes(data, settings.column, limit, policy=policy)
     await detector.prepare(settings)
     results, spent = await _over(
         settings, memes, lambda job, _: detector.rule_on(job), policy, detector.method, progress
@@ -101,7 +101,7 @@ async def build_patterns(
     if out.is_file() or (out / patterns.FILE).exists():
         raise SetupError(f"{out} is a file or already holds patterns. Give a new folder.")
     out.mkdir(parents=True, exist_ok=True)
-    memes = labelled(read_memes(data, "label"), policy)[:limit]
+    memes = read_memes(data, settings.column, limit, policy=policy)
     results, spent = await _over(
         settings,
         memes,

@@ -11,7 +11,7 @@ from typing import Any
 from langsmith.utils import tracing_is_enabled
 from PIL import Image
 
-from guides.format import Guides
+from guides.format import Guides, named_for, warn_of_strays
 from memeagent.explanation.answers import language_name
 from memeagent.explanation.description import TextView
 from memeagent.explanation.questions import Asked
@@ -114,6 +114,7 @@ class Explainer:
         """`words` is a data set's transcript, which the ReAct agent lacks. `read` asks for OCR."""
         assisted, language = self.is_assisted, language_name(lang or self.settings.lang)
         text_only, asked = self.text_only, asked or Asked()
+        words, read = words or asked.words, read and not asked.words
 
         def look() -> tuple[str, str]:
             picture = load()
@@ -189,6 +190,8 @@ async def open_explainer(
     guided = bool(guides or settings.guides)
     if not isinstance(guides, Guides):
         guides = load_guides(guides or settings.guides)
+    names = [*DESCRIPTIONS, *(tool.name for tool in settings.tools)]
+    warn_of_strays(guides := named_for(guides, names), names)
     _warn_if_for_another(guides, task)
     if taken := [tool.name for tool in settings.tools if tool.name in DESCRIPTIONS]:
         raise SetupError(f"The agent has a tool called {taken[0]!r}. Give yours another name.")

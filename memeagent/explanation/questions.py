@@ -22,6 +22,8 @@ class Asked(Record):
     question: str = Field("", max_length=LONGEST_QUESTION)
     after: Explanation | None = None
     """The answer that the question follows."""
+    words: str = ""
+    """A table's transcript of the meme, which spares reading it."""
 
     @model_validator(mode="after")
     def _follows_with_a_question(self) -> Self:

@@ -36,6 +36,7 @@ from memeagent.models.roles import (
 )
 from memeagent.settings import Settings, flag_of
 from memeagent.starting_guides import FORMER_STARTING_GUIDES, load_guides
+from tooling.tables import Chosen
 from tooling.tools import DESCRIPTIONS
 from tracebuilder.runtime.budget import Caps, Price, Usage
 from tracebuilder.runtime.chat import (
@@ -72,6 +73,7 @@ class Request:
     options: Options
     caps: Caps
     fresh: bool
+    columns: Chosen
 
 
 async def adapt(settings: Settings, request: Request, progress: Progress) -> Learned:
@@ -196,9 +198,9 @@ def _save_gaps(learned: Learned) -> str | None:
 
 def _split(request: Request) -> tuple[list[Meme], list[Meme]]:
     """The memes to learn from and those to validate on, with no picture in both."""
-    memes = request.task.read(request.data)[: request.limit]
+    memes = request.task.read(request.data, request.columns, request.limit)
     if request.validation:
-        held = request.task.read(request.validation)
+        held = request.task.read(request.validation, request.columns)
     else:
         ids = held_out([meme.id for meme in memes])
         memes, held = [m for m in memes if m.id not in ids], [m for m in memes if m.id in ids]

@@ -14,7 +14,7 @@ from langchain_core.tools import BaseTool
 from langgraph.store.base import BaseStore
 
 from guides.apply import ToolLike, as_tools
-from guides.format import Guides, load_guides
+from guides.format import Guides, load_guides, named_for
 from guides.optimizers import toolguide
 from guides.run.folder import digest
 from guides.run.harness import Learner
@@ -114,6 +114,8 @@ async def alearn(
     if prompt == PROMPT and logged.prompts:
         prompt = logged.prompts.most_common(1)[0][0]
     known = made or logged.tools
+    start = guides if isinstance(guides, Guides) else load_guides(guides) if guides else Guides()
+    start = named_for(start, [tool.name for tool in known])
     definitions = Toolbox(known).definitions
     shared = record_prompt or prompt == PROMPT
     with_reference = {e.id for e in (*learning, *logged.examples) if e.reference}
@@ -157,7 +159,7 @@ async def alearn(
         plan = Plan(
             [*logged.examples, *learning],
             held,
-            guides if isinstance(guides, Guides) else load_guides(guides) if guides else Guides(),
+            start,
             folder,
             checked(
                 Options,

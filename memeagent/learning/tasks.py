@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from guides.run.folder import digest
 from memeagent.datasets.records import Meme
 from memeagent.detection import agent as detection
-from memeagent.detection.policies import OWN, Policy, label_of, labelled
+from memeagent.detection.policies import OWN, Policy, label_of
 from memeagent.detection.ruling import parse_ruling
 from memeagent.evaluation import FULL_MARKS
 from memeagent.evaluation.judges import Grader, warn_about_proxy
@@ -20,6 +20,7 @@ from memeagent.explanation.answers import parse_answer
 from memeagent.explanation.explainer import EXPLAIN, LABELS_FOR, Subject
 from memeagent.models.roles import Roles
 from memeagent.react import MAX_ROUNDS
+from tooling.tables import Chosen
 from tooling.tools import definitions
 from tracebuilder.runtime.errors import ReplyError
 from tracebuilder.runtime.meter import Meter
@@ -49,8 +50,8 @@ class Explain:
     def pass_mark(self, wanted: float) -> float:
         return float(FULL_MARKS) if self.keyed else wanted
 
-    def read(self, path: Path) -> list[Meme]:
-        return read_memes(path, keyed=self.keyed)
+    def read(self, path: Path, columns: Chosen, limit: int | None = None) -> list[Meme]:
+        return read_memes(path, columns, limit, keyed=self.keyed)
 
     def pose(self, meme: Meme, subject: Subject) -> tuple[Subject, str]:
         """What the agent is asked, and the reference."""
@@ -96,8 +97,8 @@ class Detect:
     def pass_mark(self, wanted: float) -> float:
         return wanted
 
-    def read(self, path: Path) -> list[Meme]:
-        return labelled(read_memes(path, "label"), self.policy)
+    def read(self, path: Path, columns: Chosen, limit: int | None = None) -> list[Meme]:
+        return read_memes(path, columns, limit, policy=self.policy)
 
     def pose(self, meme: Meme, subject: Subject) -> tuple[Subject, str]:
         verdict = "Yes. The meme is" if label_of(meme, self.policy) else "No. The meme is not"

@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from boltons.cacheutils import LRU
 from langchain_core.tools import ToolException
-from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ImageContent, TextContent, ToolAnnotations
 from pydantic import Field
 
 from guides.export import guided
-from guides.format import Guide, Guides
+from guides.format import Guide, Guides, warn_of_strays
 from memeagent.datasets.records import LONGEST_CONTEXT
 from memeagent.learning.export import HOST_PROMPT
 from memeagent.mcp.pictures import HostPictures
+from memeagent.mcp.progress import reporting
 from memeagent.search import open_sources
 from memeagent.settings import LONGEST_QUESTION, Settings
 from memeagent.starting_guides import load_guides
@@ -78,6 +79,7 @@ class _Tools:
 
     async def explain_meme(
         self,
+        host: Context,
         image: Picture,
         lang: Annotated[str, Field(max_length=40, description="The answer's language.")] = "",
         context: Annotated[
@@ -97,10 +99,20 @@ class _Tools:
         if after and about != image:
             raise ToolException("No answer about this image has that id. Ask without `after`.")
         asked = Asked(context=context, question=question, after=earlier)
-        picture = await self.pictures.read(image)
-        async with self._slots:
-            explainer = await self._opened()
-            answer = await explain_picture(explainer, MEME, picture, asked, lang=lang or None)
+        async with reporting(host) as report:
+            picture = await self.pictures.read(image)
+            async with self._slots:
+                report("Opening the model")
+                explainer = await self._opened()
+                report("Researching")
+                answer = await explain_picture(
+                    explainer,
+                    MEME,
+                    picture,
+                    asked,
+                    lang=lang or None,
+                    on_step=lambda _, step: report(f"Researching: used {step.tool}"),
+                )
         self._answers[id := token_hex(4)] = image, answer
         return [_data(to_json(answer.model_dump(include=_ANSWER_FIELDS) | {"answer_id": id}))]
 
@@ -166,6 +178,7 @@ class _Tools:
 async def open_server(settings: Settings, allow: Iterable[Path]) -> AsyncIterator[MCPServer]:
     """A server that offers only the tools with something behind them."""
     guides = load_guides(settings.guides)
+    warn_of_strays(guides, _DESCRIPTIONS)
     pictures = HostPictures(allow, offline=settings.offline)
     async with aclosing(open_sources(settings)) as sources, AsyncExitStack() as stack:
         tools = _Tools(settings, guides, sources, pictures, stack)

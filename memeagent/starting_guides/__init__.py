@@ -24,4 +24,5 @@ def load_guides(folder: str | os.PathLike[str] | None = None) -> Guides:
     Raises:
         SetupError: The folder cannot be read. The message names the file and the line.
     """
-    return guides_folder.load_guides(STARTING_GUIDES if folder is None else folder)
+    guides = guides_folder.load_guides(STARTING_GUIDES if folder is None else folder)
+    return guides_folder.named_for(guides, [path.stem for path in STARTING_GUIDES.glob("tools/*")])

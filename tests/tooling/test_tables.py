@@ -199,3 +199,30 @@ def test_any_bytes_give_rows_or_a_message_that_names_the_file(noise, start):
     except SetupError as error:
         messages = [str(error)]
     assert all("notes.csv" in message for message in messages)
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        '{"title":{"0":"Kettle","1":"Toast"},"text":{"0":"It is cold.","1":"It is burnt."}}',
+        '{"title":["Kettle","Toast"],"text":["It is cold.","It is burnt."]}',
+        '{"columns":["title","text"],"index":[0,1],'
+        '"data":[["Kettle","It is cold."],["Toast","It is burnt."]]}',
+    ],
+)
+def test_a_table_stored_by_columns_gives_its_rows(tmp_path, document):
+    (tmp_path / "notes.json").write_text(document)
+    rows = read_table(tmp_path / "notes.json", known=["title", "text"])
+
+    assert [row.fields for row in rows] == [
+        {"title": "Kettle", "text": "It is cold."},
+        {"title": "Toast", "text": "It is burnt."},
+    ]
+
+
+@pytest.mark.parametrize("last", ["It is burnt.", 'It measures 12"'])
+def test_a_stray_quote_in_a_tsv_swallows_no_row(tmp_path, last):
+    (tmp_path / "notes.tsv").write_text(f'title\ttext\nKettle\t"It is cold\nToast\t{last}\n')
+    kettle, toast = read_table(tmp_path / "notes.tsv", known=["title", "text"])
+
+    assert "quote" in kettle.problem and toast.fields["text"] == last

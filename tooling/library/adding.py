@@ -26,6 +26,7 @@ from tooling.library.library import Library
 from tooling.library.spaces import Items, lacks_vectors
 from tooling.library.wikis import export, zim
 from tooling.library.wikis.site import read_site
+from tooling.tables import Chosen
 from tooling.vision.pictures import MAX_BYTES, encode, load_picture, read_file_bytes, shrink
 from tooling.web.wiki.client import Wiki
 from tracebuilder.runtime.errors import CallFailed, ModelUnavailable, SearchError, SetupError
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 
 PICTURE_SIDE = 512
 
+_DECODED_SIDE = 4 * PICTURE_SIDE
 _BATCH = 64
 _PICTURES_AT_ONCE = 4
 
@@ -65,6 +67,7 @@ def add_sources(
     offline: bool = False,
     entity_folders: bool = False,
     contact: str = "",
+    columns: Chosen = (),
     progress: Callable[[int], None] | None = None,
     workers: Workers = HERE,
 ) -> AddReport:
@@ -78,7 +81,7 @@ def add_sources(
     """
     download = _refuse_download if offline else _download
     records = chain(
-        *(_open(source, download, offline, entity_folders, contact) for source in sources)
+        *(_open(source, download, offline, entity_folders, contact, columns) for source in sources)
     )
     fillers: dict[Items, Filler | SetupError] = {
         "pictures": library.picture_filler(offline=offline),
@@ -116,7 +119,12 @@ def check_sources(sources: Sequence[str], *, offline: bool = False) -> None:
 
 
 def _open(
-    source: str, download: Download, offline: bool, entity_folders: bool = False, contact: str = ""
+    source: str,
+    download: Download,
+    offline: bool,
+    entity_folders: bool = False,
+    contact: str = "",
+    columns: Chosen = (),
 ) -> Iterator[SourceEntry | Problem]:
     """Check a source now, and read it later. A collection's name wins over a folder's."""
     if source in CATALOGUES:
@@ -134,7 +142,7 @@ def _open(
     except OSError as error:
         raise SetupError(f"{source} cannot be read ({error.strerror}). Check the path.") from error
     if is_folder:
-        return read_folder(path, entity_folders=entity_folders)
+        return read_folder(path, entity_folders=entity_folders, columns=columns)
     if not is_file:
         raise SetupError(
             f"'{source}' is not a file or a folder, nor a collection ({', '.join(CATALOGUES)}). "
@@ -146,10 +154,10 @@ def _open(
         return zim.read_zim(path)
     if not is_readable_kind(path):
         raise SetupError(
-            f"{source} is not a picture, a note (.txt, .md), a table (.jsonl, .json, .csv) or a "
+            f"{source} is not a picture, a note (.txt, .md), a table (.jsonl, .csv, .xlsx) or a "
             "wiki (.xml, .zim). Rename it, or export it as one of those."
         )
-    return read_file(path)
+    return read_file(path, columns)
 
 
 def _prepare(
@@ -185,7 +193,7 @@ def _stored_picture(
 
 
 def _reduced(name: str, data: bytes) -> bytes:
-    return encode(shrink(load_picture(data, name), PICTURE_SIDE))
+    return encode(shrink(load_picture(data, name, enough=_DECODED_SIDE), PICTURE_SIDE))
 
 
 def _download(url: str) -> bytes:

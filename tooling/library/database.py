@@ -12,7 +12,9 @@ from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
+from tooling.library import store
 from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.files import saving
 
 FILE_NAME = "library.sqlite"
 FORMAT_VERSION = 2
@@ -28,7 +30,6 @@ _FAILURES = {
     sqlite3.SQLITE_READONLY: _READ_ONLY,
     sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check its permissions and its folder's.",
     sqlite3.SQLITE_BUSY: "is locked by another program. Try again when that has finished.",
-    sqlite3.SQLITE_FULL: "cannot grow: the disk is full. Free some space and run this again.",
     sqlite3.SQLITE_IOERR: "cannot be read or written. Check the disk and its free space.",
 }
 
@@ -49,6 +50,8 @@ class Database:
             with self._explained():
                 self._connection.row_factory = sqlite3.Row
                 self._connection.execute("PRAGMA foreign_keys = ON")
+                self._connection.create_function("name_terms", 2, store.name_terms)
+                self._connection.create_function("body_terms", 1, store.body_terms)
                 if create and self._is_blank():
                     self._create()
                 self._check_format()
@@ -93,7 +96,8 @@ class Database:
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
-            yield
+            with saving(self._path):
+                yield
         except sqlite3.DatabaseError as error:
             if failure := _FAILURES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF):
                 raise SetupError(f"{self._path} {failure}") from error
@@ -110,7 +114,8 @@ class Database:
                 )
             if not create:
                 raise self._missing()
-            self.folder.mkdir(parents=True, exist_ok=True)
+            with saving(self.folder):
+                self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise SetupError(
                 f"{self.folder} cannot hold a library ({error.strerror}). Choose another folder."

@@ -18,7 +18,8 @@ from tooling.library.rows import (
     source_name,
     title_from_name,
 )
-from tooling.tables import TABLE_SUFFIXES, read_text
+from tooling.tables import TABLE_SUFFIXES, Chosen, read_text
+from tooling.vision.frames import VIDEO_SUFFIXES
 from tooling.vision.pictures import PICTURE_SUFFIXES
 from tracebuilder.runtime.errors import SetupError
 
@@ -40,10 +41,10 @@ def is_readable_kind(path: Path) -> bool:
     return path.suffix.lower() in suffixes or path.name == _TEMPLATE_FILE
 
 
-def read_file(path: Path) -> Iterator[SourceEntry | Problem]:
+def read_file(path: Path, columns: Chosen = ()) -> Iterator[SourceEntry | Problem]:
     """One file, with the picture or note that lies beside it under the same name."""
     if _describes_pictures(path):
-        yield from _read_descriptions(path)
+        yield from _read_descriptions(path, columns)
         return
     try:
         beside = [other for other in path.parent.iterdir() if other.stem == path.stem]
@@ -54,7 +55,9 @@ def read_file(path: Path) -> Iterator[SourceEntry | Problem]:
             yield record
 
 
-def read_folder(folder: Path, *, entity_folders: bool = False) -> Iterator[SourceEntry | Problem]:
+def read_folder(
+    folder: Path, *, entity_folders: bool = False, columns: Chosen = ()
+) -> Iterator[SourceEntry | Problem]:
     """Tables first, then the pictures and notes that no table has named.
 
     A folder below it is an entity if its files' names show that, or with `entity_folders`.
@@ -72,7 +75,7 @@ def read_folder(folder: Path, *, entity_folders: bool = False) -> Iterator[Sourc
         yield Problem(f"{folder} holds no pictures, notes (.txt, .md) or tables (.jsonl, .csv).")
     used: set[str] = set()
     for path in filter(_describes_pictures, paths):
-        for record in _read_descriptions(path):
+        for record in _read_descriptions(path, columns):
             if isinstance(record, SourceEntry) and isinstance(record.picture, Path):
                 used.add(os.path.realpath(record.picture))
             yield record
@@ -127,8 +130,8 @@ def _describes_pictures(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES or path.name == _TEMPLATE_FILE
 
 
-def _read_descriptions(path: Path) -> Iterable[SourceEntry | Problem]:
-    return [_read_template(path)] if path.name == _TEMPLATE_FILE else read_rows(path)
+def _read_descriptions(path: Path, columns: Chosen) -> Iterable[SourceEntry | Problem]:
+    return [_read_template(path)] if path.name == _TEMPLATE_FILE else read_rows(path, columns)
 
 
 def _read_namesakes(paths: list[Path], entity: str = "") -> Iterator[SourceEntry | Problem]:
@@ -188,5 +191,5 @@ def _read_template(path: Path) -> SourceEntry | Problem:
         kind="template",
     )
     blanks = [one for one in path.parent.glob("default.*") if one.suffix in PICTURE_SUFFIXES]
-    still_first = sorted(blanks, key=lambda one: (one.suffix == ".gif", one))
+    still_first = sorted(blanks, key=lambda one: (one.suffix in {".gif", *VIDEO_SUFFIXES}, one))
     return SourceEntry(entry, source_name(path), entry.id, str(path), next(iter(still_first), None))

@@ -1,14 +1,20 @@
 """Entries from the rows of a table, whatever its columns are called."""
 
+import logging
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 
 from tooling.library.entries import Entry, Problem, SourceEntry, digest, storable
-from tooling.tables import parse_cell, read_table
+from tooling.tables import Chosen, Row, field_name, parse_cell, read_table
 from tracebuilder.runtime.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+Columns = dict[str, list[str]]
 
 _COLUMNS = {
     "id": ("id",),
@@ -18,23 +24,33 @@ _COLUMNS = {
     "aliases": ("aliases", "alias", "alternate_names", "alternative_names", "keywords", "tags"),
     "kind": ("kind", "type", "category"),
     "entity": ("entity", "character"),
-    "picture": ("image", "picture", "img", "image_path", "image_url", "file_name", "filename"),
+    "image": ("image", "picture", "img", "image_path", "image_url", "file_name", "filename"),
 }
 _KNOWN = frozenset(name for names in _COLUMNS.values() for name in names)
 _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f]")
+_SAMPLE = 200
+_WORDS = re.compile(r"(?is)(?!https?://|(?:true|false)$|\S+\.\w{2,4}$).*?[^\W\d_]")
+"""Has a letter, and is no address, file name or truth value."""
+_PROSE = re.compile(r"\w\W* +\W*\w+\W* +\W*\w|[^\x00-\u0dff]{8}")
+"""Three words, or as much in a script without spaces."""
+_NOT_KNOWLEDGE = ("need", "memes", "licence", "license", "credit", "author", "attribution")
+"""The first two are those of a run's `gaps.csv`."""
 _MAX_TITLE = 300
 _TITLE_FROM_TEXT = 60
 
 
-def read_rows(path: Path) -> Iterator[SourceEntry | Problem]:
+def read_rows(path: Path, chosen: Chosen = ()) -> Iterator[SourceEntry | Problem]:
     seen: Counter[str] = Counter()
     row = None
     try:
-        for row in read_table(path, known=_KNOWN):
+        rows = read_table(path, known={*_KNOWN, *(name for _, name in chosen)})
+        head = list(islice(rows, _SAMPLE))
+        columns = _columns(path, head, chosen)
+        for row in chain(head, rows):
             if row.problem:
                 yield Problem(f"{row.where}: {row.problem}")
                 continue
-            record = _record(row.fields, row.key, path, row.where)
+            record = _record(row, columns, path)
             if isinstance(record, SourceEntry):
                 # Rows that share an id are different entries, not versions of one.
                 seen[record.key] += 1
@@ -47,16 +63,49 @@ def read_rows(path: Path) -> Iterator[SourceEntry | Problem]:
             yield Problem(f"{path} has no rows. Give a file with one entry a row.")
 
 
-def _record(
-    fields: Mapping[str, object], key: str | None, path: Path, where: str
-) -> SourceEntry | Problem:
-    def values(column: str) -> list[object]:
-        return [fields[name] for name in _COLUMNS[column] if as_text(fields.get(name))]
+def _columns(path: Path, head: list[Row], chosen: Chosen) -> Columns:
+    """The columns of each role. No column of prose is left out without a word."""
+    cells: dict[str, list[str]] = defaultdict(list)
+    for name, value in chain.from_iterable(row.fields.items() for row in head):
+        cells[name] += filter(None, [as_text(value)])
+    given: dict[str, list[str]] = defaultdict(list)
+    for role, name in chosen:
+        if role not in _COLUMNS:
+            raise SetupError(f"There is no role {role!r}. Choose from: {', '.join(_COLUMNS)}.")
+        if field_name(name) not in cells:
+            raise SetupError(f"{path} has no column {name!r}. It has: {', '.join(cells)}.")
+        given[role].append(field_name(name))
+    named = set(chain(*given.values()))
+    columns: Columns = {r: [n for n in names if n not in named] for r, names in _COLUMNS.items()}
+    columns |= given
+    used = {*chain(*columns.values()), *_NOT_KNOWLEDGE}
+    spare = [name for name in cells if name not in used and any(map(_WORDS.match, cells[name]))]
+    prose = [name for name in spare if any(map(_PROSE.search, cells[name]))]
+    choose = "Give --column text=NAME for each that you want."
+    if any(map(cells.get, columns["text"])):
+        if prose and "text" not in given:
+            log.warning("%s: left out %s. %s", path.name, ", ".join(map(repr, prose)), choose)
+    elif len(texts := prose or spare) == 1:
+        log.info("%s: text from %r.", path.name, texts[0])
+        columns["text"] = texts
+    elif texts:
+        problem = f"{path}: the text could be in {' or '.join(map(repr, texts))}. {choose}"
+        if prose:
+            raise SetupError(problem)
+        log.warning("%s", problem)
+    return columns
+
+
+def _record(row: Row, columns: Columns, path: Path) -> SourceEntry | Problem:
+    fields, key, where = row.fields, row.key, row.where
+
+    def values(role: str) -> list[object]:
+        return [fields[name] for name in columns[role] if as_text(fields.get(name))]
 
     def first(column: str) -> str:
         return next(map(as_text, values(column)), "")
 
-    picture = _picture(first("picture"), path.parent)
+    picture = _picture(first("image"), path.parent)
     text = "\n".join(dict.fromkeys(map(as_text, values("text"))))
     entity = _whole_number(first("entity"))
     title = first("title") or title_from_name(key or "") or entity

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from bisect import bisect_left
 from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 from PIL import Image
 
 from tooling.library.entries import Entry, SourceEntry, StoredPicture
+from tooling.library.spelling import folded
 from tooling.library.terms import terms
 from tooling.sentences import split_passages
 
@@ -168,9 +170,16 @@ def _follow_move(db: Connection, record: SourceEntry, digest: str) -> None:
 
 
 def _free_id(db: Connection, wish: str) -> str:
-    ids = (wish if number == 1 else f"{wish}-{number}" for number in count(1))
-    query = "SELECT 1 FROM entries WHERE id = ?"
-    return next(id for id in ids if not db.execute(query, [id]).fetchone())
+    """The wish, or it with a number. Halving finds that quickly among thousands of namesakes."""
+
+    def id(number: int) -> str:
+        return wish if number == 1 else f"{wish}-{number}"
+
+    def is_free(number: int) -> bool:
+        return not db.execute("SELECT 1 FROM entries WHERE id = ?", [id(number)]).fetchone()
+
+    free = next(2**power for power in count() if is_free(2**power))
+    return id(bisect_left(range(free), True, free // 2 + 1, key=is_free))
 
 
 def _put_passages(db: Connection, row: int, entry: Entry) -> None:
@@ -178,13 +187,21 @@ def _put_passages(db: Connection, row: int, entry: Entry) -> None:
     passages = split_passages(entry.text)
     if entry.aliases or not passages:
         passages.append("")
-    names = " ".join(dict.fromkeys(terms("\n".join([entry.title, *entry.aliases]))))
+    names = name_terms(entry.title, json.dumps(entry.aliases))
     for text in passages:
         added = db.execute("INSERT INTO passages (entry, text) VALUES (?, ?)", [row, text])
         db.execute(
             "INSERT INTO keywords (rowid, names, body) VALUES (?, ?, ?)",
-            [added.lastrowid, names, " ".join(terms(text))],
+            [added.lastrowid, names, body_terms(text)],
         )
+
+
+def name_terms(title: str, aliases: str) -> str:
+    return " ".join(dict.fromkeys(terms(folded("\n".join([title, *json.loads(aliases)])))))
+
+
+def body_terms(text: str) -> str:
+    return " ".join(terms(folded(text)))
 
 
 def _put_picture(db: Connection, row: int, picture: StoredPicture | None) -> None:

@@ -12,6 +12,7 @@ from tooling.embedders.base import Vectors
 from tooling.hits import Hit, one_per_entity
 from tooling.library import spaces, store
 from tooling.library.spaces import Space
+from tooling.library.spelling import folded
 from tooling.library.store import Passage
 from tooling.library.terms import query_terms, terms
 
@@ -97,7 +98,9 @@ def search_passages(
 def weigh_passages(
     db: Connection, words: str, meaning: Meaning | None, limit: int, *, pictured: bool = False
 ) -> list[tuple[Passage, _Evidence]]:
-    words = words[:_MAX_QUERY]
+    # The keywords of format 1 are spelt as they were written.
+    spelt = folded if db.execute("PRAGMA user_version").fetchone()[0] > 1 else str
+    words = spelt(words[:_MAX_QUERY])
     query = "SELECT count(*) FROM keywords WHERE keywords MATCH ?"
     counts = {term: db.execute(query, [_quoted(term)]).fetchone()[0] for term in query_terms(words)}
     weights = _rarities(db, counts)
@@ -108,7 +111,8 @@ def weigh_passages(
     asked = set(terms(words))
     weighed = []
     for passage in passages:
-        named = max(_named(name, asked, weights) for name in [passage.title, *passage.aliases])
+        names = map(spelt, [passage.title, *passage.aliases])
+        named = max(_named(name, asked, weights) for name in names)
         by_keywords = _keyword_evidence(db, passage.row, weights)
         weighed.append((passage, _Evidence(cosines.get(passage.row, 0), *by_keywords, named)))
     return weighed

@@ -25,3 +25,9 @@ CREATE TABLE figures_vectors (
     UNIQUE (item, space)
 );
 CREATE INDEX figures_vectors_by_space ON figures_vectors (space);
+
+-- Keywords in one spelling. Text that is all ASCII has only one.
+UPDATE keywords SET (names, body) = (
+    SELECT name_terms(title, aliases), body_terms(passages.text)
+    FROM passages JOIN entries ON entries.row = entry WHERE passages.row = keywords.rowid
+) WHERE names || body GLOB '*[^ -~]*';

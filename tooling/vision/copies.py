@@ -85,7 +85,7 @@ def find_copies(
 
 
 def _confirm(candidate: _Candidate, known: Image.Image, canvas: Canvas) -> Overlay | None:
-    for view in [known, ImageOps.mirror(known)] if candidate.favourite else [known]:
+    for view in (known, ImageOps.mirror(known)):
         laid = canvas.overlay(view)
         if laid is None or laid.recoloured:
             continue

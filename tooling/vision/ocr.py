@@ -1,19 +1,33 @@
 """Reading the words in a picture, for models and methods that cannot."""
 
+import logging
 import threading
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
+import regex
 from PIL import Image
 
 from tooling.hub import installed, require
+from tooling.vision import tesseract
 from tooling.vision.boxes import Box
 from tooling.vision.panels import find_panels
 from tooling.vision.pictures import fit
+from tracebuilder.runtime.errors import warn_once
+
+log = logging.getLogger(__name__)
 
 _MODULES = ("rapidocr", "onnxruntime")
 _MAX_PIXELS = 4_000_000
+_SURE = 0.8
+_LEAST_HEIGHT = 20
+_MOST_DOUBTFUL = 12
+_CJK = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
+_UNREAD = (
+    "Some words in a picture could not be read. For a script other than Latin, Chinese or "
+    "Japanese, install Tesseract with its pack, such as tesseract-ocr-rus, -kor or -ara."
+)
 # The engine keeps the options of the running call on itself.
 _LOCK = threading.Lock()
 
@@ -80,12 +94,30 @@ def _place(text: Box, panels: list[Box]) -> Place:
 
 def _lines(pieces: list[tuple[Box, str]]) -> list[str]:
     rows: list[list[tuple[Box, str]]] = []
-    for box, text in sorted(pieces, key=lambda piece: piece[0].top + piece[0].bottom):
+    for box, text in sorted(
+        _columns_joined(pieces), key=lambda piece: piece[0].top + piece[0].bottom
+    ):
         if rows and _level(rows[-1][0][0], box):
             rows[-1].append((box, text))
         else:
             rows.append([(box, text)])
     return [" ".join(text for _, text in sorted(row)) for row in rows]
+
+
+def _columns_joined(pieces: list[tuple[Box, str]]) -> list[tuple[Box, str]]:
+    """Upright columns that stand side by side become one piece, read from right to left."""
+    columns = [(b, text) for b, text in pieces if b.height > 1.5 * b.width and _CJK.search(text)]
+    blocks: list[list[tuple[Box, str]]] = []
+    for box, text in sorted(columns, key=lambda piece: piece[0].top):
+        if blocks and box.top + box.width < max(other.bottom for other, _ in blocks[-1]):
+            blocks[-1].append((box, text))
+        else:
+            blocks.append([(box, text)])
+    joined = [
+        (block[0][0], "\n".join(text for _, text in sorted(block, reverse=True)))
+        for block in blocks
+    ]
+    return [piece for piece in pieces if piece not in columns] + joined
 
 
 def _level(a: Box, b: Box) -> bool:
@@ -96,5 +128,29 @@ def _level(a: Box, b: Box) -> bool:
 def _engine() -> Any:
     from rapidocr import RapidOCR
 
+    class Engine(RapidOCR):  # type: ignore[misc]
+        def recognize_txt(self, img: list[Any]) -> Any:
+            found = super().recognize_txt(img)
+            found.txts, found.scores = _with_other_scripts(img, [*found.txts], [*found.scores])
+            return found
+
     # The default models ship in the wheel. Memes are upright, so no line is turned over.
-    return RapidOCR(params={"Global.log_level": "critical", "Global.use_cls": False})
+    return Engine(params={"Global.log_level": "critical", "Global.use_cls": False})
+
+
+def _with_other_scripts(
+    lines: list[Any], texts: list[str], scores: list[float]
+) -> tuple[tuple[str, ...], list[float]]:
+    """Long lines that were found but hardly read get a second reader."""
+    doubtful = [
+        index
+        for index, line in enumerate(lines)
+        if line.shape[1] >= 2 * line.shape[0] >= 2 * _LEAST_HEIGHT
+        and (scores[index] < _SURE or len(texts[index].strip()) < line.shape[1] / line.shape[0] / 2)
+    ]
+    for index in doubtful[:_MOST_DOUBTFUL]:
+        if text := tesseract.read_line(Image.fromarray(lines[index][..., ::-1])):
+            texts[index], scores[index] = text, 1.0
+        elif lines[index].shape[1] >= 4 * lines[index].shape[0]:
+            warn_once(log, _UNREAD)
+    return tuple(texts), scores

@@ -5,7 +5,8 @@ import io
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from functools import cache
 from pathlib import Path
@@ -14,36 +15,44 @@ import numpy as np
 from PIL import Image, ImageFilter, ImageOps, UnidentifiedImageError
 
 from tooling.diskset import DiskSet
+from tooling.vision.frames import VIDEO_SUFFIXES, is_video, telling_frames, video_frames
 from tooling.vision.sheets import contact_sheet, fold
 from tracebuilder.runtime.errors import SetupError
 
 MAX_BYTES = 50_000_000
 MAX_PIXELS = 80_000_000
-PICTURE_SUFFIXES = frozenset(
+STILL_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg", ".mpo", ".png", ".apng"}
     | {".tif", ".tiff", ".webp"}
 )
+PICTURE_SUFFIXES = STILL_SUFFIXES | VIDEO_SUFFIXES
 
 # Pillow opens many more, and some of those (EPS) run another program on the file.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF", "BMP", "TIFF")
 # The further frames of the other formats are previews, depth maps or pages.
 _ANIMATED = ("PNG", "WEBP", "GIF", "AVIF")
-_FRAMES_SHOWN = 4
 # Reaching a frame means decoding every one before it.
 _MAX_ANIMATION_PIXELS = 300_000_000
 _MIN_SIDE = 32
 _MAX_ASPECT = 100
 _BUDGET = 1024 * 1024
+_LARGE_PIXELS = 12_000_000
+# One thread decodes them all, so that it alone ever holds a large picture whole.
+_LARGE_DECODER = ThreadPoolExecutor(1, "large pictures")
 
 
 def load_picture(
-    source: Path | bytes, name: str | None = None, tell: Callable[[str], None] = lambda notice: None
+    source: Path | bytes,
+    name: str | None = None,
+    tell: Callable[[str], None] = lambda notice: None,
+    enough: int | None = None,
 ) -> Image.Image:
     """Decode a picture by its content into upright, opaque RGB without metadata.
 
     An animation becomes a sheet of its frames, and a very tall picture is folded into columns.
     Both happen here, so that models, boxes and panel numbers all refer to the same pixels.
-    `tell` hears of either, in a sentence.
+    `tell` hears of either, in a sentence. A picture with at least four times the area of a square
+    of side `enough` is reduced as it is decoded.
 
     Raises:
         SetupError: The source is missing, too large, damaged or not a picture.
@@ -58,10 +67,7 @@ def load_picture(
         )
     _register_heif()
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            opened = Image.open(io.BytesIO(data), formats=_FORMATS)
-        with opened:
-            picture = fold(sheet := contact_sheet(frames := _frames(opened)))
+        picture = fold(sheet := contact_sheet(frames := _decode(data, enough)))
     except Image.DecompressionBombError:
         raise SetupError(
             f"{name} is over the limit of {MAX_PIXELS // 10**6} million pixels. "
@@ -70,7 +76,7 @@ def load_picture(
     except UnidentifiedImageError:
         raise SetupError(
             f"{name} is not a picture that can be read. "
-            "Give a JPEG, PNG, WebP, GIF, AVIF, HEIC, BMP or TIFF file."
+            "Give a JPEG, PNG, WebP, GIF, AVIF, HEIC, BMP or TIFF file, or an MP4 or WebM video."
         ) from None
     except Exception as error:  # The decoders' errors share no base class.
         raise SetupError(
@@ -182,31 +188,62 @@ def _register_heif() -> None:
     register_heif_opener()
 
 
-def _frames(opened: Image.Image) -> list[Image.Image]:
-    """The one frame of a still, or a few evenly spaced and different frames of an animation."""
-    first = _current_frame(opened)
+def _decode(data: bytes, enough: int | None) -> list[Image.Image]:
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            opened = Image.open(io.BytesIO(data), formats=_FORMATS)
+    except UnidentifiedImageError:
+        if not is_video(data):
+            raise
+        if not (frames := _distinct(video_frames(data, MAX_PIXELS))):
+            raise ValueError("no frame of the video can be decoded") from None
+        return frames
+    with closing(opened):
+        if opened.width * opened.height > _LARGE_PIXELS:
+            return _LARGE_DECODER.submit(_frames, opened, data, enough).result()
+        return _frames(opened, data, enough)
+
+
+def _frames(opened: Image.Image, data: bytes, enough: int | None) -> list[Image.Image]:
+    """The one frame of a still, or a few different frames of an animation."""
+    first = _current_frame(opened, enough)
     count = getattr(opened, "n_frames", 1) if opened.format in _ANIMATED else 1
-    count = min(count, _MAX_ANIMATION_PIXELS // (first.width * first.height))
+    count = min(count, _MAX_ANIMATION_PIXELS // (opened.width * opened.height))
     if count < 2:
         return [first]
-    frames = [shrink(first, 1024)]
-    steps = range(1, _FRAMES_SHOWN)
-    for index in sorted({round(step * (count - 1) / (_FRAMES_SHOWN - 1)) for step in steps}):
-        opened.seek(index)
-        frame = shrink(_current_frame(opened), 1024)
-        if all(frame.tobytes() != earlier.tobytes() for earlier in frames):
-            frames.append(frame)
+
+    # A second reader, because an animated PNG cannot be rewound from its middle.
+    with Image.open(io.BytesIO(data), formats=_FORMATS) as timed:
+        durations = [_at(timed, index).info.get("duration") or 0 for index in range(count)]
+    frames = _distinct(_current_frame(_at(opened, n), enough) for n in telling_frames(durations))
     return frames if len(frames) > 1 else [first]
 
 
-def _current_frame(opened: Image.Image) -> Image.Image:
+def _at(animation: Image.Image, index: int) -> Image.Image:
+    animation.seek(index)
+    animation.load()
+    return animation
+
+
+def _distinct(frames: Iterable[Image.Image]) -> list[Image.Image]:
+    small = (shrink(frame, 1024) for frame in frames)
+    return list({frame.tobytes(): frame for frame in small}.values())
+
+
+def _current_frame(opened: Image.Image, enough: int | None) -> Image.Image:
+    def factor() -> int:
+        return max(1, math.isqrt(opened.width * opened.height) // enough) if enough else 1
+
     if opened.width * opened.height > MAX_PIXELS:
         raise Image.DecompressionBombError
+    if factor() > 1:  # Only JPEG can be decoded at a smaller size.
+        opened.draft(None, (-(-opened.width // factor()), -(-opened.height // factor())))
     opened.load()
+    frame = opened.reduce(factor()) if factor() > 1 and opened.mode in ("RGB", "RGBA") else opened
     try:
-        upright = ImageOps.exif_transpose(opened)
+        upright = ImageOps.exif_transpose(frame)
     except Exception:  # Broken metadata is no reason to refuse sound pixels.
-        upright = opened.copy()
+        upright = frame.copy()
     return _opaque(upright)
 
 

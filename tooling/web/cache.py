@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tooling.hits import Hit
-from tracebuilder.runtime.errors import warn_once
+from tracebuilder.runtime.errors import DiskFull, warn_once
 from tracebuilder.runtime.files import replacing
 
 log = logging.getLogger(__name__)
@@ -50,7 +50,9 @@ class Cache:
                 file.write(json.dumps(entry).encode())
             self._sweep()
         except OSError as error:
-            self._warn(f"cannot be written ({error.strerror}). Check its permissions and space")
+            self._warn(f"cannot be written ({error.strerror}). Check its permissions")
+        except DiskFull:
+            self._warn("cannot be written, as the disk is full. Free some space")
 
     def _path(self, key: str) -> Path:
         return self._folder / f"search-{key}.json"

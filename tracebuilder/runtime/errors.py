@@ -65,6 +65,10 @@ class BudgetReached(Stop):
     """The next call would pass a cap."""
 
 
+class DiskFull(Stop):
+    """Nothing more can be saved."""
+
+
 class RoleFailed(Stop):
     """A model cannot serve any request: a wrong key, no credit, or a server that is down."""
 

@@ -2,24 +2,48 @@
 
 import json
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from errno import EDQUOT, EFBIG, ENOSPC
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
-from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.errors import DiskFull, SetupError
 
 MAX_BYTES = 256_000_000
 SAVE_AS_UTF8 = 'Save it as UTF-8 text (in a spreadsheet, "CSV UTF-8").'
 
 
-def replacing(path: Path, draft: str = "draft") -> AbstractContextManager[BinaryIO]:
+def is_disk_full(error: BaseException) -> bool:
+    # SQLite reports a quota, or no room for its index of the log, as a failed write.
+    sqlite_names = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
+    no_room = isinstance(error, OSError) and error.errno in (ENOSPC, EDQUOT, EFBIG)
+    return no_room or getattr(error, "sqlite_errorname", "") in sqlite_names
+
+
+@contextmanager
+def saving(path: Path | str) -> Iterator[None]:
+    """Raises `DiskFull`, naming the place, if the block runs out of room."""
+    try:
+        yield
+    except Exception as error:
+        if not is_disk_full(error):
+            raise
+        raise DiskFull(
+            f"The disk is full, so {path} cannot be written. Free some space, and run the same "
+            "command again: finished work is kept."
+        ) from error
+
+
+@contextmanager
+def replacing(path: Path, draft: str = "draft") -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once the block has ended well."""
     from boltons.fileutils import atomic_save
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    saver = atomic_save(str(path), part_file=f".{path.name}.{draft}", overwrite_part=True)
-    return cast(AbstractContextManager[BinaryIO], saver)
+    with saving(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_save(str(path), part_file=f".{path.name}.{draft}", overwrite_part=True) as file:
+            yield file
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:
@@ -31,15 +55,18 @@ def json_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, indent=2) + "\n"
 
 
-def read_unicode(path: Path, encoding_of: Callable[[bytes], str] = json.detect_encoding) -> str:
+def read_unicode(
+    path: Path, encoding_of: Callable[[bytes], str] = json.detect_encoding, most: int | None = None
+) -> str:
     """A file's text, with `\\n` for every line end and no byte-order mark."""
+    most = most or MAX_BYTES
     try:
         with path.open("rb") as file:
-            data = b"" if (large := path.stat().st_size > MAX_BYTES) else file.read(MAX_BYTES + 1)
+            data = b"" if (large := path.stat().st_size > most) else file.read(most + 1)
     except OSError as error:
         raise SetupError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
-    if large or len(data) > MAX_BYTES:
-        raise SetupError(f"{path} is over the limit of {MAX_BYTES // 10**6} MB. Split it.")
+    if large or len(data) > most:
+        raise SetupError(f"{path} is over the limit of {most / 10**6:g} MB. Split or shorten it.")
     try:
         text = re.sub(r"\r+\n|\r", "\n", data.decode(encoding_of(data)))
     except UnicodeDecodeError as error:

@@ -14,10 +14,13 @@ from typing import Any
 
 from tracebuilder.runtime.budget import Usage
 from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.files import saving
 from tracebuilder.runtime.prompts import json_bytes
 
 FORMAT = 1
-_TABLES = f"""
+_SETUP = f"""
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS calls (key TEXT PRIMARY KEY, outcome TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS spending (role TEXT PRIMARY KEY, usage TEXT NOT NULL);
 PRAGMA user_version = {FORMAT};
@@ -73,11 +76,12 @@ class Journal:
     """Outcomes by key, and spending by role. Each write survives a kill."""
 
     def __init__(self, path: Path) -> None:
-        self._db = sqlite3.connect(path, isolation_level=None)
+        self._path, self._db = path, sqlite3.connect(path, isolation_level=None)
         try:
-            if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
-                raise SetupError(f"{path} has format {version}. Upgrade memeagent to open it.")
-            self._db.executescript(f"PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;{_TABLES}")
+            with saving(path):
+                if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT:
+                    raise SetupError(f"{path} has format {version}. Upgrade memeagent to open it.")
+                self._db.executescript(_SETUP)
         except sqlite3.DatabaseError as error:
             raise SetupError(
                 f"{path} is damaged ({error}). Move its run folder away to start afresh."
@@ -89,11 +93,11 @@ class Journal:
 
     def put(self, key: str, outcome: Any) -> None:
         text = json.dumps(outcome, default=str)
-        self._db.execute("INSERT OR REPLACE INTO calls VALUES (?, ?)", (key, text))
+        self._write("INSERT OR REPLACE INTO calls VALUES (?, ?)", [(key, text)])
 
     def forget(self, keys: Iterable[str]) -> None:
         """Drop the calls whose keys begin so, for a later run to make them again."""
-        self._db.executemany(
+        self._write(
             "DELETE FROM calls WHERE substr(key, 1, length(?1)) = ?1", [(key,) for key in keys]
         )
 
@@ -103,7 +107,11 @@ class Journal:
 
     def set_spending(self, role: str, usage: Usage) -> None:
         row = (role, usage.model_dump_json())
-        self._db.execute("INSERT OR REPLACE INTO spending VALUES (?, ?)", row)
+        self._write("INSERT OR REPLACE INTO spending VALUES (?, ?)", [row])
 
     def close(self) -> None:
         self._db.close()
+
+    def _write(self, statement: str, rows: Iterable[tuple[str, ...]]) -> None:
+        with saving(self._path):
+            self._db.executemany(statement, rows)

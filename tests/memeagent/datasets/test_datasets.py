@@ -19,7 +19,7 @@ def picture(name):
 
 
 def jsonl(*records, name="memes.jsonl"):
-    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text("\n".join(map(json.dumps, records)), encoding="utf-8")
     return Path(name)
 

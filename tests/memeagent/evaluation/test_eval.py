@@ -91,3 +91,24 @@ def test_the_proxy_is_labelled_and_fails_the_caption(world):
     assert report["scores"]["total"] < 1
     assert "proxy" in evaluate(world, *options).out
     assert not world.server.chats
+
+
+def test_running_again_repeats_only_the_unscored_meme(world):
+    world.scores = lambda c: "Hard to say." if "hard9" in c.text else World.scores(world, c)
+    evaluate(world)
+    del world.scores
+    world.server.chats.clear()
+
+    assert evaluate(world, "--json").json["unscored"] == 0
+    assert {world.meme(chat) for chat in world.chats("rollout")} == {"hard9"}
+
+
+def test_a_picture_that_is_deleted_meanwhile_costs_only_itself(world):
+    def rollout(chat):
+        (world.folder / "hard9.png").unlink(missing_ok=True)
+        return World.rollout(world, chat)
+
+    world.rollout = rollout
+    report = evaluate(world, "--json", "--concurrency", 1, "--against", "start").json
+
+    assert (report["n"], report["unscored"]) == (3, 1)

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import sys
+import threading
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -264,3 +265,25 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setattr("tooling.hub.installed", lambda *modules: False)
 
     assert 'pip install ".[mcp]"' in run("mcp", code=2).err
+
+
+async def test_a_slow_explanation_keeps_reporting_progress(folder, web, monkeypatch):
+    monkeypatch.setattr("memeagent.mcp.progress.LONGEST_SILENCE", 0.01)
+    heard, repeated = [], threading.Event()
+
+    async def listen(progress, total, message):
+        heard.append(message)
+        if heard.count("Researching: used text_search") > 2:
+            repeated.set()
+
+    def script(chat):
+        if not chat.results:
+            return calls(("text_search", {"query": "lighthouse"}))
+        repeated.wait(20)
+        return {"explanation": "A joke."}
+
+    with fake_models(script) as server:
+        async with host(folder, base_url=server.base_url) as client:
+            await client.call_tool("explain_meme", {"image": "two.png"}, progress_callback=listen)
+
+    assert repeated.is_set()

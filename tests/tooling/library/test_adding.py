@@ -265,3 +265,33 @@ def test_offline_fetches_no_picture_that_a_row_links_to(library, collections, tm
     assert "--offline" in add(library, table, offline=True).problems[0]
     assert server.requests == []
     assert add(library, table).added == 1
+
+
+def test_the_only_other_column_of_words_is_the_text(library, tmp_path, caplog):
+    (tmp_path / "notes.csv").write_text("title,year,meaning\nKettle,2019,Disappointment\n")
+    with caplog.at_level("INFO"):
+        add(library, tmp_path / "notes.csv")
+
+    assert [entry.text for entry in library.entries()] == ["Disappointment"]
+    assert "text from 'meaning'" in caplog.text
+
+
+def test_several_columns_of_prose_are_named_and_can_be_chosen(library, tmp_path, caplog):
+    (table := tmp_path / "notes.csv").write_text("title,meaning,origin\nA,It is cold,It was hot\n")
+
+    assert "'meaning' or 'origin'. Give --column" in add(library, table).problems[0]
+    add(library, table, columns=[("text", "meaning"), ("text", "origin")])
+    assert [entry.text for entry in library.entries()] == ["It is cold\nIt was hot"]
+
+    add(library, write_rows(tmp_path / "more.jsonl", {"text": "B", "origin": "It was hot"}))
+    assert "left out 'origin'" in caplog.text
+
+
+def test_an_id_among_namesakes_takes_few_lookups(library, tmp_path):
+    statements = []
+    library.database._connection.set_trace_callback(statements.append)
+    rows = ({"title": "Same", "text": f"Note {n}"} for n in range(300))
+    add(library, write_rows(tmp_path / "notes.jsonl", *rows))
+
+    assert [entry.id for entry in library.entries()][-2:] == ["same-299", "same-300"]
+    assert sum("FROM entries WHERE id =" in one for one in statements) < 300 * 20

@@ -33,9 +33,10 @@ def claims(matches):
         lambda meme: meme.resize((320, 320)),
         lambda meme: meme.crop((60, 0, 320, 240)),
         ImageOps.grayscale,
+        ImageOps.mirror,
         lambda meme: Image.blend(meme, Image.new("RGB", meme.size, "red"), 0.5),
     ],
-    ids=["as it is", "enlarged", "stretched", "cropped", "grey", "tinted"],
+    ids=["as it is", "enlarged", "stretched", "cropped", "grey", "mirrored", "tinted"],
 )
 def test_a_captioned_template_is_claimed_and_comes_first(change):
     matches = search(compressed(change(captioned(LIBRARY["frog"], "IT IS", "WEDNESDAY"))))

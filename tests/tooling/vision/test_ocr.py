@@ -1,17 +1,16 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont, features
 
 from tests.tooling.drawing import page
-from tooling.vision import ocr
+from tooling.vision import ocr, tesseract
 from tooling.vision.boxes import Box
 from tracebuilder.runtime.errors import SetupError
 
 needs_engine = pytest.mark.skipif(not ocr.available(), reason="needs the 'local' extra")
 
 
-@needs_engine
 def in_reading_order(pieces, panels):
     return "\n".join(text for _, text in ocr._by_place(pieces, panels))
 
@@ -53,3 +52,56 @@ def test_a_missing_engine_names_the_extra(monkeypatch):
     assert not ocr.available()
     with pytest.raises(SetupError, match=r"pip install .*\[local\]"):
         ocr.read_words(Image.new("RGB", (64, 64)))
+
+
+def font(name):
+    try:
+        return ImageFont.truetype(name, 56)
+    except OSError:
+        pytest.skip(f"needs the font {name}")
+
+
+def caption(text, name="DejaVuSans.ttf"):
+    picture = Image.new("RGB", (800, 300), "white")
+    ImageDraw.Draw(picture).text((30, 110), text, "black", font(name))
+    return picture
+
+
+@pytest.mark.slow
+@needs_engine
+def test_upright_columns_are_read_from_right_to_left():
+    columns, picture = (
+        ["今天不想上班", "只想在家睡觉", "再说吧"],
+        Image.new("RGB", (500, 520), "white"),
+    )
+    for n, column in enumerate(columns):
+        place = (380 - 130 * n, 40)
+        ImageDraw.Draw(picture).text(place, "\n".join(column), "black", font("wqy-microhei.ttc"))
+
+    assert ocr.read_words(picture).split() == columns
+
+
+@pytest.mark.slow
+@needs_engine
+@pytest.mark.parametrize(
+    ("pack", "text", "name"),
+    [
+        ("rus", "чайник уже остыл", "DejaVuSans.ttf"),
+        ("rus", "КОГДА НЕТ ВРЕМЕНИ", "DejaVuSans-Bold.ttf"),
+        ("kor", "오늘도 집에 가고 싶다", "wqy-microhei.ttc"),
+        ("ara", "القهوة باردة اليوم", "DejaVuSans.ttf"),
+    ],
+)
+def test_other_scripts_are_read_by_tesseract(pack, text, name):
+    if pack not in tesseract.installed_packs() or not features.check("raqm"):
+        pytest.skip(f"needs Tesseract with {pack}, and Pillow with Raqm")
+    assert ocr.read_words(caption(text, name)).replace(" ", "") == text.replace(" ", "")
+
+
+@pytest.mark.slow
+@needs_engine
+def test_words_that_nothing_can_read_are_mentioned_once(monkeypatch, caplog):
+    monkeypatch.setattr(tesseract, "installed_packs", list)
+    for _ in range(2):
+        ocr.read_words(caption("чайник уже остыл"))
+    assert caplog.text.count("install Tesseract") == 1

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tooling.sentences import split_sentences
-from tooling.vision.pictures import PICTURE_SUFFIXES
+from tooling.vision.pictures import STILL_SUFFIXES
 
 LONGEST_SOURCE = 300_000
 """Characters of a page that are read. The wikitext parser is slow on unclosed markup."""
@@ -14,7 +14,7 @@ _MOST_FACTS, _LONGEST_FACT = 40, 200
 _HEADING = "\ue000"
 """Marks a heading's line until the text is finished."""
 
-_SUFFIX = "|".join(re.escape(suffix) for suffix in sorted(PICTURE_SUFFIXES | {".svg"}))
+_SUFFIX = "|".join(re.escape(suffix) for suffix in sorted(STILL_SUFFIXES | {".svg"}))
 _FILE = re.compile(rf"(?i)([^\[\]{{}}|<>:=\n]{{1,240}}?(?:{_SUFFIX}))(?!\w)")
 _MEDIA = re.compile(rf"(?i).*(?:{_SUFFIX}|\.og[agv]|\.webm|\.mp[34]|\.wav|\.pdf)")
 _CATEGORY_OR_LANGUAGE = re.compile(
