@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo demo-adapt test test-quick lint
 
 demo: out/library/.filled
-	$(BIN)/python -m memeagent explain examples/memes/trolley.png --library out/library
+	$(BIN)/python -m memeagent explain examples/memes/fridge.png --library out/library
 
 demo-adapt: out/library/.filled
 	$(BIN)/python -m memeagent adapt examples/memes/memes.jsonl --library out/library \

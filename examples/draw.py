@@ -1,4 +1,4 @@
-"""Draw the example memes and their blank templates. Run: python examples/draw.py [FOLDER]"""
+"""Draw the example memes, templates and characters. Run: python examples/draw.py [FOLDER]"""
 
 import math
 import random
@@ -306,6 +306,56 @@ def iceberg(layers: Sequence[str] = ()) -> Canvas:
     return c
 
 
+COATS = {"gobble": "#62b84c", "doze": "#8d6bc4", "blaze": "#f08a3c"}
+
+
+def mascot(c: Canvas, name: str, x: float, y: float, *, sitting: bool = False) -> None:
+    """A frog, an owl or a fox. Sitting, it has another outline, a turned head and shut eyes."""
+    coat, (hx, hy) = COATS[name], (x + 24, y - 62) if sitting else (x, y - 84)
+    for side in (-1, 1):
+        hand = (x + side * 128, y - 40) if sitting else (x + side * 92, y + 66)
+        foot = (x + side * 96, y + 96) if sitting else (x + side * 40, y + 138)
+        for start, end in (((x + side * 50, y), hand), ((x + side * 30, y + 70), foot)):
+            c.line([start, end], INK, 24)
+            c.line([start, end], coat, 18)
+            c.oval(*end, 20, 16, coat)
+    c.oval(x, y + 36, 88 if sitting else 66, 72 if sitting else 80, coat)
+    c.oval(x, y + 48, 56 if sitting else 40, 48, "#fbefd0", 0)
+    for side in (-1, 1) if name != "gobble" else ():
+        tip = (hx + side * 72, hy - (104 if name == "blaze" else 76))
+        c.shape([(hx + side * 16, hy - 50), tip, (hx + side * 76, hy - 10)], coat)
+    c.oval(hx, hy, 84, 60, coat)
+    for side in (-1, 1):
+        ex, ey = hx + side * 38, hy - (52 if name == "gobble" else 10)
+        c.oval(ex, ey, *[{"gobble": 27, "doze": 32, "blaze": 15}[name]] * 2, "white")
+        if sitting:
+            c.line([(ex - 13, ey + 4), (ex, ey - 7), (ex + 13, ey + 4)], INK, 4)
+        else:
+            c.oval(ex, ey, 8, 9, INK, 0)
+    if name == "gobble":
+        c.line([(hx + 11 * t, hy + 30 - t * t) for t in range(-5, 6)], INK, 4)
+        c.shape([(hx - 46, hy + 52), (hx + 46, hy + 52), (hx, hy + 112)], RED)
+    else:
+        c.shape(
+            [(hx - 12, hy + 18), (hx + 12, hy + 18), (hx, hy + 38)], GOLD if name == "doze" else INK
+        )
+
+
+def portrait(name: str) -> Canvas:
+    c = Canvas(360, 400)
+    mascot(c, name, 180, 220)
+    return c
+
+
+def lunch_thief() -> Canvas:
+    c = Canvas(640, 600)
+    c.box((0, 130, 640, 600), "#dfe8f2", 0, 0)
+    c.box((0, 480, 640, 600), "#c9b08f", 0, 0)
+    mascot(c, "gobble", 320, 400, sitting=True)
+    c.words((24, 6, 616, 124), "Guess who volunteered to guard the office fridge", 40)
+    return c
+
+
 def draw_all(folder: Path) -> None:
     templates = {
         "trolley-problem": trolley,
@@ -316,6 +366,8 @@ def draw_all(folder: Path) -> None:
     }
     for name, template in templates.items():
         template().save(folder / "library" / f"{name}.png")
+    for name in COATS:
+        portrait(name).save(folder / "library" / f"{name}.png")
     files = ("Commit with a clear message", "Ctrl+S after every word", "Email it to yourself",
              "report_v2.docx", "Trust autosave", "Desktop/asdfgh.docx",
              "Print it, then scan it", "final_FINAL_v7 (2)", "Never close the laptop")  # fmt: skip
@@ -342,6 +394,7 @@ def draw_all(folder: Path) -> None:
         "buttons-sleep": two_buttons("Go to sleep", "Read one more article on why sleep matters"),
         "buttons-script": two_buttons("Do it by hand in 5 minutes", "Automate it in 3 weeks"),
         "iceberg-fix": iceberg(fix),
+        "fridge": lunch_thief(),
     }
     for name, meme in memes.items():
         meme.save(folder / "memes" / f"{name}.png")

@@ -17,9 +17,9 @@ def test_every_example_meme_has_a_reference():
     assert {meme.image for meme in memes} == set((EXAMPLES / "memes").glob("*.png"))
 
 
-def test_every_template_has_a_library_entry():
+def test_every_library_picture_has_a_library_entry():
     rows = read_table(EXAMPLES / "library" / "entries.jsonl", known=["id"])
-    named = {row.fields["image"] for row in rows if row.fields["kind"] == "template"}
+    named = {row.fields["image"] for row in rows if "image" in row.fields}
 
     assert named == {path.name for path in (EXAMPLES / "library").glob("*.png")}
 

@@ -29,6 +29,7 @@ class _Phrases(NamedTuple):
     scene: str = ""
     points: tuple[str, ...] = ("",)
     match: str = "“{}”."
+    lookalike: str = "“{}”?"
 
 
 _PHRASES = {
@@ -36,8 +37,14 @@ _PHRASES = {
         "The picture shows",
         ("The meme is making fun of", "In other words, the meme implies that", "The joke is that"),
         "It uses the known picture “{}”.",
+        "Its figure looks like “{}”, though that is not confirmed.",
     ),
-    "Chinese": _Phrases("图中是", ("这张梗图的意思是", "它的笑点在于"), "它用的是“{}”这张图。"),
+    "Chinese": _Phrases(
+        "图中是",
+        ("这张梗图的意思是", "它的笑点在于"),
+        "它用的是“{}”这张图。",
+        "图中的形象像是“{}”，但未经确认。",
+    ),
 }
 # The model is stopped here. A full stop after an initial, a title or a digit may not be the end.
 SENTENCE_END = r"""(?<![A-Z\d])(?<!Mr)(?<!Dr)(?<!vs)\.["”]?|[。！？]”?|\n"""
@@ -105,13 +112,16 @@ class Assisted:
     async def answer(self, messages: list[BaseMessage], steps: Sequence[Step]) -> str:
         evidence = self.evidence(steps)
         match = next((hit.title for hit in evidence if hit.match == "copy"), None)
-        facts = [f"{heading(hit)}: {' '.join(split_sentences(hit.text)[:2])}" for hit in evidence]
+        leads = [] if match else [hit for hit in hits_of(steps) if hit.match == "similar"][:1]
+        facts = [
+            f"{heading(hit)}: {' '.join(split_sentences(hit.text)[:2])}"
+            for hit in (*leads, *evidence)
+        ]
         searched = "image_search" in self.toolbox.tools
         gap = "no known picture matched" if searched else "no picture search was available"
         gaps = [] if match else [f"Where the picture comes from: {gap}."]
-        leads = [] if match else [hit for hit in hits_of(steps) if hit.match == "similar"][:1]
         return Answer(
-            explanation=await self.compose(facts, match),
+            explanation=await self.compose(facts, match, *(hit.title for hit in leads)),
             entities=[hit.title for hit in evidence if hit.match != "similar"],
             sources=[hit.id for hit in (*evidence, *leads)],
             unidentified=[*gaps, *map(heading, leads)],
@@ -123,10 +133,13 @@ class Assisted:
         match = [hit for hit in hits if hit.match == "copy"][:1]
         return match + [h for h in hits if h not in match and is_named_in(self.words, h)][:2]
 
-    async def compose(self, facts: Sequence[str], match: str | None = None) -> str:
+    async def compose(
+        self, facts: Sequence[str], match: str | None = None, lookalike: str = ""
+    ) -> str:
         """What the picture shows, which known picture it is, and its point."""
         phrases = _PHRASES.get(self.language, _Phrases())
         known = [phrases.match.format(match)] if match else []
+        known += [phrases.lookalike.format(lookalike)] if lookalike else []
         if self.picture:
             request = "Describe this picture in one short sentence."
             known.insert(0, _QUOTING.sub(".", await self._say([], request, phrases.scene)))

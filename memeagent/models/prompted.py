@@ -63,7 +63,7 @@ class PromptedTools:
         return cls(
             [tool["function"] for tool in options.get("tools", ())],
             messages[0].additional_kwargs.get(ANSWER_SCHEMA),
-            options.get("tool_choice"),
+            "none" if _repeats_itself(messages) else options.get("tool_choice"),
         )
 
     @property
@@ -145,6 +145,13 @@ class PromptedTools:
             )
             for name, arguments in calls
         )
+
+
+def _repeats_itself(messages: Sequence[BaseMessage]) -> bool:
+    """A small model that has made one call twice goes on making it until its rounds run out."""
+    turns = [message for message in messages if isinstance(message, AIMessage)]
+    made = [[(call["name"], call["args"]) for call in turn.tool_calls] for turn in turns]
+    return len(made) > 1 and bool(made[-1]) and made[-1] == made[-2]
 
 
 def _joined(first: BaseMessage, second: BaseMessage) -> HumanMessage:

@@ -104,6 +104,13 @@ def from_wire(body: Json, turn: int) -> AIMessage:
         Refusal: The model or a filter declined.
         ReplyError: There is no usable reply.
     """
+    try:
+        return _reply_in(body, turn)
+    except (AttributeError, TypeError, KeyError) as error:
+        raise ReplyError(f"Not a chat completion: {clip(to_json(body), 120)}") from error
+
+
+def _reply_in(body: Json, turn: int) -> AIMessage:
     choice = (body.get("choices") or [{}])[0]
     finish, message = str(choice.get("finish_reason") or ""), choice.get("message") or {}
     if finish.lower().startswith("content_filter") or message.get("refusal"):

@@ -19,7 +19,7 @@ from tooling.library import clusters, spaces
 from tooling.library.clusters import Clusters
 from tooling.library.database import Database
 from tooling.library.spaces import Items, Space
-from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.errors import SetupError, warn_once
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,11 @@ class Index:
     def update(self) -> None:
         """Bring the index file in line with the library's size. A small change needs nothing."""
         folder = self._database.folder
-        if not _may_use_faiss() or not (self._stamp() or self._count()[1] >= CLUSTERED_FROM):
+        if not (self._stamp() or self._count()[1] >= CLUSTERED_FROM):
+            return
+        if not _may_use_faiss():
+            if not installed("faiss"):
+                warn_once(log, 'A library this large is searched faster with the extra "index".')
             return
         try:
             with FileLock(folder / ".index.lock"):
@@ -141,7 +145,7 @@ class Index:
 
 def _may_use_faiss() -> bool:
     # On macOS, FAISS and torch each bring an OpenMP runtime, and the two can crash the process.
-    return not (sys.platform == "darwin" and installed("torch"))
+    return installed("faiss") and not (sys.platform == "darwin" and installed("torch"))
 
 
 def _flat_index(size: int) -> Any:

@@ -37,7 +37,6 @@ from tracebuilder.runtime.errors import (
     CallFailed,
     Outage,
     Refusal,
-    ReplyError,
     RoleFailed,
     warn_once,
 )
@@ -164,7 +163,7 @@ class EndpointModel(Model):
                 self._recover(fault, call, sent, request)
                 continue
             try:
-                reply = _read(body, len(messages))
+                reply = from_wire(body, len(messages))
             except CallFailed as error:
                 spent = AIMessage(
                     to_json(body.get("choices")), usage_metadata=usage_from_wire(body)
@@ -288,13 +287,6 @@ class EndpointModel(Model):
                 return False
             call.room *= 0.7
         return True
-
-
-def _read(body: Json, turn: int) -> AIMessage:
-    try:
-        return from_wire(body, turn)
-    except (AttributeError, TypeError, KeyError) as error:
-        raise ReplyError(f"Not a chat completion: {clip(to_json(body), 120)}") from error
 
 
 def _has_results(messages: list[BaseMessage]) -> bool:

@@ -59,7 +59,11 @@ def test_llama_server_gets_the_tools_in_the_prompt_and_a_schema(meme, web):
 
 
 def test_after_the_last_round_the_schema_leaves_only_the_answer(meme, web):
-    _, chats = explain(lambda chat: SEARCH if allows(chat, SEARCH) else FINISH, meme, **LLAMA)
+    def script(chat):
+        search = action("text_search", {"query": f"lighthouse {len(chat.messages)}"})
+        return search if allows(chat, search) else FINISH
+
+    _, chats = explain(script, meme, **LLAMA)
 
     assert len(chats) == 6
     assert allows(chats[-1], FINISH)
@@ -148,3 +152,9 @@ def test_a_role_that_is_offered_no_tool_is_not_suspected_of_dropping_them(world)
 
     assert len(world.chats("Scores")) > 10
     assert "has called no tool" not in ran.err
+
+
+def test_a_call_that_is_repeated_leaves_only_the_answer(meme, web):
+    _, chats = explain(lambda chat: SEARCH if allows(chat, SEARCH) else FINISH, meme, **LLAMA)
+
+    assert len(chats) == 3
