@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from guides.run.folder import digest
 from memeagent.datasets.inputs import is_url, load, read_bytes
@@ -45,6 +45,12 @@ class Item(BaseModel, coerce_numbers_to_str=True):
     rule: str | None = None
     context: str = ""
     decision: Decision | None = None
+
+    @field_validator("score", mode="before")
+    @classmethod
+    def _with_a_point(cls, score: object) -> object:
+        """In many countries, a spreadsheet saves 0.9 as 0,9."""
+        return score.replace(",", ".") if isinstance(score, str) else score
 
 
 class Review:

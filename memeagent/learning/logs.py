@@ -15,6 +15,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, Validation
 from guides.apply import TOOL_NAME
 from guides.run.folder import digest
 from guides.run.harness import FAILURES_IN_A_ROW
+from memeagent.datasets.fields import keyword
 from memeagent.learning.recording import result_text
 from tooling.tables import Row, parse_cell, read_table
 from tracebuilder.groups import Attempt
@@ -52,7 +53,10 @@ class _Call(BaseModel):
 
 
 class _Message(BaseModel):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
+    role: Annotated[
+        Literal["system", "developer", "user", "assistant", "tool"],
+        BeforeValidator(lambda role: keyword(str(role).strip())),
+    ]
     content: Text = ""
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from memeagent.detection.reviews import Review
+from memeagent.learning.logs import read_logs
 from tests.fakes.commands import run
 from tests.fakes.models import fake_models
 from tests.fakes.world import draw
@@ -51,3 +53,15 @@ def test_a_csv_holds_no_command_or_formula_and_still_resumes():
     text = Path("verdicts.csv").read_text("utf-8-sig")
     assert [row["image"] for row in csv.DictReader(text.splitlines())] == [f"'{n}" for n in names]
     assert len(server.chats) == 3 and not set(text) & set("\x1b\x07\x9b")
+
+
+def test_verdicts_that_a_spreadsheet_saved_with_decimal_commas_can_be_reviewed():
+    Path("verdicts.csv").write_text("image;task;status;label;score\na.png;sarcasm;decided;1;0,9\n")
+
+    assert [item.score for item in Review(Path("verdicts.csv")).items.values()] == [0.9]
+
+
+def test_a_logs_roles_may_be_in_any_case():
+    messages = [{"role": "User", "content": "Why?"}, {"role": "ASSISTANT ", "content": "So."}]
+
+    assert len(read_logs([{"messages": messages, "score": 1}], 0.66).examples) == 1
