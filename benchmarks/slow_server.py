@@ -155,6 +155,8 @@ class Server:
             found |= {"rollouts": self._script.rollouts.total()}
             self._reset()
             return found
+        if path != "/search":  # A client asks for llama.cpp's and Ollama's own pages.
+            return {}
         self._searches.append(body["query"])
         chance = random.Random(body["query"])
         texts = [f"It stands for guidance. {prose(chance, 50)}" for _ in range(5)]

@@ -324,17 +324,20 @@ def mascot(c: Canvas, name: str, x: float, y: float, *, sitting: bool = False) -
     for side in (-1, 1) if name != "gobble" else ():
         tip = (hx + side * 72, hy - (104 if name == "blaze" else 76))
         c.shape([(hx + side * 16, hy - 50), tip, (hx + side * 76, hy - 10)], coat)
-    c.oval(hx, hy, 84, 60, coat)
+    c.oval(hx, hy, *((104, 56) if sitting else (84, 60)), coat)
     for side in (-1, 1):
-        ex, ey = hx + side * 38, hy - (52 if name == "gobble" else 10)
+        ex, ey = hx + side * (60 if sitting else 38), hy - (52 if name == "gobble" else 10)
         c.oval(ex, ey, *[{"gobble": 27, "doze": 32, "blaze": 15}[name]] * 2, "white")
         if sitting:
             c.line([(ex - 13, ey + 4), (ex, ey - 7), (ex + 13, ey + 4)], INK, 4)
         else:
             c.oval(ex, ey, 8, 9, INK, 0)
     if name == "gobble":
-        c.line([(hx + 11 * t, hy + 30 - t * t) for t in range(-5, 6)], INK, 4)
-        c.shape([(hx - 46, hy + 52), (hx + 46, hy + 52), (hx, hy + 112)], RED)
+        if sitting:
+            c.oval(hx, hy + 12, 46, 24, "#7a2020")
+        else:
+            c.line([(hx + 11 * t, hy + 30 - t * t) for t in range(-5, 6)], INK, 4)
+        c.shape([(hx - 46, hy + 52), (hx + 46, hy + 52), (hx - 40 * sitting, hy + 112)], RED)
     else:
         c.shape(
             [(hx - 12, hy + 18), (hx + 12, hy + 18), (hx, hy + 38)], GOLD if name == "doze" else INK
