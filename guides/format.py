@@ -19,11 +19,11 @@ SHARED = "shared.md"
 SHARED_SECTIONS = ("Principles", "Examples")
 TOOL_SECTIONS = ("Planning", "Reasoning")
 
-_HEADING = re.compile(r"(#{1,6})\s+(.*?)[\s#:]*$")
+_HEADING = re.compile(r"(#{1,6})\s++(.*[^\s#:]|)")
 _BULLET = re.compile(r"(?:[-*+•]|\d+[.)])\s+")
 _NO_WORDS = re.compile(r"([-*_=+•])(?:\s*\1)*$|\d[.)]$")
 """A dividing line, a heading's underline, or a list item that was left empty."""
-_COMMENT = re.compile(r"<!--.*?-->", re.S)
+_COMMENT = re.compile(r"<!--.*?(-->|\Z)", re.S)
 PIN = "<!-- pinned -->"
 _PIN = re.compile(r"(?i)<!--\s*pinned\s*-->")
 _CONFLICT = re.compile(r"(<{7}|>{7})( |$)")
@@ -188,7 +188,7 @@ def parse(text: str, name: str, *, tool: bool) -> Guide:
 
     pins = {text.count("\n", 0, mark.start()) + 1 for mark in _PIN.finditer(text)}
     pinned: dict[int, list[str]] = {}
-    uncommented = _COMMENT.sub(lambda comment: "\n" * comment[0].count("\n"), text)
+    uncommented = _COMMENT.sub(lambda c: "\n" * c[0].count("\n") if c[1] else c[0], text)
     for number, line in enumerate(uncommented.split("\n"), 1):
         line = line.rstrip().expandtabs(2)
         if _CONFLICT.match(line):

@@ -15,7 +15,7 @@ from tracebuilder.runtime.records import Record
 from tracebuilder.traces import Step, Trace
 
 _STRENGTH = {None: 0, "similar": 1, "copy": 2}
-_BROKEN_JSON = re.compile(r'"explanation"\s*:\s*"(.+?)"\s*(?:,\s*"\w+"\s*:|}|$)', re.S)
+_BROKEN_JSON = re.compile(r'\A(?>.*?"explanation"\s*:\s*")(.+?)"\s*(?:,\s*"\w+"\s*:|}|$)', re.S)
 
 _NAMES = {
     "ar": "Arabic", "bn": "Bengali", "de": "German", "en": "English", "es": "Spanish",

@@ -105,9 +105,11 @@ class Assisted:
         ]
         reply = await self.model.bind_tools(tools, calls_only=True).ainvoke(brief)
         # It tends to search for the caption again, or for the words "no match".
-        stale = "\n".join([self.words, *(step.result for step in steps if not hits_of([step]))])
-        queries = [call["args"].get("query") for call in reply.tool_calls]
-        return AIMessage("") if any(q and echo(q, stale) > _ECHO for q in queries) else reply
+        empty = [step.result for step in steps if not hits_of([step])]
+        stale = "\n".join([self.words, *empty])
+        queries = [str(call["args"].get("query") or "") for call in reply.tool_calls]
+        repeats = (echo(q, stale) > _ECHO or q.startswith(tuple(empty)) for q in queries if q)
+        return AIMessage("") if any(repeats) else reply
 
     async def answer(self, messages: list[BaseMessage], steps: Sequence[Step]) -> str:
         evidence = self.evidence(steps)
@@ -121,7 +123,7 @@ class Assisted:
         gap = "no known picture matched" if searched else "no picture search was available"
         gaps = [] if match else [f"Where the picture comes from: {gap}."]
         return Answer(
-            explanation=await self.compose(facts, match, *(hit.title for hit in leads)),
+            explanation=await self.compose(facts, match, *leads),
             entities=[hit.title for hit in evidence if hit.match != "similar"],
             sources=[hit.id for hit in (*evidence, *leads)],
             unidentified=[*gaps, *map(heading, leads)],
@@ -134,12 +136,15 @@ class Assisted:
         return match + [h for h in hits if h not in match and is_named_in(self.words, h)][:2]
 
     async def compose(
-        self, facts: Sequence[str], match: str | None = None, lookalike: str = ""
+        self, facts: Sequence[str], match: str | None = None, lookalike: Hit | None = None
     ) -> str:
         """What the picture shows, which known picture it is, and its point."""
         phrases = _PHRASES.get(self.language, _Phrases())
         known = [phrases.match.format(match)] if match else []
-        known += [phrases.lookalike.format(lookalike)] if lookalike else []
+        if lookalike:
+            # The model seldom passes on who that is, and without it the reader gets no joke.
+            about = split_sentences(lookalike.text)[:1]
+            known += [phrases.lookalike.format(lookalike.title), *(clip(one, 240) for one in about)]
         if self.picture:
             request = "Describe this picture in one short sentence."
             known.insert(0, _QUOTING.sub(".", await self._say([], request, phrases.scene)))

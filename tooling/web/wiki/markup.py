@@ -1,6 +1,7 @@
 """A wiki page, written as wikitext or as HTML, turned into prose, facts and picture names."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from tooling.vision.pictures import STILL_SUFFIXES
 LONGEST_SOURCE = 300_000
 """Characters of a page that are read. The wikitext parser is slow on unclosed markup."""
 _MOST_FACTS, _LONGEST_FACT = 40, 200
+_MOST_UNCLOSED, _DEEPEST = 200, 48
+_OPENING_TAG = re.compile(r"(?i)<(?![bh]r\b)(\w++)[^<>]*+(?<!/)>")
 _HEADING = "\ue000"
 """Marks a heading's line until the text is finished."""
 
@@ -62,7 +65,8 @@ def from_wikitext(source: str, title: str, categories: str = "Category") -> Arti
     )
     source = re.sub(rf"(?i)\[\[\s*{re.escape(categories)}\s*:", "[[Category:", source)
     # Bold and italics go first, because one that is left open derails the parser.
-    code = mwparserfromhell.parse(re.sub(r"'{2,}|__[A-Z]+__", "", source), skip_style_tags=True)
+    source = _without_unclosed(re.sub(r"'{2,}|__[A-Z]+__", "", source))
+    code = mwparserfromhell.parse(source, skip_style_tags=True)
     facts: dict[str, str] = {}
     pictures: list[str] = []
     for template in filter(_is_infobox, code.filter_templates(recursive=False)):
@@ -75,6 +79,18 @@ def from_wikitext(source: str, title: str, categories: str = "Category") -> Arti
             elif shown and not _LAYOUT.fullmatch(name):
                 facts.setdefault(name, _tidy(shown))
     return Article(_paragraphs(_words(code)), facts, list(dict.fromkeys(pictures)))
+
+
+def _without_unclosed(source: str) -> str:
+    """The parser reads to the end of the page for each opening that nothing closes."""
+    opened = Counter(name.lower() for name in _OPENING_TAG.findall(source))
+    opened.subtract(name.lower() for name in re.findall(r"</(\w+)", source))
+    if (+opened).total() > _MOST_UNCLOSED:
+        source = _OPENING_TAG.sub(lambda tag: " " if opened[tag[1].lower()] > 0 else tag[0], source)
+    for opening, closing in (("{{", "}}"), ("{|", "|}"), ("[", "]"), ("<!--", "-->"), ("<", ">")):
+        if source.count(opening) - source.count(closing) > _MOST_UNCLOSED:
+            source = source.replace(opening, " ")
+    return source
 
 
 def _is_infobox(template: Any) -> bool:
@@ -140,6 +156,12 @@ def from_html(source: str) -> Article:
     from bs4 import BeautifulSoup
 
     page = BeautifulSoup(source[: 4 * LONGEST_SOURCE], "html.parser")
+    # Unclosed tags nest without end, and each level would read all the text below it again.
+    level: list[Any] = [page]
+    for _ in range(_DEEPEST):
+        level = [child for node in level for child in node.find_all(recursive=False)]
+    for node in level:
+        node.string = node.get_text(" ")
     original = page.select_one("link[rel=canonical][href^=http], a[title^='Last edited'][href]")
     terms = page.select_one("a[href*='creativecommons.org/licenses'], a[rel=license][href]")
     url, licence = (str(node["href"]) if node else "" for node in (original, terms))
@@ -148,7 +170,7 @@ def from_html(source: str) -> Article:
     for node in page.select("br, li"):
         node.insert_before("\n")
     boxes, facts = page.select(".infobox, aside"), dict[str, str]()
-    for row in (row for box in boxes for row in box.select("tr, .pi-data")):
+    for row in page.select(":is(.infobox, aside) :is(tr, .pi-data)"):
         cells = [
             _tidy(re.sub(r"\s*\n\s*", ", ", cell.get_text().strip()))
             for cell in row.find_all(recursive=False)
