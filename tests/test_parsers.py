@@ -19,9 +19,10 @@ def test_a_heading_with_a_long_gap():
     assert parse(f"## A{' ' * 30_000}b ##\n- C.", "shared.md", tool=False).rules[0][0][-1] == "b"
 
 
-def test_an_answer_that_begins_over_and_over():
+@pytest.mark.parametrize("start", ['{"explanation": "A joke.", "entities', '{"a": [', "{" * 40])
+def test_an_answer_that_begins_over_and_over(start):
     with pytest.raises(ReplyError):
-        parse_answer('{"explanation": "A joke.", "entities' * 2500)
+        parse_answer(start * 2500)
 
 
 @pytest.mark.parametrize("opening", ["<span>", "{{a|", "[[", "<a "])

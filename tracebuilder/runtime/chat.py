@@ -21,6 +21,7 @@ from tracebuilder.runtime.records import faults_in
 
 PICTURE_TOKENS = 1100
 """What Qwen3-VL spends on the largest picture that we send, and a little over."""
+_MOST_FALSE_STARTS = 200
 MAX_PICTURES = 8
 """In one request, for a model that states no limit."""
 
@@ -160,13 +161,14 @@ async def ask(
 def json_objects(text: str) -> Iterator[dict[str, Any]]:
     """Each outermost JSON object in a text, whatever prose or fences surround it."""
     decoder = json.JSONDecoder(strict=False)
-    start = text.find("{")
-    while start >= 0:
+    start, failures = text.find("{"), 0
+    # Each failure may have read to the end, so a text of nothing but openings is given up.
+    while start >= 0 and failures < _MOST_FALSE_STARTS:
         try:
             value, end = decoder.raw_decode(text, start)
             yield scrubbed(value)
         except (ValueError, RecursionError):
-            end = start + 1
+            end, failures = start + 1, failures + 1
         start = text.find("{", end)
 
 
