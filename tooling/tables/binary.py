@@ -31,7 +31,8 @@ def workbook_rows(path: Path, known: frozenset[str]) -> Iterator[Row]:
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             found = [(s, head) for s in book.worksheets if (head := find_header(_cells(s), known))]
             if not found:
-                raise no_header(path, ",".join(next(_cells(book.worksheets[0]), None) or ()), known)
+                first = next(_cells(book.worksheets[0]), None)
+                raise no_header(path, ",".join(first or []), known)
             most = max(header.known for _, header in found)
             (sheet, header), *others = [one for one in found if one[1].known == most]
             if others:
