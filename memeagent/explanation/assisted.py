@@ -17,6 +17,7 @@ from memeagent.explanation.questions import Asked
 from memeagent.models.prompted import record
 from tooling.hits import Hit
 from tooling.sentences import split_sentences
+from tooling.tools.context import STANDS_OUT
 from tooling.tools.image_search import MEME
 from tracebuilder.runtime.chat import user_message
 from tracebuilder.runtime.prompts import as_data, clip, escape_markup, shorten_data
@@ -117,7 +118,7 @@ class Assisted:
         leads = [] if match else [hit for hit in hits_of(steps) if hit.match == "similar"][:1]
         facts = [
             f"{heading(hit)}: {' '.join(split_sentences(hit.text)[:2])}"
-            for hit in (*leads, *evidence)
+            for hit in (*(lead for lead in leads if lead.score >= STANDS_OUT), *evidence)
         ]
         searched = "image_search" in self.toolbox.tools
         gap = "no known picture matched" if searched else "no picture search was available"
@@ -141,7 +142,7 @@ class Assisted:
         """What the picture shows, which known picture it is, and its point."""
         phrases = _PHRASES.get(self.language, _Phrases())
         known = [phrases.match.format(match)] if match else []
-        if lookalike:
+        if lookalike and lookalike.score >= STANDS_OUT:
             # The model seldom passes on who that is, and without it the reader gets no joke.
             about = split_sentences(lookalike.text)[:1]
             known += [phrases.lookalike.format(lookalike.title), *(clip(one, 240) for one in about)]

@@ -70,6 +70,15 @@ async def test_an_assisted_answer_names_a_copy_and_only_mentions_a_look_alike():
     assert LEAD in alike.unidentified[-1]
 
 
+async def test_a_look_alike_that_stands_out_is_described_as_unconfirmed():
+    policy = Assisted(Brief(), Toolbox([]), None, "", "English", "")
+    lead = toad("similar").model_copy(update={"score": 0.95})
+    answer = parse_answer(await policy.answer([], [found(lead)]))
+
+    assert "looks like “Toad”, though that is not confirmed. A toad." in answer.explanation
+    assert not answer.entities and LEAD in answer.unidentified[-1]
+
+
 def test_a_hit_that_was_found_twice_keeps_its_best_match():
     steps = [found(toad(match)) for match in (None, "similar", "copy", "similar")]
 
