@@ -22,7 +22,9 @@ async function* eventsOf(response) {
 
 async function connect() {
   try {
-    const [info, guides] = await Promise.all(["info", "guides"].map(async (p) => (await call(p)).json()));
+    // In turn, since a second refusal would select the token while it is being typed again.
+    const info = await (await call("info")).json();
+    const guides = await (await call("guides")).json();
     state.info = info;
     byId("method").replaceChildren(...[...METHOD_NAMES.keys()].filter((method) => info.methods.includes(method)).map((method) => new Option(METHOD_NAMES.get(method), method)));
     byId("lang").placeholder = info.language;

@@ -86,6 +86,7 @@ def test_the_keyboard_alone_gets_from_the_token_to_an_answer(meme):
         expect(page.locator("#token")).to_be_focused()
         page.keyboard.type("wrong\n")
         expect(page.locator("#wrong")).to_be_visible()
+        assert [url for url in page.urls if "/api/" in url] == [f"{server.url}/api/info"] * 2
         page.keyboard.type(f"{TOKEN}\n")
         expect(page.locator("#drop")).to_be_focused()
         page.keyboard.press("Enter")
