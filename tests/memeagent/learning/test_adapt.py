@@ -59,7 +59,8 @@ def test_one_late_success_spares_a_group_from_tracebuilder(world):
         return RIGHT if tries.count(world.meme(chat)) == 2 else "No idea."
 
     world.rollout = rollout
-    world.adapt("--group-size", 4)
+    # Under a cap no rollout starts ahead, so the second to arrive is the second of its group.
+    world.adapt("--group-size", 4, "--max-calls", 10_000)
 
     assert not world.chats("Needs")
     assert [len(group.attempts) for group in world.history().groups] == [2, 2, 2]
