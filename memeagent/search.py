@@ -1,5 +1,6 @@
 """Opening the library, the web providers and the ranker that the settings allow."""
 
+import logging
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,8 @@ from tooling.web.urls import Domains
 
 if TYPE_CHECKING:
     from memeagent.evidence.rankers import Ranker
+
+log = logging.getLogger(__name__)
 
 
 def open_library(settings: Settings, *, create: bool = False) -> Library:
@@ -62,6 +65,10 @@ def open_sources(settings: Settings, *, web: bool = True) -> Sources:
     online = (
         open_web(settings, providers) if web and (providers := web_providers(settings)) else None
     )
+    if online and settings.may_upload and not online.can_search_pictures:
+        for name in (p.service for p in PROVIDERS if p.searches_pictures):
+            if settings.accounts[name].key:
+                log.warning("Reverse image search is off. To use it, add --web %s.", name)
     wanted = settings.library or settings.library_folder.exists()
     return Sources(open_library(settings) if wanted else None, online)
 

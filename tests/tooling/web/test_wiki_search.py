@@ -85,3 +85,19 @@ async def test_requests_to_one_host_are_spaced(pages, monkeypatch):
         await text_search.run(context(web=[f"{wiki.url}/w/api.php"]), "Rex")
 
     assert len(wiki.requests) == 2 and max(waits) > 50
+
+
+@pytest.mark.parametrize(
+    ("web", "upload", "warned"),
+    [
+        (["wikipedia"], True, True),
+        (["wikipedia", "serpapi"], True, False),
+        (["wikipedia"], False, False),
+    ],
+)
+def test_naming_a_wiki_does_not_turn_reverse_image_search_off_in_silence(
+    web, upload, warned, caplog
+):
+    open_sources(load_settings(web=web, upload_images=upload, serpapi_api_key="a-key"))
+
+    assert ("add --web serpapi" in caplog.text) == warned
