@@ -33,12 +33,13 @@ from tracebuilder.traces import Task, Trace
 ANSWER_CHARACTERS = 400
 """Only so much of an answer is scored, or copying every hit would pass."""
 WRITTEN = Path(__file__).with_name("written_guides")
+EXAMPLE = Path(__file__).parent.parent / "examples" / "learned-guides"
 LEARNERS: dict[str, dict[str, Any]] = {
     "ours": {},
     "no-tracebuilder": {"tracebuilder": False},
     **{name: {"method": name} for name in ("gepa", "tf-grpo", "ace", "icl")},
 }
-METHODS = ("start", "written", *LEARNERS)
+METHODS = ("start", "written", "example", *LEARNERS)
 _HEADER = (
     "| Method | Scored | Points of 15 | Against `start`, paired | Name and fact "
     "| First name right | Rollouts | Tokens to learn | Groups recovered |"
@@ -132,6 +133,7 @@ async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | N
     using: Json = {
         "start": {},
         "written": {"guides": WRITTEN},
+        "example": {"guides": EXAMPLE},
         "icl": {"method": "icl", "demonstrations": learned},
     }.get(method, {"guides": learned})
     _, rows = await api.aevaluate(data, judges=["keys"], limit=given.limit, **using)
@@ -159,8 +161,8 @@ def line(method: str, scores: dict[str, Json | None], start: Json, learned: Json
         figure([one["points"] for one in scored.values()]),
         figure(gains, "+.2f") if method != "start" else "–",
         *(sum(one[part] for one in scored.values()) for part in ("both", "first")),
-        learned.get("rollouts", 0),
-        f"{learned.get('tokens', 0):,}",
+        learned.get("rollouts", "–"),
+        f"{learned['tokens']:,}" if learned else "–",
         f"{built}/{failed}" if method == "ours" else "–",
     ]
     return f"| {' | '.join(map(str, cells))} |"
