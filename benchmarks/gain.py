@@ -1,7 +1,8 @@
 """Whether learned guides help a frozen agent, beside other learners with as many rollouts.
 
 Set the models as for `memeagent`, in MEMEAGENT_* variables or memeagent.toml. The judge is `keys`.
-Each method's scores are kept by meme in --out as it ends, and an interrupted one resumes.
+Each method's scores are kept by meme in --out as it ends. An interrupted one resumes, and a higher
+--limit rolls out only the further memes.
 """
 
 import argparse
@@ -72,8 +73,7 @@ class Limited:
         return self.optimizer.calls(workload)
 
 
-def first_memes(source: Path, count: int, path: Path) -> Path:
-    memes = read_dataset(source, keyed=True).memes[:count]
+def write_memes(memes: Sequence[Meme], path: Path) -> Path:
     lines = (meme.model_dump_json(exclude={"where", "label"}) + "\n" for meme in memes)
     write_atomically(path, "".join(lines))
     return path
@@ -85,7 +85,8 @@ async def learn(given: argparse.Namespace, method: str) -> Json:
         return dict(json.loads(saved.read_text(encoding="utf-8")))
     known = {**OPTIMIZERS, "gepa": gepa_optimizer}
     limited = {name: Limited(optimizer, given.rollouts) for name, optimizer in known.items()}
-    held = first_memes(given.data / "validation.jsonl", given.held_out, given.out / "held.jsonl")
+    validation = read_dataset(given.data / "validation.jsonl", keyed=True).memes
+    held = write_memes(validation[: given.held_out], given.out / "held.jsonl")
     with patch.dict(OPTIMIZERS, limited):
         learned = await api.aadapt(
             given.data / "adapt.jsonl",
@@ -125,25 +126,28 @@ def score(meme: Meme, answer: str | None, names: Sequence[str]) -> Json | None:
 
 
 async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | None]:
+    """Scores of the first memes. Only those that have none yet are rolled out."""
     folder = given.score_on or given.data
-    saved = given.out / f"{folder.name}-{given.split}-{given.limit}" / f"{method}.json"
-    if saved.exists():
-        return dict(json.loads(saved.read_text(encoding="utf-8")))
-    data, learned = folder / f"{given.split}.jsonl", given.out / method
-    using: Json = {
-        "start": {},
-        "written": {"guides": WRITTEN},
-        "example": {"guides": EXAMPLE},
-        "icl": {"method": "icl", "demonstrations": learned},
-    }.get(method, {"guides": learned})
-    _, rows = await api.aevaluate(data, judges=["keys"], limit=given.limit, **using)
-    write_atomically(saved.with_suffix(".jsonl"), "".join(json.dumps(row) + "\n" for row in rows))
-    entries = read_table(folder / "library" / "entries.jsonl", known=["title"])
-    names = [row.fields["title"] for row in entries if row.fields.get("kind") == "character"]
-    memes = {meme.id: meme for meme in read_dataset(data, keyed=True).memes}
-    scores = {row["id"]: score(memes[row["id"]], row["explanation"], names) for row in rows}
-    write_atomically(saved, json_text(scores))
-    return scores
+    saved = given.out / f"{folder.name}-{given.split}" / f"{method}.json"
+    scores = json.loads(saved.read_text(encoding="utf-8")) if saved.exists() else {}
+    wanted = read_dataset(folder / f"{given.split}.jsonl", keyed=True).memes[: given.limit]
+    if memes := {meme.id: meme for meme in wanted if meme.id not in scores}:
+        learned = given.out / method
+        using: Json = {
+            "start": {},
+            "written": {"guides": WRITTEN},
+            "example": {"guides": EXAMPLE},
+            "icl": {"method": "icl", "demonstrations": learned},
+        }.get(method, {"guides": learned})
+        data = write_memes([*memes.values()], given.out / "unscored.jsonl")
+        _, rows = await api.aevaluate(data, judges=["keys"], **using)
+        traces = saved.with_name(f"{method}-from-{len(scores)}.jsonl")
+        write_atomically(traces, "".join(json.dumps(row) + "\n" for row in rows))
+        entries = read_table(folder / "library" / "entries.jsonl", known=["title"])
+        names = [row.fields["title"] for row in entries if row.fields.get("kind") == "character"]
+        scores |= {row["id"]: score(memes[row["id"]], row["explanation"], names) for row in rows}
+        write_atomically(saved, json_text(scores))
+    return {meme.id: scores.get(meme.id) for meme in wanted}
 
 
 def line(method: str, scores: dict[str, Json | None], start: Json, learned: Json) -> str:

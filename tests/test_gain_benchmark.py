@@ -48,6 +48,13 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
     )
     arguments = [str(school.folder), "--rollouts", "20"]
 
+    gain.main([*arguments, "--only", "start", "--limit", "1"])
+    assert "| start | 1/1 |" in capsys.readouterr().out
+    first = len(school.server.chats)
+    gain.main([*arguments, "--only", "start"])
+    assert "| start | 2/2 |" in capsys.readouterr().out
+    assert {school.meme(chat) for chat in school.server.chats[first:]} == {"easy21"}
+
     gain.main(arguments)
     printed, spent = capsys.readouterr().out, len(school.server.chats)
 
