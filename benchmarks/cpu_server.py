@@ -1,0 +1,138 @@
+"""Serve a small text model on a CPU with OpenVINO, to many rollouts at once.
+
+It reads a float GGUF file and keeps an 8-bit copy beside it. Requests are batched and share their
+prefixes, which is what makes `benchmarks.gain` bearable on two cores. It needs `openvino-genai`
+and `nncf`, and speaks ChatML only.
+"""
+
+import argparse
+import itertools
+import json
+import queue
+import re
+import shutil
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+import openvino
+import openvino_genai as genai
+
+CONTEXT = 8192
+_LENGTH_BOUND = r'"(max|min)Length": \d+, |, "(max|min)Length": \d+'
+"""With these, OpenVINO's grammar takes several times as long as the model."""
+Json = dict[str, Any]
+
+
+def eight_bit(gguf: Path) -> Path:
+    folder = gguf.with_suffix(".int8")
+    if not (folder / "openvino_model.xml").exists():
+        import nncf
+
+        genai.LLMPipeline(gguf, "CPU", enable_save_ov_model=True)
+        folder.mkdir(exist_ok=True)
+        for path in gguf.parent.glob("openvino_*tokenizer.*"):
+            shutil.copy(path, folder)
+        model = openvino.Core().read_model(gguf.with_name("openvino_model.xml"))
+        openvino.save_model(nncf.compress_weights(model), folder / "openvino_model.xml")
+    return folder
+
+
+def chatml(messages: Sequence[Json]) -> str:
+    turns = (f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in messages)
+    return "".join(turns) + "<|im_start|>assistant\n"
+
+
+class Engine:
+    def __init__(self, folder: Path, cache_gb: int) -> None:
+        scheduler = genai.SchedulerConfig()
+        scheduler.cache_size, scheduler.enable_prefix_caching = cache_gb, True
+        options = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 128}
+        self.pipeline = genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", options)
+        self.tokenizer = self.pipeline.get_tokenizer()
+        self.waiting: queue.Queue[tuple[Json, Future[Json]]] = queue.Queue()
+        self.greedy: dict[str, Future[Json]] = {}
+
+    def complete(self, request: Json) -> Json:
+        """A greedy request that was made before gets the same reply at once."""
+        reply = new = Future[Json]()
+        if not request["temperature"]:
+            reply = self.greedy.setdefault(json.dumps(request), new)
+        if reply is new:
+            self.waiting.put((request, reply))
+        return reply.result()
+
+    def run(self) -> None:
+        running, numbers = [], itertools.count()
+        while True:
+            # One prompt is read at a time, so that the next can reuse what it shares with it.
+            if not running or (running[-1][0].can_read() and not self.waiting.empty()):
+                request, reply = self.waiting.get()
+                number = next(numbers)
+                prompt = self.tokenizer.encode(chatml(request["messages"])).input_ids
+                handle = self.pipeline.add_request(number, prompt, self._config(request, number))
+                running.append((handle, prompt.size, reply))
+            self.pipeline.step()
+            for handle, prompt_tokens, reply in [*running]:
+                if handle.get_status() != genai.GenerationStatus.RUNNING:
+                    running.remove((handle, prompt_tokens, reply))
+                    reply.set_result(self._completion(handle.read_all()[0], prompt_tokens))
+
+    def _config(self, request: Json, seed: int) -> Any:
+        config = genai.GenerationConfig(max_new_tokens=request["max_tokens"], rng_seed=seed)
+        config.set_eos_token_id(self.tokenizer.get_eos_token_id())
+        if request["temperature"]:
+            config.do_sample, config.temperature = True, request["temperature"]
+            config.top_k, config.top_p = 40, 0.95
+        if wanted := request.get("response_format"):
+            schema = re.sub(_LENGTH_BOUND, "", json.dumps(wanted["json_schema"]["schema"]))
+            config.structured_output_config = genai.StructuredOutputConfig(json_schema=schema)
+        return config
+
+    def _completion(self, output: Any, prompt_tokens: int) -> Json:
+        cut_off = output.finish_reason == genai.GenerationFinishReason.LENGTH
+        message = {"role": "assistant", "content": self.tokenizer.decode(output.generated_ids)}
+        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(output.generated_ids)}
+        choice = {"index": 0, "message": message, "finish_reason": "length" if cut_off else "stop"}
+        return {"object": "chat.completion", "choices": [choice], "usage": usage}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("gguf", type=Path, help="its name is the model's")
+    parser.add_argument("--port", type=int, default=8901)
+    parser.add_argument("--cache-gb", type=int, default=6)
+    given = parser.parse_args()
+    engine = Engine(eight_bit(given.gguf), given.cache_gb)
+    # The model list and llama.cpp's /props in one, so that memeagent prompts for the tool calls.
+    about = {
+        "data": [{"id": given.gguf.stem, "max_model_len": CONTEXT}],
+        "modalities": {"vision": False},
+        "chat_template_caps": {"supports_tools": False},
+    }
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            self.send(about)
+
+        def do_POST(self) -> None:
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            self.send(engine.complete(json.loads(body)))
+
+        def send(self, body: Json) -> None:
+            self.send_response(200)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(body).encode())
+
+    ThreadingHTTPServer.request_queue_size = 128
+    server = ThreadingHTTPServer(("127.0.0.1", given.port), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    engine.run()
+
+
+if __name__ == "__main__":
+    main()
