@@ -111,6 +111,7 @@ class Curator:
     current: Guides
     """The guides that the rollouts ran under."""
     agent_sees: bool = True
+    agent_reminded: bool = False
     agent_model: str = ""
     learned: Collection[str] = ()
     """The rules of `current` that earlier epochs added."""

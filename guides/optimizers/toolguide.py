@@ -183,6 +183,7 @@ async def _edit(
         harness.tool_definitions,
         harness.best,
         agent_sees=learner.agent_sees(),
+        agent_reminded=learner.agent_reminded(),
         agent_model=learner.agent_model,
         learned={edit.new for edit in harness.history.edits if edit.fate == "kept"},
         lost=[edit for edit in harness.history.edits if edit.fate == "gate"],

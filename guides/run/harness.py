@@ -51,6 +51,10 @@ class Learner:
     """The agent's tools again, for when they ask a model and that should be the builder's."""
     agent_sees: Callable[[], bool] = lambda: True
     """Asked each time, because a server may refuse pictures only once the run has begun."""
+    agent_reminded: Callable[[], bool] = lambda: False
+    """Whether it is given `guides.reminders`, which also may turn out only during the run."""
+    greedy: bool = False
+    """Whether a second rollout would be the first again, so that the gate gains nothing by it."""
     builder_pictures: int = MAX_PICTURES
     """The most in one request."""
     curator_pictures: int = MAX_PICTURES
@@ -176,6 +180,7 @@ class Harness:
         if not self.validation:
             epoch.decision = Decision(keep=True, reason="no validation to gate on", pairs=0)
             return epoch.decision
+        sequential &= self.options.sequential_gate and not self.learner.greedy
         stage, (first, repeats) = f"Epoch {epoch.number}: validation", self.history.best
 
         async def repeat_best(number: int) -> None:
@@ -193,7 +198,7 @@ class Harness:
                 totals(first, *repeats),
                 totals(epoch.validation, *epoch.repeats),
                 noise_margin=noise_margin,
-                passes=passes if self.options.sequential_gate and sequential else None,
+                passes=passes if sequential else None,
             )
             if not decision.close:
                 epoch.decision = decision

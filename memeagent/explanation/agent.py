@@ -11,13 +11,14 @@ from langchain_core.tools import BaseTool, ToolException
 from pydantic import BaseModel
 
 from guides.format import Guides
+from guides.reminders import reminders
 from memeagent.explanation.answers import ANSWER_FORM, Answer, hits_of, parse_answer
 from memeagent.explanation.assisted import Assisted
 from memeagent.explanation.description import with_descriptions
 from memeagent.explanation.explainer import Explainer, Subject, drop_pictures
 from memeagent.injection import with_injections
 from memeagent.models.base import PicturesRefused, pictures_needed
-from memeagent.models.prompted import ANSWER_SCHEMA
+from memeagent.models.prompted import ANSWER_SCHEMA, REMINDERS
 from memeagent.models.wire import Json
 from memeagent.react import MAX_ROUNDS, Policy, Unaided, run_agent
 from tooling.hits import Hit
@@ -100,7 +101,8 @@ class Job:
         text = PROMPTS.render(
             template, tools=tools, rounds=MAX_ROUNDS, guides=guides, text_only=text_only
         )
-        return SystemMessage(text, additional_kwargs={ANSWER_SCHEMA: form})
+        for_prompting = {ANSWER_SCHEMA: form, REMINDERS: reminders(self.guides, tools)}
+        return SystemMessage(text, additional_kwargs=for_prompting)
 
     def tools(self) -> list[BaseTool]:
         subject = self.subject

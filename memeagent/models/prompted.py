@@ -16,6 +16,8 @@ from tracebuilder.runtime.prompts import Prompts, escape_markup, to_json
 
 ANSWER_SCHEMA = "answer_schema"
 """In the `additional_kwargs` of a system message: the JSON schema of the final answer."""
+REMINDERS = "reminders"
+"""Likewise: rules to say again. By tool, those for its result; under "", those for the request."""
 ACTION = "Action"
 FINAL = "final_answer"
 THOUGHT_CHARACTERS = 300
@@ -83,6 +85,7 @@ class PromptedTools:
         """The conversation in alternating plain turns, which every chat template accepts."""
         turns: list[BaseMessage] = []
         names: dict[str | None, str] = {}
+        reminders = messages[0].additional_kwargs.get(REMINDERS, {})
         for message in messages:
             if isinstance(message, AIMessage):
                 names |= {call["id"]: call["name"] for call in message.tool_calls}
@@ -90,10 +93,12 @@ class PromptedTools:
                 message = AIMessage(self._action(message))
             elif isinstance(message, ToolMessage):
                 name = escape_markup(names.get(message.tool_call_id, "the call"))
-                message = HumanMessage(f"Result of {name}:\n{message.text}\n{_AFTER_RESULT}")
+                lines = f"Result of {name}:", message.text, _AFTER_RESULT, reminders.get(name)
+                message = HumanMessage("\n".join(filter(None, lines)))
             elif isinstance(message, HumanMessage) and self.tools and not names:
                 offered = " or ".join(tool["name"] for tool in self.tools)
-                message = _joined(message, HumanMessage(_AFTER_REQUEST.format(offered)))
+                asked = f"{_AFTER_REQUEST.format(offered)}\n{reminders.get('', '')}"
+                message = _joined(message, HumanMessage(asked.rstrip()))
             if turns and turns[-1].type == message.type == "human":
                 message = _joined(turns.pop(), message)
             turns.append(message)

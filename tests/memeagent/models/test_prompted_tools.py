@@ -8,7 +8,7 @@ from memeagent.models.endpoint.chat import EndpointModel
 from memeagent.models.endpoint.connection import Connection
 from tests.fakes.commands import run
 from tests.fakes.http import Reply, serve
-from tests.fakes.models import completion, error, fake_models
+from tests.fakes.models import calls, completion, error, fake_models
 from tests.fakes.world import FACT
 
 LLAMA = {
@@ -52,10 +52,28 @@ def test_llama_server_gets_the_tools_in_the_prompt_and_a_schema(meme, web):
     assert [m["role"] for m in third.messages] == ["system", *["user", "assistant"] * 2, "user"]
     assert third.messages[:4] == second.messages
     assert second.messages[:2] == first.messages
-    assert first.text.endswith("Which tool do you call: text_search or crop?")
+    assert "Which tool do you call: text_search or crop?" in first.messages[-1]["content"][-1]["text"]
     assert FACT in second.messages[-1]["content"].partition("Say what this result tells you")[0]
     assert third.text.count("Which tool") == 1
     assert len(third.urls) == 2
+
+
+@pytest.mark.parametrize("server", [LLAMA, {}])
+def test_only_a_prompted_model_reads_each_rule_again_just_before_it_acts(
+    meme, web, tmp_path, server
+):
+    (tmp_path / "mine" / "tools").mkdir(parents=True)
+    (tmp_path / "mine" / "shared.md").write_text("- Be kind.")
+    rules = "## Planning\n- Ask briefly.\n## Reasoning\n- Quote the hit."
+    (tmp_path / "mine" / "tools" / "text_search.md").write_text(rules)
+    script = [SEARCH, FINISH] if server else [calls(("text_search", {"query": "tower"})), ANSWER]
+
+    _, (first, second) = explain(script, meme, "--guides", tmp_path / "mine", **server)
+
+    assert first.text.endswith("- Ask briefly.") == bool(server)
+    assert second.text.endswith("- Quote the hit.") == bool(server)
+    assert second.text.count("Quote the hit.") == 1 + bool(server)
+    assert second.text.count("Be kind.") == 1
 
 
 def test_after_the_last_round_the_schema_leaves_only_the_answer(meme, web):
