@@ -1,6 +1,8 @@
 """Whether learned guides help a frozen agent, beside other learners with as many rollouts.
 
-Set the models as for `memeagent`, in MEMEAGENT_* variables or memeagent.toml. The judge is `keys`.
+Set the models as for `memeagent`, in MEMEAGENT_* variables or memeagent.toml. The judge is `keys`,
+and the agent decodes greedily.
+
 Each method's scores are kept by meme in --out as it ends. An interrupted one resumes, and a higher
 --limit rolls out only the further memes.
 """
@@ -26,7 +28,7 @@ from memeagent.datasets import Meme, read_dataset
 from memeagent.evaluation.judges import keys_verdict
 from memeagent.intervals import interval
 from tooling.tables import read_table
-from tracebuilder.runtime.errors import BudgetReached
+from tracebuilder.runtime.errors import BudgetReached, ReplyError
 from tracebuilder.runtime.files import json_text, write_atomically
 from tracebuilder.toolbox import Toolbox
 from tracebuilder.traces import Task, Trace
@@ -38,7 +40,11 @@ EXAMPLE = Path(__file__).parent.parent / "examples" / "learned-guides"
 LEARNERS: dict[str, dict[str, Any]] = {
     "ours": {},
     "no-tracebuilder": {"tracebuilder": False},
-    **{name: {"method": name} for name in ("gepa", "tf-grpo", "ace", "icl")},
+    "gepa": {"method": "gepa"},
+    # It learns from the differences within a group, so it alone samples.
+    "tf-grpo": {"method": "tf-grpo", "temperature": 0.7, "group_size": 4},
+    "ace": {"method": "ace"},
+    "icl": {"method": "icl"},
 }
 METHODS = ("start", "written", "example", *LEARNERS)
 _HEADER = (
@@ -94,11 +100,11 @@ async def learn(given: argparse.Namespace, method: str) -> Json:
             validation=held,
             limit=given.memes,
             epochs=given.epochs,
-            group_size=given.group_size,
+            batch_size=given.batch_size,
             judge_model="keys",
             # Any cap keeps rollouts from being started ahead, which would use up the limit.
             max_calls=10**9,
-            **options,
+            **{"temperature": 0, "group_size": 1} | options,
         )
     summary = learned.summary
     found = {
@@ -108,6 +114,12 @@ async def learn(given: argparse.Namespace, method: str) -> Json:
     }
     write_atomically(saved, json_text(found))
     return found
+
+
+def answer_of(row: Json) -> str | None:
+    """An empty or runaway reply is the agent's own fault, and scores nothing. An outage is not."""
+    garbled = any(failure.startswith(ReplyError.kind) for failure in row["failures"])
+    return "" if garbled else row["explanation"]
 
 
 def score(meme: Meme, answer: str | None, names: Sequence[str]) -> Json | None:
@@ -139,13 +151,13 @@ async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | N
             "example": {"guides": EXAMPLE},
             "icl": {"method": "icl", "demonstrations": learned},
         }.get(method, {"guides": learned})
-        data = write_memes([*memes.values()], given.out / "unscored.jsonl")
-        _, rows = await api.aevaluate(data, judges=["keys"], **using)
+        data = write_memes([*memes.values()], saved.with_name(f"{method}-unscored.jsonl"))
+        _, rows = await api.aevaluate(data, judges=["keys"], temperature=0, **using)
         traces = saved.with_name(f"{method}-from-{len(scores)}.jsonl")
         write_atomically(traces, "".join(json.dumps(row) + "\n" for row in rows))
         entries = read_table(folder / "library" / "entries.jsonl", known=["title"])
         names = [row.fields["title"] for row in entries if row.fields.get("kind") == "character"]
-        scores |= {row["id"]: score(memes[row["id"]], row["explanation"], names) for row in rows}
+        scores |= {row["id"]: score(memes[row["id"]], answer_of(row), names) for row in rows}
         write_atomically(saved, json_text(scores))
     return {meme.id: scores.get(meme.id) for meme in wanted}
 
@@ -188,11 +200,11 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--split", choices=("validation", "test"), default="test")
     parser.add_argument("--score-on", type=Path, help="another set, for the guides unchanged")
     parser.add_argument("--limit", type=int, default=80, help="memes to score")
-    parser.add_argument("--rollouts", type=int, default=220, help="each learner's limit")
-    parser.add_argument("--memes", type=int, default=40)
+    parser.add_argument("--rollouts", type=int, default=150, help="each learner's limit")
+    parser.add_argument("--memes", type=int, default=10)
     parser.add_argument("--held-out", type=int, default=20)
-    parser.add_argument("--epochs", type=int, default=2)
-    parser.add_argument("--group-size", type=int, default=2)
+    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--batch-size", type=int, default=5)
     asyncio.run(table(parser.parse_args(arguments)))
 
 

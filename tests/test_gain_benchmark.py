@@ -6,6 +6,7 @@ import pytest
 
 from memeagent.datasets import Meme
 from tests.fakes.world import LESSON
+from tracebuilder.runtime.errors import Outage, ReplyError
 
 pytest.importorskip("gepa")
 from benchmarks import gain
@@ -30,6 +31,13 @@ def test_only_the_start_of_an_answer_counts_and_the_first_name_is_noted(answer, 
         "both": points == 15,
         "first": first,
     }
+
+
+@pytest.mark.parametrize(
+    ("failure", "answer"), [(ReplyError("Cut off."), ""), (Outage("Down."), None)]
+)
+def test_a_garbled_reply_scores_nothing_but_an_outage_is_unscored(failure, answer):
+    assert gain.answer_of({"explanation": None, "failures": [failure.note]}) == answer
 
 
 @pytest.mark.slow
