@@ -11,19 +11,38 @@ from typing import Any, TypeVar
 
 import gepa
 
-from guides.format import Guide, Guides, guide_of, to_files, tool_of, with_guide
+from guides.format import (
+    SHARED_SECTIONS,
+    TOOL_SECTIONS,
+    Guide,
+    Guides,
+    parse,
+    to_files,
+    tool_of,
+    with_guide,
+)
 from guides.run.estimate import Calls, Workload
 from guides.run.gate import Decision
 from guides.run.harness import Harness
 from guides.run.history import Epoch, Validation
 from tracebuilder.groups import Attempt, Group
 from tracebuilder.runtime.concurrency import gather
-from tracebuilder.runtime.errors import BudgetReached
+from tracebuilder.runtime.errors import BudgetReached, SetupError
 from tracebuilder.runtime.journal import scope
 from tracebuilder.traces import Example
 
 Candidate = dict[str, str]
 Result = TypeVar("Result")
+
+
+def as_guide(text: str, file: str) -> Guide:
+    """Free text is one rule. For a tool it applies both before the call and after it."""
+    is_tool = tool_of(file) is not None
+    try:
+        return parse(text, file, tool=is_tool)
+    except SetupError:
+        sections = TOOL_SECTIONS if is_tool else SHARED_SECTIONS[:1]
+        return Guide(dict.fromkeys(sections, (text.strip(),)))
 
 
 @dataclass
@@ -40,12 +59,10 @@ class Adapter:
     propose_new_texts = None
 
     def guides(self, candidate: Candidate) -> Guides:
-        """A rewritten guide is free text, which the agent gets whole, as one rule."""
         guides = self.harness.best
         for file, text in candidate.items():
             if text != self.harness.history.start[file]:
-                first = next(iter(guide_of(guides, tool_of(file)).sections))
-                guides = with_guide(guides, tool_of(file), Guide({first: (text.strip(),)}))
+                guides = with_guide(guides, tool_of(file), as_guide(text, file))
         return guides
 
     def _wait(self, kind: str, work: Coroutine[Any, Any, Result]) -> Result:

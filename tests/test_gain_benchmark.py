@@ -9,7 +9,7 @@ from tests.fakes.world import LESSON
 from tracebuilder.runtime.errors import Outage, ReplyError
 
 pytest.importorskip("gepa")
-from benchmarks import gain
+from benchmarks import gain, gepa_optimizer
 
 NAMES = ["Tom", "Tom Nook", "Marlowe"]
 
@@ -38,6 +38,17 @@ def test_only_the_start_of_an_answer_counts_and_the_first_name_is_noted(answer, 
 )
 def test_a_garbled_reply_scores_nothing_but_an_outage_is_unscored(failure, answer):
     assert gain.answer_of({"explanation": None, "failures": [failure.note]}) == answer
+
+
+@pytest.mark.parametrize(
+    ("text", "sections"),
+    [
+        ("## Planning\n- Ask.\n## Reasoning\n- Quote.", [("Ask.",), ("Quote.",)]),
+        ("Ask, then quote.", [("Ask, then quote.",)] * 2),
+    ],
+)
+def test_what_gepa_writes_for_a_tool_reaches_the_agent_after_the_result_too(text, sections):
+    assert [*gepa_optimizer.as_guide(text, "tools/look.md").sections.values()] == sections
 
 
 @pytest.mark.slow
