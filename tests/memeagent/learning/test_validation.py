@@ -63,6 +63,15 @@ def test_a_close_result_gets_another_pass_on_both_sides_and_resumes_without_a_ca
 
 
 @pytest.mark.slow
+def test_a_greedy_agent_is_not_asked_the_same_again(twenty, monkeypatch):
+    monkeypatch.setenv("MEMEAGENT_TEMPERATURE", "0")
+    seen = close_call(twenty)
+    twenty.adapt()
+
+    assert not twenty.history().epochs[0].decision.keep and set(seen.values()) == {1}
+
+
+@pytest.mark.slow
 def test_a_run_from_before_the_sequential_gate_goes_on_with_one_pass(twenty):
     seen = close_call(twenty)
     twenty.adapt("--max-calls", 1)

@@ -52,7 +52,9 @@ def test_llama_server_gets_the_tools_in_the_prompt_and_a_schema(meme, web):
     assert [m["role"] for m in third.messages] == ["system", *["user", "assistant"] * 2, "user"]
     assert third.messages[:4] == second.messages
     assert second.messages[:2] == first.messages
-    assert "Which tool do you call: text_search or crop?" in first.messages[-1]["content"][-1]["text"]
+    assert (
+        "Which tool do you call: text_search or crop?" in first.messages[-1]["content"][-1]["text"]
+    )
     assert FACT in second.messages[-1]["content"].partition("Say what this result tells you")[0]
     assert third.text.count("Which tool") == 1
     assert len(third.urls) == 2
@@ -74,6 +76,24 @@ def test_only_a_prompted_model_reads_each_rule_again_just_before_it_acts(
     assert second.text.endswith("- Quote the hit.") == bool(server)
     assert second.text.count("Quote the hit.") == 1 + bool(server)
     assert second.text.count("Be kind.") == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prompted", [True, False])
+def test_the_curator_knows_whether_rules_are_said_again(world, prompted):
+    def agent(chat):
+        if prompted and chat.tools:
+            return error(400, "registry.ollama.ai/library/gemma3:4b does not support tools")
+        return FINISH if prompted else ANSWER
+
+    with fake_models(agent) as small:
+        world.adapt(
+            *("--base-url", small.base_url, "--no-tracebuilder"),
+            *("--curator-base-url", world.server.base_url, "--curator-model", "curator"),
+            *("--judge-base-url", world.server.base_url, "--judge-model", "judge"),
+        )
+
+    assert {"said to the agent again" in c.text for c in world.chats("Proposal")} == {prompted}
 
 
 def test_after_the_last_round_the_schema_leaves_only_the_answer(meme, web):
