@@ -12,6 +12,7 @@ import asyncio
 import json
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -46,7 +47,7 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "ace": {"method": "ace"},
     "icl": {"method": "icl"},
 }
-METHODS = ("start", "written", "example", *LEARNERS)
+METHODS = ("start", "no-reminders", "written", "example", *LEARNERS)
 _HEADER = (
     "| Method | Scored | Points of 15 | Against `start`, paired | Name and fact "
     "| First name right | Rollouts | Tokens to learn | Groups recovered |"
@@ -147,12 +148,16 @@ async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | N
         learned = given.out / method
         using: Json = {
             "start": {},
+            "no-reminders": {},
             "written": {"guides": WRITTEN},
             "example": {"guides": EXAMPLE},
             "icl": {"method": "icl", "demonstrations": learned},
         }.get(method, {"guides": learned})
         data = write_memes([*memes.values()], saved.with_name(f"{method}-unscored.jsonl"))
-        _, rows = await api.aevaluate(data, judges=["keys"], temperature=0, **using)
+        # The starting guides once more, to show whether repeating their rules holds them back.
+        silent = patch("memeagent.explanation.agent.reminders", return_value={})
+        with silent if method == "no-reminders" else nullcontext():
+            _, rows = await api.aevaluate(data, judges=["keys"], temperature=0, **using)
         traces = saved.with_name(f"{method}-from-{len(scores)}.jsonl")
         write_atomically(traces, "".join(json.dumps(row) + "\n" for row in rows))
         entries = read_table(folder / "library" / "entries.jsonl", known=["title"])
