@@ -47,7 +47,7 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "ace": {"method": "ace"},
     "icl": {"method": "icl"},
 }
-METHODS = ("start", "no-reminders", "written", "example", *LEARNERS)
+METHODS = ("start", "start-repeated", "written", "example", *LEARNERS)
 _HEADER = (
     "| Method | Scored | Points of 15 | Against `start`, paired | Name and fact "
     "| First name right | Rollouts | Tokens to learn | Groups recovered |"
@@ -148,15 +148,15 @@ async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | N
         learned = given.out / method
         using: Json = {
             "start": {},
-            "no-reminders": {},
+            "start-repeated": {},
             "written": {"guides": WRITTEN},
             "example": {"guides": EXAMPLE},
             "icl": {"method": "icl", "demonstrations": learned},
         }.get(method, {"guides": learned})
         data = write_memes([*memes.values()], saved.with_name(f"{method}-unscored.jsonl"))
-        # The starting guides once more, to show whether repeating their rules holds them back.
-        silent = patch("memeagent.explanation.agent.reminders", return_value={})
-        with silent if method == "no-reminders" else nullcontext():
+        # Learned guides have their rules repeated. This shows what that does without learning.
+        repeated = patch("memeagent.explanation.agent.are_starting_guides", return_value=False)
+        with repeated if method == "start-repeated" else nullcontext():
             _, rows = await api.aevaluate(data, judges=["keys"], temperature=0, **using)
         traces = saved.with_name(f"{method}-from-{len(scores)}.jsonl")
         write_atomically(traces, "".join(json.dumps(row) + "\n" for row in rows))

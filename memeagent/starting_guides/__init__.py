@@ -1,6 +1,7 @@
 """The packaged starting guides, and loading any others."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 from guides import format as guides_folder
@@ -26,3 +27,10 @@ def load_guides(folder: str | os.PathLike[str] | None = None) -> Guides:
     """
     guides = guides_folder.load_guides(STARTING_GUIDES if folder is None else folder)
     return guides_folder.named_for(guides, [path.stem for path in STARTING_GUIDES.glob("tools/*")])
+
+
+_packaged = cache(load_guides)
+
+
+def are_starting_guides(guides: Guides) -> bool:
+    return guides == _packaged()
