@@ -52,10 +52,8 @@ def test_llama_server_gets_the_tools_in_the_prompt_and_a_schema(meme, web):
     assert [m["role"] for m in third.messages] == ["system", *["user", "assistant"] * 2, "user"]
     assert third.messages[:4] == second.messages
     assert second.messages[:2] == first.messages
-    assert (
-        first.text.endswith("Which tool do you call: text_search or crop?")
+    assert first.text.endswith("Which tool do you call: text_search or crop?")
     assert "Your guide to" not in third.text
-    )
     assert FACT in second.messages[-1]["content"].partition("Say what this result tells you")[0]
     assert third.text.count("Which tool") == 1
     assert len(third.urls) == 2
