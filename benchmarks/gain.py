@@ -32,7 +32,7 @@ from tooling.tables import read_table
 from tracebuilder.runtime.errors import BudgetReached, ReplyError
 from tracebuilder.runtime.files import json_text, write_atomically
 from tracebuilder.toolbox import Toolbox
-from tracebuilder.traces import Task, Trace
+from tracebuilder.traces import Task, Trace, Verdict
 
 ANSWER_CHARACTERS = 400
 """Only so much of an answer is scored, or copying every hit would pass."""
@@ -86,6 +86,15 @@ def write_memes(memes: Sequence[Meme], path: Path) -> Path:
     return path
 
 
+def capped_verdict(meme: Meme, answer: str) -> Verdict:
+    """Learners are judged as they will be scored, and told when the cap has cost them points."""
+    verdict = keys_verdict(meme, answer[:ANSWER_CHARACTERS])
+    if verdict.total == keys_verdict(meme, answer).total:
+        return verdict
+    told = f"{verdict.feedback} Only the first {ANSWER_CHARACTERS} characters are read."
+    return verdict.model_copy(update={"feedback": told})
+
+
 async def learn(given: argparse.Namespace, method: str) -> Json:
     saved, options = given.out / f"{method}.json", LEARNERS[method]
     if saved.exists():
@@ -94,7 +103,8 @@ async def learn(given: argparse.Namespace, method: str) -> Json:
     limited = {name: Limited(optimizer, given.rollouts) for name, optimizer in known.items()}
     validation = read_dataset(given.data / "validation.jsonl", keyed=True).memes
     held = write_memes(validation[: given.held_out], given.out / "held.jsonl")
-    with patch.dict(OPTIMIZERS, limited):
+    capped = patch("memeagent.evaluation.judges.keys_verdict", capped_verdict)
+    with patch.dict(OPTIMIZERS, limited), capped:
         learned = await api.aadapt(
             given.data / "adapt.jsonl",
             given.out / method,
@@ -154,8 +164,8 @@ async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | N
             "icl": {"method": "icl", "demonstrations": learned},
         }.get(method, {"guides": learned})
         data = write_memes([*memes.values()], saved.with_name(f"{method}-unscored.jsonl"))
-        # Learned guides have their rules repeated. This shows what that does without learning.
-        repeated = patch("memeagent.explanation.agent.are_starting_guides", return_value=False)
+        # Learned rules are repeated to the agent. This shows what that does without learning.
+        repeated = patch("memeagent.explanation.agent.starting_rules", return_value=())
         with repeated if method == "start-repeated" else nullcontext():
             _, rows = await api.aevaluate(data, judges=["keys"], temperature=0, **using)
         traces = saved.with_name(f"{method}-from-{len(scores)}.jsonl")

@@ -1,17 +1,17 @@
 """The rules to say again at the moment they apply, since a small model heeds what it read last."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from guides.format import SHARED_SECTIONS, TOOL_SECTIONS, Guides, guide_of, named_for
 
 _EXAMPLES = SHARED_SECTIONS[1]
 
 
-def reminders(guides: Guides, tools: Sequence[str]) -> dict[str, str]:
+def reminders(guides: Guides, tools: Sequence[str], skip: Collection[str] = ()) -> dict[str, str]:
     """By tool, the text that follows its result. Under "", the text that follows the request.
 
-    A shared rule is among them if it names the tool and is no example.
+    A shared rule is among them if it names the tool and is no example. No rule in `skip` is.
     """
     guides = named_for(guides, tools)
     planning, reasoning = TOOL_SECTIONS
@@ -21,11 +21,12 @@ def reminders(guides: Guides, tools: Sequence[str]) -> dict[str, str]:
         return [
             rule
             for section, rule in guides.shared.rules
-            if section != _EXAMPLES and wanted.intersection(re.findall(r"[\w-]+", rule))
+            if section != _EXAMPLES and rule not in skip
+            if wanted.intersection(re.findall(r"[\w-]+", rule))
         ]
 
     def own(tool: str, section: str) -> Sequence[str]:
-        return guide_of(guides, tool).sections.get(section, ())
+        return [r for r in guide_of(guides, tool).sections.get(section, ()) if r not in skip]
 
     before = [_listed(tool, own(tool, planning)) for tool in tools]
     before.append(_listed("this task", shared(tools)))

@@ -122,20 +122,23 @@ class Curator:
 
     async def propose(
         self,
-        guide: Guide,
+        guides: Guides,
         tool: str | None,
         cases: Sequence[Case],
         batch: int,
         budget: int | None,
         pictures: Blocks = (),
     ) -> Edit:
-        """An edit that code allows (`pending`), or the record of why there is none."""
-        name = tool_file(tool) if tool else SHARED
+        """An edit that code allows (`pending`), or the record of why there is none.
+
+        `guides` holds the epoch's edits so far.
+        """
+        name, guide = tool_file(tool) if tool else SHARED, guide_of(guides, tool)
         others = [
-            (file, rule)
-            for file, other in by_file(self.current).items()
+            (file, section, rule)
+            for file, other in by_file(guides).items()
             if file != name
-            for _, rule in other.rules
+            for section, rule in other.rules
         ]
         refused = None
         for _ in range(2):
@@ -146,7 +149,7 @@ class Curator:
                 tool=tool,
                 cases=cases,
                 others=others,
-                tried=[rule for _, rule in guide_of(self.current, tool).rules],
+                tried={rule for one in by_file(self.current).values() for _, rule in one.rules},
                 lost=[edit.new for edit in self.lost if edit.guide == name and edit.new][
                     -_LOST_SHOWN:
                 ],
@@ -165,7 +168,7 @@ class Curator:
             except CallFailed as error:
                 # A provider may decline a picture, and the cases still teach without them.
                 if pictures and not isinstance(error, ReplyError):
-                    return await self.propose(guide, tool, cases, batch, budget)
+                    return await self.propose(guides, tool, cases, batch, budget)
                 return Edit(guide=name, batch=batch, fate="failed", detail=error.note)
             edit = _to_edit(proposal, guide, cases, Edit(guide=name, batch=batch))
             if objection := editing.objection(guide, edit, budget):

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from guides.format import Guide, Guides, guide_of, tool_of, with_guide
+from guides.format import Guides, guide_of, tool_of, with_guide
 from guides.optimizers import editing
 from guides.optimizers.curator import Case, Curator, case_pictures
 from guides.run.estimate import Calls, Workload
@@ -91,11 +91,10 @@ def calls(work: Workload) -> Calls:
 
 
 async def _curate_epoch(harness: Harness, epoch: Epoch) -> Guides:
-    """Each guide has an editor of its own, which works on a batch while later groups still run."""
+    """The guides are edited from one batch while later groups still run."""
     tools = [tool["name"] for tool in harness.tool_definitions if harness.options.tool_guides]
-    inboxes: dict[str | None, asyncio.Queue[Batch | None]] = {
-        tool: asyncio.Queue() for tool in (None, *tools)
-    }
+    guides: list[str | None] = [*tools, None]
+    inbox: asyncio.Queue[Batch | None] = asyncio.Queue()
     candidate = harness.best
     size = harness.options.batch_size or BATCH_SIZE
     # A logged rollout has nothing to say about the guides of later epochs.
@@ -114,32 +113,34 @@ async def _curate_epoch(harness: Harness, epoch: Epoch) -> Guides:
                 harness.record(epoch, group)
                 batch.append((example, group))
                 if len(batch) == size or example is examples[-1]:
-                    for inbox in inboxes.values():
-                        inbox.put_nowait(batch)
+                    inbox.put_nowait(batch)
                     batch = []
-        for inbox in inboxes.values():
-            inbox.put_nowait(None)
+        inbox.put_nowait(None)
 
-    steps, finished = len(inboxes) * -(-len(examples) // size), 0
+    steps, finished = len(guides) * -(-len(examples) // size), 0
 
-    async def edit_guide(tool: str | None) -> None:
+    async def edit_guide(seen: Guides, tool: str | None, batch: Batch, number: int) -> None:
         nonlocal candidate, finished
-        guide = guide_of(candidate, tool)
-        number = 0
-        while batch := await inboxes[tool].get():
-            number += 1
-            with scope(f"curator of {tool or 'the shared guide'}, batch {number}"):
-                edit = await _edit(harness, guide, tool, batch, number)
-            if edit:
-                epoch.edits.append(edit)
-                epoch.edits.sort(key=lambda edit: (edit.batch, edit.guide))
-            if edit and edit.fate == "pending":
-                guide = editing.apply(guide, edit)
-                candidate = with_guide(candidate, tool, guide)
-            finished += 1
-            harness.progress(f"Epoch {epoch.number}: edits", finished, steps)
+        with scope(f"curator of {tool or 'the shared guide'}, batch {number}"):
+            edit = await _edit(harness, seen, tool, batch, number)
+        if edit:
+            epoch.edits.append(edit)
+            epoch.edits.sort(key=lambda edit: (edit.batch, edit.guide))
+        if edit and edit.fate == "pending":
+            candidate = with_guide(candidate, tool, editing.apply(guide_of(seen, tool), edit))
+        finished += 1
+        harness.progress(f"Epoch {epoch.number}: edits", finished, steps)
 
-    await gather([feed(), *map(edit_guide, inboxes)])
+    async def edit_guides() -> None:
+        number = 0
+        while batch := await inbox.get():
+            number += 1
+            # Reminders from several guides are read as one list, so each must fit those before it.
+            in_turn = harness.learner.agent_reminded()
+            for together in [[tool] for tool in guides] if in_turn else [guides]:
+                await gather([edit_guide(candidate, tool, batch, number) for tool in together])
+
+    await gather([feed(), edit_guides()])
     return candidate
 
 
@@ -169,7 +170,7 @@ async def _group(harness: Harness, example: Example) -> tuple[Example, Group]:
 
 
 async def _edit(
-    harness: Harness, guide: Guide, tool: str | None, batch: Batch, number: int
+    harness: Harness, guides: Guides, tool: str | None, batch: Batch, number: int
 ) -> Edit | None:
     """Screen each edit as it is made, so that later edits never build on a leak."""
     options, learner = harness.options, harness.learner
@@ -191,7 +192,7 @@ async def _edit(
     )
     budget = options.tool_budget if tool else options.shared_budget
     shown = case_pictures(cases, tool, harness.journal, learner.curator_pictures) if tool else []
-    edit = await curator.propose(guide, tool, cases, number, budget, shown)
+    edit = await curator.propose(guides, tool, cases, number, budget, shown)
     harness.watch(
         "The curator", current_scope().path, edit.detail if edit.fate == "failed" else None
     )

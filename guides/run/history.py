@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from guides.run.gate import Decision, paired
 from tracebuilder.groups import Attempt, Group, all_failed
 from tracebuilder.runtime.budget import Usage
+from tracebuilder.runtime.errors import ReplyError
 from tracebuilder.runtime.records import Record
 
 FORMAT = 2
@@ -64,9 +65,17 @@ PAPER: dict[str, Any] = {
 }
 
 
+def _points(attempt: Attempt) -> float | None:
+    """Guides can make an agent ramble or garble its answer, and must not gain by that."""
+    garbled = not attempt.trace and (attempt.failure or "").startswith(ReplyError.kind)
+    return 0 if garbled else attempt.total
+
+
 def totals(*passes: Validation) -> dict[str, float | None]:
     """Each example's mean over the passes that scored it."""
-    return {name: mean_of(one[name].total for one in passes if name in one) for name in passes[0]}
+    return {
+        name: mean_of(_points(one[name]) for one in passes if name in one) for name in passes[0]
+    }
 
 
 def mean(*passes: Validation) -> float | None:

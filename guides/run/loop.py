@@ -21,7 +21,7 @@ from guides.run.folder import (
     run_folder_of,
 )
 from guides.run.harness import Harness, Learner, Optimizer
-from guides.run.history import LATER_OPTIONS, History, Options, mean
+from guides.run.history import LATER_OPTIONS, History, Options
 from tracebuilder.runtime.budget import Budget, Caps, Price
 from tracebuilder.runtime.concurrency import Progress, quietly
 from tracebuilder.runtime.errors import BudgetReached, RoleFailed, SetupError
@@ -177,7 +177,7 @@ def held_out(ids: Sequence[str]) -> set[str]:
 async def _score_start(harness: Harness) -> None:
     with scope("start"):
         baseline = await harness.validate(harness.best, "Starting guides: validation")
-    if mean(baseline) is None:
+    if all(attempt.total is None for attempt in baseline.values()):
         harness.journal.forget(["start/"])
         failure = next(iter(baseline.values())).failure
         raise RoleFailed(f"No validation example could be scored. The first failure was {failure}")

@@ -21,7 +21,7 @@ from memeagent.models.base import PicturesRefused, pictures_needed
 from memeagent.models.prompted import ANSWER_SCHEMA, REMINDERS
 from memeagent.models.wire import Json
 from memeagent.react import MAX_ROUNDS, Policy, Unaided, run_agent
-from memeagent.starting_guides import are_starting_guides
+from memeagent.starting_guides import starting_rules
 from tooling.hits import Hit
 from tooling.tools import DESCRIPTIONS, tools_for
 from tracebuilder.runtime.chat import Blocks, Reply, ask, bounded
@@ -103,7 +103,7 @@ class Job:
             template, tools=tools, rounds=MAX_ROUNDS, guides=guides, text_only=text_only
         )
         # Repeated, the starting guides' rules draw a small model away from the picture.
-        again = {} if are_starting_guides(self.guides) else reminders(self.guides, tools)
+        again = reminders(self.guides, tools, skip=starting_rules())
         return SystemMessage(text, additional_kwargs={ANSWER_SCHEMA: form, REMINDERS: again})
 
     def tools(self) -> list[BaseTool]:

@@ -29,8 +29,7 @@ def load_guides(folder: str | os.PathLike[str] | None = None) -> Guides:
     return guides_folder.named_for(guides, [path.stem for path in STARTING_GUIDES.glob("tools/*")])
 
 
-_packaged = cache(load_guides)
-
-
-def are_starting_guides(guides: Guides) -> bool:
-    return guides == _packaged()
+@cache
+def starting_rules() -> frozenset[str]:
+    guides = guides_folder.by_file(load_guides()).values()
+    return frozenset(rule for guide in guides for _, rule in guide.rules)
