@@ -21,6 +21,7 @@ async function* eventsOf(response) {
 }
 
 async function connect() {
+  show("error", null); // Now and not later, when it may be about a file that was dropped meanwhile.
   try {
     // In turn, since a second refusal would select the token while it is being typed again.
     const info = await (await call("info")).json();
@@ -33,10 +34,9 @@ async function connect() {
     show("limit", `JPEG, PNG, WebP, GIF or HEIC, up to ${info.max_upload / 1e6} MB`);
     show("setup", setupText(info));
     show("advice", info.advice?.replaceAll("`", ""));
-    show("error", null);
     lock(false);
     const [last] = await drawHistory();
-    if (last && !state.conversation && !state.running) reopen(last);
+    if (last && !state.conversation && !state.running && byId("error").hidden) reopen(last);
   } catch (error) {
     show("error", error.message);
   }

@@ -101,9 +101,16 @@ def test_pasting_stopping_dropping_and_a_bad_file(meme):
     script = [lambda chat: released.wait(60) and CROP, "The second answer."]
 
     with served(script, concurrency=1) as server, browser() as page:
+        held = []
+        page.route("**/api/guides", lambda route: held.append(route))
         page.goto(server.url)
+        eventually(lambda: page.title() and held)  # Routes are handled only during a page's call.
         page.evaluate(GIVE, ["drop", list(b"not a picture")])
         expect(page.locator("#error")).to_contain_text("is not a picture that can be read")
+        # The message outlasts the rest of the page's loading.
+        held.pop().continue_()
+        expect(page.locator("#setup")).to_be_visible()
+        expect(page.locator("#error")).to_be_visible()
 
         page.evaluate(GIVE, ["paste", list(meme.read_bytes())])
         eventually(lambda: server.chats)
