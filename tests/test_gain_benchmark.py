@@ -33,6 +33,14 @@ def test_only_the_start_of_an_answer_counts_and_the_first_name_is_noted(answer, 
     }
 
 
+def test_a_learner_is_told_of_the_cap_only_where_it_cost_points():
+    meme = Meme(id="a", image="a.png", name_keys=[["Tom"]], fact_keys=[["huts"]])
+    late, early = (gain.capped_verdict(meme, f"Tom{' ' * n} huts{'.' * 400}") for n in (400, 0))
+
+    assert (late.total, early.total) == (5, 15)
+    assert "first 400 characters" in late.feedback and "400" not in early.feedback
+
+
 @pytest.mark.parametrize(
     ("failure", "answer"), [(ReplyError("Cut off."), ""), (Outage("Down."), None)]
 )

@@ -22,3 +22,10 @@ def test_planning_follows_the_request_and_reasoning_the_tools_own_result():
 
 def test_nothing_is_said_of_tools_that_are_not_offered():
     assert reminders(GUIDES, []) == {"": ""}
+
+
+def test_skipped_rules_are_not_said_again_and_the_rest_are():
+    assert reminders(GUIDES, ["look"], skip={"Call it first.", "Trust `look`."}) == {
+        "": "",
+        "look": "Your guide to this result:\n- Take the first hit.",
+    }

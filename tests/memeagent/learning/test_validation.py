@@ -139,6 +139,20 @@ def test_a_gain_is_shown_over_the_memes_that_were_scored_both_times(world):
         assert "score +3.00 of 15 against the starting ones, untested against noise" in text
 
 
+def test_guides_gain_nothing_by_making_the_agent_ramble_on_a_meme(world):
+    def rollout(chat):
+        meme, taught = world.meme(chat), LESSON in chat.system
+        if taught and meme == "easy8":
+            return completion('{"explanation": "It is, it is', finish="length")
+        return answer(meme.startswith("easy") or (taught and meme == "hard8"))
+
+    world.rollout = rollout
+    world.adapt()
+
+    decision = world.history().epochs[0].decision
+    assert (decision.keep, decision.gain, decision.pairs) == (False, -1, 3)
+
+
 def test_a_run_that_was_capped_before_its_gate_claims_nothing(world):
     assert "Nothing has been learned yet" in world.adapt("--max-calls", 14).out
 

@@ -1,11 +1,14 @@
 """Served models without tool calls of their own."""
 
+import shutil
+
 import jsonschema
 import pytest
 from langchain_core.messages import HumanMessage
 
 from memeagent.models.endpoint.chat import EndpointModel
 from memeagent.models.endpoint.connection import Connection
+from memeagent.starting_guides import STARTING_GUIDES
 from tests.fakes.commands import run
 from tests.fakes.http import Reply, serve
 from tests.fakes.models import calls, completion, error, fake_models
@@ -77,14 +80,33 @@ def test_only_a_prompted_model_reads_each_rule_again_just_before_it_acts(
     assert second.text.count("Be kind.") == 1
 
 
+def test_one_edit_to_the_starting_guides_is_all_that_is_said_again(meme, web, tmp_path):
+    shutil.copytree(STARTING_GUIDES, tmp_path / "mine")
+    with (tmp_path / "mine" / "tools" / "text_search.md").open("a") as guide:
+        guide.write("- Quote the hit.\n")
+
+    _, (first, second) = explain([SEARCH, FINISH], meme, "--guides", tmp_path / "mine", **LLAMA)
+
+    assert "Your guide to" not in first.text
+    assert second.text.endswith("Your guide to this result:\n- Quote the hit.")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("prompted", [True, False])
-def test_the_curator_knows_whether_rules_are_said_again(world, prompted):
+def test_curators_know_whether_rules_are_said_again_and_then_take_turns(world, prompted):
     def agent(chat):
         if prompted and chat.tools:
             return error(400, "registry.ollama.ai/library/gemma3:4b does not support tools")
-        return FINISH if prompted else ANSWER
+        if prompted:
+            return FINISH if "Result of" in chat.text else SEARCH
+        return ANSWER if chat.results else calls(("text_search", {"query": "tower"}))
 
+    def proposal(chat):
+        if "You edit the shared guide" in chat.text:
+            return {"action": "none"}
+        return world.add("Ask in two words.", "Planning")
+
+    world.proposal = proposal
     with fake_models(agent) as small:
         world.adapt(
             *("--base-url", small.base_url, "--no-tracebuilder"),
@@ -93,6 +115,8 @@ def test_the_curator_knows_whether_rules_are_said_again(world, prompted):
         )
 
     assert {"said to the agent again" in c.text for c in world.chats("Proposal")} == {prompted}
+    (shared,) = (c.text for c in world.chats("Proposal") if "You edit the shared" in c.text)
+    assert ("(tools/text_search.md, Planning; new) Ask in two words." in shared) == prompted
 
 
 def test_after_the_last_round_the_schema_leaves_only_the_answer(meme, web):
