@@ -37,7 +37,6 @@ from tracebuilder.traces import Task, Trace, Verdict
 ANSWER_CHARACTERS = 400
 """Only so much of an answer is scored, or copying every hit would pass."""
 WRITTEN = Path(__file__).with_name("written_guides")
-EXAMPLE = Path(__file__).parent.parent / "examples" / "learned-guides"
 LEARNERS: dict[str, dict[str, Any]] = {
     "ours": {},
     "no-tracebuilder": {"tracebuilder": False},
@@ -47,7 +46,7 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "ace": {"method": "ace"},
     "icl": {"method": "icl"},
 }
-METHODS = ("start", "start-repeated", "written", "example", *LEARNERS)
+METHODS = ("start", "start-repeated", "written", *LEARNERS)
 _HEADER = (
     "| Method | Scored | Points of 15 | Against `start`, paired | Name and fact "
     "| First name right | Rollouts | Tokens to learn | Groups recovered |"
@@ -160,7 +159,6 @@ async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | N
             "start": {},
             "start-repeated": {},
             "written": {"guides": WRITTEN},
-            "example": {"guides": EXAMPLE},
             "icl": {"method": "icl", "demonstrations": learned},
         }.get(method, {"guides": learned})
         data = write_memes([*memes.values()], saved.with_name(f"{method}-unscored.jsonl"))
@@ -177,20 +175,26 @@ async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | N
     return {meme.id: scores.get(meme.id) for meme in wanted}
 
 
-def line(method: str, scores: dict[str, Json | None], start: Json, learned: Json) -> str:
-    def figure(values: Sequence[float], form: str = ".2f") -> str:
-        if not values:
-            return "–"
-        return "{} [{}, {}]".format(*(f"{v:{form}}" for v in (fmean(values), *interval(values))))
+def figure(values: Sequence[float], form: str = ".2f") -> str:
+    if not values:
+        return "–"
+    return "{} [{}, {}]".format(*(f"{v:{form}}" for v in (fmean(values), *interval(values))))
 
+
+def lead(scores: Json, other: Json) -> str:
+    """The paired difference, over the memes that both have scored."""
+    pairs = ((one, other.get(id)) for id, one in scores.items())
+    return figure([new["points"] - old["points"] for new, old in pairs if new and old], "+.2f")
+
+
+def line(method: str, scores: dict[str, Json | None], start: Json, learned: Json) -> str:
     scored = {id: one for id, one in scores.items() if one}
-    gains = [one["points"] - start[id]["points"] for id, one in scored.items() if start.get(id)]
     built, failed = learned.get("recovered", (0, 0))
     cells = [
         method,
         f"{len(scored)}/{len(scores)}",
         figure([one["points"] for one in scored.values()]),
-        figure(gains, "+.2f") if method != "start" else "–",
+        lead(scores, start) if method != "start" else "–",
         *(sum(one[part] for one in scored.values()) for part in ("both", "first")),
         learned.get("rollouts", "–"),
         f"{learned['tokens']:,}" if learned else "–",
@@ -201,10 +205,14 @@ def line(method: str, scores: dict[str, Json | None], start: Json, learned: Json
 
 async def table(given: argparse.Namespace) -> None:
     print(_HEADER, "|---" + "|--:" * 8 + "|", sep="\n")
-    start = await evaluate(given, "start")
+    scores = {}
     for method in dict.fromkeys(["start", *given.only]):
         learned = await learn(given, method) if method in LEARNERS else {}
-        print(line(method, await evaluate(given, method), start, learned), flush=True)
+        scores[method] = await evaluate(given, method)
+        print(line(method, scores[method], scores["start"], learned), flush=True)
+    if ours := scores.pop("ours", None):
+        leads = (f"- {method}: {lead(ours, other)}" for method, other in scores.items())
+        print("\nThe lead of `ours`, paired:", *leads, sep="\n")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -216,10 +224,10 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--score-on", type=Path, help="another set, for the guides unchanged")
     parser.add_argument("--limit", type=int, default=80, help="memes to score")
     parser.add_argument("--rollouts", type=int, default=150, help="each learner's limit")
-    parser.add_argument("--memes", type=int, default=10)
-    parser.add_argument("--held-out", type=int, default=20)
-    parser.add_argument("--epochs", type=int, default=4)
-    parser.add_argument("--batch-size", type=int, default=5)
+    parser.add_argument("--memes", type=int, default=21)
+    parser.add_argument("--held-out", type=int, default=36)
+    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--batch-size", type=int, default=7)
     asyncio.run(table(parser.parse_args(arguments)))
 
 

@@ -87,7 +87,7 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
 
     rows = {
         cells[1]: cells[2:]
-        for line in printed.splitlines()[2:]
+        for line in printed.partition("\n\n")[0].splitlines()[2:]
         if (cells := f" {line}".split(" | "))
     }
     assert list(rows) == list(gain.METHODS)
@@ -97,5 +97,6 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
         assert rows[learner][2] == "+7.50 [+0.00, +15.00]"
         assert 9 <= int(rows[learner][5]) <= 20
     assert (rows["gepa"][5], rows["ours"][7]) == ("20", "2/2 |")
+    assert "- tf-grpo: +7.50 [+0.00, +15.00]\n- ace: +0.00 [+0.00, +0.00]" in printed
     gain.main(arguments)
     assert (capsys.readouterr().out, len(school.server.chats)) == (printed, spent)

@@ -114,7 +114,7 @@ class Curator:
     agent_reminded: bool = False
     agent_model: str = ""
     learned: Collection[str] = ()
-    """The rules of `current` that earlier epochs added."""
+    """The rules that this run has added."""
     lost: Sequence[Edit] = ()
     """Edits of earlier epochs that lost at the gate."""
     first_calls: Mapping[str | None, int] = field(default_factory=dict)

@@ -3,7 +3,9 @@
 import asyncio
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from guides.format import Guides, guide_of, tool_of, with_guide
 from guides.optimizers import editing
@@ -26,7 +28,9 @@ Batch = Sequence[tuple[Example, Group]]
 async def learn(harness: Harness) -> None:
     for number in range(1, harness.options.epochs + 1):
         with harness.epoch(number) as epoch:
-            if (candidate := await _curate_epoch(harness, epoch)) != harness.best:
+            curation = _Curation(harness, epoch, harness.best)
+            await (curation.online if harness.learner.agent_reminded() else curation.overlapped)()
+            if (candidate := curation.candidate) != harness.best:
                 margin = harness.options.noise_margin
                 decision = await harness.gate(epoch, candidate, noise_margin=margin)
                 if decision.keep:
@@ -90,67 +94,90 @@ def calls(work: Workload) -> Calls:
     ]
 
 
-async def _curate_epoch(harness: Harness, epoch: Epoch) -> Guides:
-    """The guides are edited from one batch while later groups still run."""
-    tools = [tool["name"] for tool in harness.tool_definitions if harness.options.tool_guides]
-    guides: list[str | None] = [*tools, None]
-    inbox: asyncio.Queue[Batch | None] = asyncio.Queue()
-    candidate = harness.best
-    size = harness.options.batch_size or BATCH_SIZE
-    # A logged rollout has nothing to say about the guides of later epochs.
-    logged = harness.learner.logged if epoch.number > 1 else ()
-    examples = [example for example in harness.examples if example.id not in logged]
+@dataclass
+class _Curation:
+    """One epoch's way from the best guides to a candidate."""
 
-    async def feed() -> None:
-        batch: list[tuple[Example, Group]] = []
-        running = in_order(
-            lambda example: _group(harness, example),
-            examples,
-            limit=2 * harness.concurrency,
-        )
-        async with running as groups:
+    harness: Harness
+    epoch: Epoch
+    candidate: Guides
+    finished: int = 0
+
+    def __post_init__(self) -> None:
+        harness, options = self.harness, self.harness.options
+        tools = [tool["name"] for tool in harness.tool_definitions if options.tool_guides]
+        self.guides: list[str | None] = [*tools, None]
+        # A logged rollout has nothing to say about the guides of later epochs.
+        logged = harness.learner.logged if self.epoch.number > 1 else ()
+        self.examples = [example for example in harness.examples if example.id not in logged]
+        self.size = options.batch_size or BATCH_SIZE
+
+    async def overlapped(self) -> None:
+        """Every group runs under the best guides, while earlier batches are being curated."""
+        inbox: asyncio.Queue[Batch | None] = asyncio.Queue()
+
+        async def feed() -> None:
+            await self._roll_out(self.examples, self.harness.best, inbox.put_nowait)
+            inbox.put_nowait(None)
+
+        async def curate() -> None:
+            number = 0
+            while batch := await inbox.get():
+                number += 1
+                seen, tried = self.candidate, self.harness.best
+                await gather(self._edit(tool, seen, tried, batch, number) for tool in self.guides)
+
+        await gather([feed(), curate()])
+
+    async def online(self) -> None:
+        """Each batch runs under the edits so far, and each edit sees those before it.
+
+        Only a trial shows whether a small model obeys a wording, and it hears the rules of
+        several guides as one list.
+        """
+        for number, first in enumerate(range(0, len(self.examples), self.size), 1):
+            batch: list[tuple[Example, Group]] = []
+            tried = self.candidate
+            await self._roll_out(self.examples[first : first + self.size], tried, batch.extend)
+            for tool in self.guides:
+                await self._edit(tool, self.candidate, tried, batch, number)
+
+    async def _roll_out(
+        self, examples: Sequence[Example], guides: Guides, deliver: Callable[[Batch], None]
+    ) -> None:
+        harness, batch = self.harness, []
+        limit = 2 * harness.concurrency
+        async with in_order(partial(_group, harness, guides), examples, limit=limit) as groups:
             async for example, group in groups:
-                harness.record(epoch, group)
+                harness.record(self.epoch, group)
                 batch.append((example, group))
-                if len(batch) == size or example is examples[-1]:
-                    inbox.put_nowait(batch)
+                if len(batch) == self.size or example is examples[-1]:
+                    deliver(batch)
                     batch = []
-        inbox.put_nowait(None)
 
-    steps, finished = len(guides) * -(-len(examples) // size), 0
-
-    async def edit_guide(seen: Guides, tool: str | None, batch: Batch, number: int) -> None:
-        nonlocal candidate, finished
+    async def _edit(
+        self, tool: str | None, seen: Guides, tried: Guides, batch: Batch, number: int
+    ) -> None:
         with scope(f"curator of {tool or 'the shared guide'}, batch {number}"):
-            edit = await _edit(harness, seen, tool, batch, number)
+            edit = await _screened_edit(self.harness, tool, seen, tried, batch, number)
         if edit:
-            epoch.edits.append(edit)
-            epoch.edits.sort(key=lambda edit: (edit.batch, edit.guide))
+            self.epoch.edits.append(edit)
+            self.epoch.edits.sort(key=lambda edit: (edit.batch, edit.guide))
         if edit and edit.fate == "pending":
-            candidate = with_guide(candidate, tool, editing.apply(guide_of(seen, tool), edit))
-        finished += 1
-        harness.progress(f"Epoch {epoch.number}: edits", finished, steps)
-
-    async def edit_guides() -> None:
-        number = 0
-        while batch := await inbox.get():
-            number += 1
-            # Reminders from several guides are read as one list, so each must fit those before it.
-            in_turn = harness.learner.agent_reminded()
-            for together in [[tool] for tool in guides] if in_turn else [guides]:
-                await gather([edit_guide(candidate, tool, batch, number) for tool in together])
-
-    await gather([feed(), edit_guides()])
-    return candidate
+            edited = editing.apply(guide_of(seen, tool), edit)
+            self.candidate = with_guide(self.candidate, tool, edited)
+        self.finished += 1
+        steps = len(self.guides) * math.ceil(len(self.examples) / self.size)
+        self.harness.progress(f"Epoch {self.epoch.number}: edits", self.finished, steps)
 
 
-async def _group(harness: Harness, example: Example) -> tuple[Example, Group]:
+async def _group(harness: Harness, guides: Guides, example: Example) -> tuple[Example, Group]:
     options, learner, build = harness.options, harness.learner, None
     with scope(example.id, example=example.id):
         if logged := learner.logged.get(example.id):
             attempts: tuple[Attempt, ...] = (logged,)
         else:
-            attempts = await harness.attempts(example, harness.best, early_stop=options.early_stop)
+            attempts = await harness.attempts(example, guides, early_stop=options.early_stop)
         wanted = options.tracebuilder and all_failed(attempts, options.pass_mark)
         if wanted and (toolbox := harness.builder_toolbox(example)).tools:
             builder = TraceBuilder(
@@ -169,10 +196,13 @@ async def _group(harness: Harness, example: Example) -> tuple[Example, Group]:
     return example, Group(example=example.id, attempts=attempts, build=build)
 
 
-async def _edit(
-    harness: Harness, guides: Guides, tool: str | None, batch: Batch, number: int
+async def _screened_edit(
+    harness: Harness, tool: str | None, guides: Guides, tried: Guides, batch: Batch, number: int
 ) -> Edit | None:
-    """Screen each edit as it is made, so that later edits never build on a leak."""
+    """An edit to one of `guides`, from a batch that ran under `tried`.
+
+    It is screened at once, so that later edits never build on a leak.
+    """
     options, learner = harness.options, harness.learner
     cases = [Case.of(example, group, options, tool) for example, group in batch]
     if not (cases := [case for case in cases if case.traces]):
@@ -182,11 +212,11 @@ async def _edit(
         learner.curator_model,
         learner.purpose,
         harness.tool_definitions,
-        harness.best,
+        tried,
         agent_sees=learner.agent_sees(),
         agent_reminded=learner.agent_reminded(),
         agent_model=learner.agent_model,
-        learned={edit.new for edit in harness.history.edits if edit.fate == "kept"},
+        learned={edit.new for edit in harness.history.edits if edit.fate in ("kept", "pending")},
         lost=[edit for edit in harness.history.edits if edit.fate == "gate"],
         first_calls=Counter(trace.steps[0].tool if trace.steps else None for trace in traces),
     )

@@ -121,7 +121,7 @@ async def adapt(settings: Settings, request: Request, progress: Progress) -> Lea
                     given.id, by=building if picture_limit(building) else model
                 ).tools(),
                 agent_sees=lambda: picture_limit(model) > 0,
-                agent_reminded=lambda: getattr(explainer.model, "prompted", False),
+                agent_reminded=lambda: "agent" in meter.prompted,
                 greedy=settings.temperature == 0,
                 builder_pictures=stated_picture_limit(builder or explainer.model),
                 curator_pictures=stated_picture_limit(curator),

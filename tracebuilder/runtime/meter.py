@@ -50,6 +50,8 @@ class Meter:
         self.journal = journal
         self.picture_limits: dict[str, int] = {}
         """By role, the lowest under which it has replied. A replay tells a model nothing."""
+        self.prompted: set[str] = set()
+        """Likewise, the roles that have replied with their tools listed in the prompt."""
         self.slots = Slots(concurrency)
         self._outages: dict[str, dict[str, str | None]] = defaultdict(dict)
 
@@ -71,6 +73,7 @@ class Meter:
                 reply = await self._send(role, model, messages, options, key)
                 outcome = {"reply": scrubbed(reply.model_dump(include=_REPLY_FIELDS))}
                 outcome["picture_limit"] = picture_limit(model)
+                outcome |= {"prompted": True} if getattr(model, "prompted", False) else {}
             except CallFailed as error:
                 # A failure is replayed as a failure. Otherwise a resumed run would take
                 # another path from here on, and pay for all of it again.
@@ -81,6 +84,8 @@ class Meter:
             raise _FAILURES[outcome["failure"]](outcome["message"])
         if (pictures := outcome.get("picture_limit")) is not None:
             self.picture_limits[role] = min(pictures, self.picture_limits.get(role, pictures))
+        if outcome.get("prompted"):
+            self.prompted.add(role)
         return AIMessage(**outcome["reply"])
 
     def forget_outages(self) -> None:
