@@ -93,7 +93,7 @@ def test_one_edit_to_the_starting_guides_is_all_that_is_said_again(meme, web, tm
 
 @pytest.mark.slow
 @pytest.mark.parametrize("prompted", [True, False])
-def test_curators_know_whether_rules_are_said_again_and_then_take_turns(world, prompted):
+def test_only_for_a_prompted_model_is_each_edit_seen_by_the_next_and_tried_at_once(world, prompted):
     def agent(chat):
         if prompted and chat.tools:
             return error(400, "registry.ollama.ai/library/gemma3:4b does not support tools")
@@ -102,21 +102,27 @@ def test_curators_know_whether_rules_are_said_again_and_then_take_turns(world, p
         return ANSWER if chat.results else calls(("text_search", {"query": "tower"}))
 
     def proposal(chat):
-        if "You edit the shared guide" in chat.text:
-            return {"action": "none"}
-        return world.add("Ask in two words.", "Planning")
+        is_shared = "You edit the shared guide" in chat.text
+        return {"action": "none"} if is_shared or rule in chat.text else world.add(rule, "Planning")
 
-    world.proposal = proposal
+    rule, world.proposal = "Ask in two words.", proposal
     with fake_models(agent) as small:
-        world.adapt(
-            *("--base-url", small.base_url, "--no-tracebuilder"),
+        arguments = [
+            *("--base-url", small.base_url, "--no-tracebuilder", "--batch-size", 2),
             *("--curator-base-url", world.server.base_url, "--curator-model", "curator"),
             *("--judge-base-url", world.server.base_url, "--judge-model", "judge"),
-        )
+        ]
+        world.adapt(*arguments)
+        made = len(small.chats), len(world.server.chats)
+        # A replay meets no refusal of tools, and must take the same path all the same.
+        world.adapt(*arguments)
+        assert (len(small.chats), len(world.server.chats)) == made
 
     assert {"said to the agent again" in c.text for c in world.chats("Proposal")} == {prompted}
-    (shared,) = (c.text for c in world.chats("Proposal") if "You edit the shared" in c.text)
-    assert ("(tools/text_search.md, Planning; new) Ask in two words." in shared) == prompted
+    first, second = (c.text for c in world.chats("Proposal") if "You edit the shared" in c.text)
+    assert (f"(tools/text_search.md, Planning; new) {rule}" in first) == prompted
+    assert f"Planning; {'learned earlier' if prompted else 'new'}) {rule}" in second
+    assert {rule in c.system for c in small.chats if world.meme(c) == "hard2"} == {prompted}
 
 
 def test_after_the_last_round_the_schema_leaves_only_the_answer(meme, web):
