@@ -224,9 +224,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--score-on", type=Path, help="another set, for the guides unchanged")
     parser.add_argument("--limit", type=int, default=80, help="memes to score")
     parser.add_argument("--rollouts", type=int, default=150, help="each learner's limit")
-    parser.add_argument("--memes", type=int, default=21)
+    parser.add_argument("--memes", type=int, default=56)
     parser.add_argument("--held-out", type=int, default=36)
-    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--batch-size", type=int, default=7)
     asyncio.run(table(parser.parse_args(arguments)))
 

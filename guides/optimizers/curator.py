@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, create_model
 
 from guides.format import SHARED, Guide, Guides, by_file, guide_of, tool_file
 from guides.optimizers import editing
+from guides.optimizers.trials import Trial
 from guides.run.history import Edit, Options
 from tracebuilder.groups import Attempt, Build, Group
 from tracebuilder.runtime.chat import Blocks, ask, bounded
@@ -102,6 +103,16 @@ def _form(sections: tuple[str, ...]) -> type[Proposal]:
 
 
 @dataclass(frozen=True)
+class Setback:
+    """The latest guides did clearly worse than an earlier version."""
+
+    better: Trial
+    latest: Trial
+    edits: Sequence[Edit]
+    """Those made since the better one."""
+
+
+@dataclass(frozen=True)
 class Curator:
     model: BaseChatModel
     purpose: str
@@ -117,6 +128,7 @@ class Curator:
     """The rules that this run has added."""
     lost: Sequence[Edit] = ()
     """Edits of earlier epochs that lost at the gate."""
+    setback: Setback | None = None
     first_calls: Mapping[str | None, int] = field(default_factory=dict)
     """How many of the batch's rollouts began with each tool, or with none."""
 

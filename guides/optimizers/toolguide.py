@@ -4,16 +4,17 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from guides.format import Guides, guide_of, tool_of, with_guide
 from guides.optimizers import editing
-from guides.optimizers.curator import Case, Curator, case_pictures
+from guides.optimizers.curator import Case, Curator, Setback, case_pictures
+from guides.optimizers.trials import Trials
 from guides.run.estimate import Calls, Workload
 from guides.run.gate import BOUNDS, FEWEST_TO_TEST, Decision
 from guides.run.harness import Harness
-from guides.run.history import Edit, Epoch
+from guides.run.history import Edit, Epoch, points
 from tracebuilder.builder import TraceBuilder
 from tracebuilder.groups import Attempt, Group, all_failed
 from tracebuilder.runtime.concurrency import gather, in_order
@@ -102,6 +103,7 @@ class _Curation:
     epoch: Epoch
     candidate: Guides
     finished: int = 0
+    trials: Trials = field(default_factory=Trials)
 
     def __post_init__(self) -> None:
         harness, options = self.harness, self.harness.options
@@ -135,12 +137,41 @@ class _Curation:
         Only a trial shows whether a small model obeys a wording, and it hears the rules of
         several guides as one list.
         """
+        number = 0
         for number, first in enumerate(range(0, len(self.examples), self.size), 1):
             batch: list[tuple[Example, Group]] = []
             tried = self.candidate
             await self._roll_out(self.examples[first : first + self.size], tried, batch.extend)
+            self._note_trial(number, [group.attempts[0] for _, group in batch])
             for tool in self.guides:
                 await self._edit(tool, self.candidate, tried, batch, number)
+        # With one batch there is one version, and the gate is its trial.
+        if number > 1:
+            await self._choose(number + 1)
+
+    def _note_trial(self, number: int, attempts: Sequence[Attempt]) -> None:
+        if self.candidate != self.harness.best:
+            self.trials.add(self.candidate, number, map(points, attempts))
+
+    async def _choose(self, number: int) -> None:
+        """Try the last edits too, and go back to an earlier version if that did clearly better."""
+
+        async def attempt(example: Example) -> Attempt:
+            with scope(f"last trial of {example.id}", example=example.id):
+                return await self.harness.attempt(example, self.candidate, 1)
+
+        if self.trials.made and self.trials.made[-1].guides != self.candidate:
+            self._note_trial(number, await gather(map(attempt, self.examples[: self.size])))
+        if setback := self._setback():
+            self.candidate = setback.better.guides
+            for edit in setback.edits:
+                edit.fate, edit.detail = "gate", "an earlier version did better in its trial"
+
+    def _setback(self) -> Setback | None:
+        if (better := self.trials.choice()) is None or better is self.trials.made[-1]:
+            return None
+        since = [e for e in self.epoch.edits if e.fate == "pending" and e.batch >= better.batch]
+        return Setback(better, self.trials.made[-1], since)
 
     async def _roll_out(
         self, examples: Sequence[Example], guides: Guides, deliver: Callable[[Batch], None]
@@ -159,7 +190,9 @@ class _Curation:
         self, tool: str | None, seen: Guides, tried: Guides, batch: Batch, number: int
     ) -> None:
         with scope(f"curator of {tool or 'the shared guide'}, batch {number}"):
-            edit = await _screened_edit(self.harness, tool, seen, tried, batch, number)
+            edit = await _screened_edit(
+                self.harness, tool, seen, tried, batch, number, self._setback()
+            )
         if edit:
             self.epoch.edits.append(edit)
             self.epoch.edits.sort(key=lambda edit: (edit.batch, edit.guide))
@@ -197,7 +230,13 @@ async def _group(harness: Harness, guides: Guides, example: Example) -> tuple[Ex
 
 
 async def _screened_edit(
-    harness: Harness, tool: str | None, guides: Guides, tried: Guides, batch: Batch, number: int
+    harness: Harness,
+    tool: str | None,
+    guides: Guides,
+    tried: Guides,
+    batch: Batch,
+    number: int,
+    setback: Setback | None,
 ) -> Edit | None:
     """An edit to one of `guides`, from a batch that ran under `tried`.
 
@@ -218,6 +257,7 @@ async def _screened_edit(
         agent_model=learner.agent_model,
         learned={edit.new for edit in harness.history.edits if edit.fate in ("kept", "pending")},
         lost=[edit for edit in harness.history.edits if edit.fate == "gate"],
+        setback=setback,
         first_calls=Counter(trace.steps[0].tool if trace.steps else None for trace in traces),
     )
     budget = options.tool_budget if tool else options.shared_budget

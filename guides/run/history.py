@@ -65,7 +65,7 @@ PAPER: dict[str, Any] = {
 }
 
 
-def _points(attempt: Attempt) -> float | None:
+def points(attempt: Attempt) -> float | None:
     """Guides can make an agent ramble or garble its answer, and must not gain by that."""
     garbled = not attempt.trace and (attempt.failure or "").startswith(ReplyError.kind)
     return 0 if garbled else attempt.total
@@ -73,9 +73,7 @@ def _points(attempt: Attempt) -> float | None:
 
 def totals(*passes: Validation) -> dict[str, float | None]:
     """Each example's mean over the passes that scored it."""
-    return {
-        name: mean_of(_points(one[name]) for one in passes if name in one) for name in passes[0]
-    }
+    return {name: mean_of(points(one[name]) for one in passes if name in one) for name in passes[0]}
 
 
 def mean(*passes: Validation) -> float | None:
