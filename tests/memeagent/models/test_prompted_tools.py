@@ -1,5 +1,6 @@
 """Served models without tool calls of their own."""
 
+import itertools
 import shutil
 
 import jsonschema
@@ -12,7 +13,7 @@ from memeagent.starting_guides import STARTING_GUIDES
 from tests.fakes.commands import run
 from tests.fakes.http import Reply, serve
 from tests.fakes.models import calls, completion, error, fake_models
-from tests.fakes.world import FACT
+from tests.fakes.world import FACT, LESSON, RIGHT, WRONG
 
 LLAMA = {
     "models": [{"id": "small", "owned_by": "llamacpp"}],
@@ -123,6 +124,33 @@ def test_only_for_a_prompted_model_is_each_edit_seen_by_the_next_and_tried_at_on
     assert (f"(tools/text_search.md, Planning; new) {rule}" in first) == prompted
     assert f"Planning; {'learned earlier' if prompted else 'new'}) {rule}" in second
     assert {rule in c.system for c in small.chats if world.meme(c) == "hard2"} == {prompted}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("harmed_in", [2, 3], ids=["seen by the curator", "in the last batch"])
+def test_an_edit_that_fails_its_trial_does_not_take_the_good_one_with_it(world, harmed_in):
+    def agent(chat):
+        right = LESSON in chat.system and harm not in chat.system
+        return action("final_answer", {"explanation": RIGHT if right else WRONG})
+
+    def proposal(chat):
+        rule = {1: LESSON, harmed_in: harm}.get(next(batches))
+        return world.add(rule) if rule else {"action": "none"}
+
+    harm, batches, world.proposal = "Answer from the colours alone.", itertools.count(1), proposal
+    with fake_models(agent, **LLAMA) as small:
+        world.adapt(
+            *("--base-url", small.base_url, "--no-tracebuilder", "--batch-size", 1),
+            *("--curator-base-url", world.server.base_url, "--curator-model", "curator"),
+            *("--judge-base-url", world.server.base_url, "--judge-model", "judge"),
+        )
+
+    (epoch,) = world.history().epochs
+    assert {e.new: e.fate for e in epoch.edits if e.new} == {LESSON: "kept", harm: "gate"}
+    assert not epoch.other_decisions and harm.encode() not in world.files()["shared.md"]
+    told = world.chats("Proposal")[-1].text
+    assert ("averaged 12.0 points, and the latest 3.0" in told) == (harmed_in == 2)
+    assert (f"Before: nothing After: {harm}" in told) == (harmed_in == 2)
 
 
 def test_after_the_last_round_the_schema_leaves_only_the_answer(meme, web):
