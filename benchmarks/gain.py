@@ -37,6 +37,7 @@ from tracebuilder.traces import Task, Trace, Verdict
 ANSWER_CHARACTERS = 400
 """Only so much of an answer is scored, or copying every hit would pass."""
 WRITTEN = Path(__file__).with_name("written_guides")
+EXAMPLE = Path(__file__).parent.parent / "examples" / "learned-guides"
 LEARNERS: dict[str, dict[str, Any]] = {
     "ours": {},
     "no-tracebuilder": {"tracebuilder": False},
@@ -46,7 +47,7 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "ace": {"method": "ace"},
     "icl": {"method": "icl"},
 }
-METHODS = ("start", "start-repeated", "written", *LEARNERS)
+METHODS = ("start", "start-repeated", "written", "example", *LEARNERS)
 _HEADER = (
     "| Method | Scored | Points of 15 | Against `start`, paired | Name and fact "
     "| First name right | Rollouts | Tokens to learn | Groups recovered |"
@@ -159,6 +160,7 @@ async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | N
             "start": {},
             "start-repeated": {},
             "written": {"guides": WRITTEN},
+            "example": {"guides": EXAMPLE},
             "icl": {"method": "icl", "demonstrations": learned},
         }.get(method, {"guides": learned})
         data = write_memes([*memes.values()], saved.with_name(f"{method}-unscored.jsonl"))
@@ -224,7 +226,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--score-on", type=Path, help="another set, for the guides unchanged")
     parser.add_argument("--limit", type=int, default=80, help="memes to score")
     parser.add_argument("--rollouts", type=int, default=150, help="each learner's limit")
-    parser.add_argument("--memes", type=int, default=56)
+    parser.add_argument("--memes", type=int, default=70)
     parser.add_argument("--held-out", type=int, default=36)
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--batch-size", type=int, default=7)
