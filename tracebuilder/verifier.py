@@ -36,7 +36,7 @@ Verifier = Callable[[Task, Trace, Sequence[Pictures]], Awaitable[list[Objection]
 
 _PROMPTS = Prompts("tracebuilder")
 _SHORTEST_QUOTE = 6
-"""In UTF-8 bytes of letters: one short word, or two Chinese characters."""
+"""In UTF-8 bytes of letters: one short word, or two Chinese characters. A title may be less."""
 
 _QUALIFIER = re.compile(r"\s*[(（].*|\s[-–|]\s.*")
 """As in "Mercury (planet)" and "Mercury - Wikipedia"."""
@@ -65,7 +65,8 @@ def _citation_fault(claim: Claim, steps: Sequence[Step]) -> str | None:
     if claim.kind == "visible":
         return None
     quote = _letters(claim.quote)
-    if len(quote.encode()) < _SHORTEST_QUOTE:
+    titles = {_letters(hit.title) for hit in _hits(claim.observation, step)} - {""}
+    if len(quote.encode()) < _SHORTEST_QUOTE and quote not in titles:
         return "has no quote, or one too short to show anything."
     if quote not in _letters(step.result):
         return f"quotes words that are not in observation {claim.observation}."

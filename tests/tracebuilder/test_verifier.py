@@ -24,6 +24,14 @@ def test_a_quote_may_differ_in_case_spacing_and_punctuation(quote):
     assert citation_faults(trace(quote=quote)) == []
 
 
+@pytest.mark.parametrize(("quote", "faults"), [("Bo", 0), ("frog", 1), ("", 1)])
+def test_a_whole_title_is_a_quote_however_short(quote, faults):
+    hits = [{"id": "b", "title": "Bo (frog)"}, {"id": "untitled"}]
+    step = Step(round=1, tool="search", arguments={}, result="[b] Bo (frog)", data={"hits": hits})
+
+    assert len(citation_faults(trace(quote=quote).model_copy(update={"steps": (step,)}))) == faults
+
+
 @pytest.mark.parametrize(
     ("claim", "fault"),
     [
