@@ -1,0 +1,200 @@
+"""One epoch of rollouts, built traces and screened edits, which ends in a candidate."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from guides.format import Guides, guide_of, with_guide
+from guides.optimizers import editing
+from guides.optimizers.curator import Case, Curator, Setback, case_pictures
+from guides.optimizers.trials import Trials
+from guides.run.harness import Harness
+from guides.run.history import Edit, Epoch, points
+from tracebuilder.builder import TraceBuilder
+from tracebuilder.groups import Attempt, Group, all_failed
+from tracebuilder.runtime.concurrency import gather, in_order
+from tracebuilder.runtime.journal import current_scope, scope
+from tracebuilder.traces import Example
+
+BATCH_SIZE = 10
+
+Batch = Sequence[tuple[Example, Group]]
+
+
+@dataclass
+class Curation:
+    harness: Harness
+    epoch: Epoch
+    candidate: Guides
+    finished: int = 0
+    trials: Trials = field(default_factory=Trials)
+
+    def __post_init__(self) -> None:
+        harness, options = self.harness, self.harness.options
+        tools = [tool["name"] for tool in harness.tool_definitions if options.tool_guides]
+        self.guides: list[str | None] = [*tools, None]
+        # A logged rollout has nothing to say about the guides of later epochs.
+        logged = harness.learner.logged if self.epoch.number > 1 else ()
+        self.examples = [example for example in harness.examples if example.id not in logged]
+        self.size = options.batch_size or BATCH_SIZE
+
+    async def overlapped(self) -> None:
+        """Every group runs under the best guides, while earlier batches are being curated."""
+        inbox: asyncio.Queue[Batch | None] = asyncio.Queue()
+
+        async def feed() -> None:
+            await self._roll_out(self.examples, self.harness.best, inbox.put_nowait)
+            inbox.put_nowait(None)
+
+        async def curate() -> None:
+            number = 0
+            while batch := await inbox.get():
+                number += 1
+                seen, tried = self.candidate, self.harness.best
+                await gather(self._edit(tool, seen, tried, batch, number) for tool in self.guides)
+
+        await gather([feed(), curate()])
+
+    async def online(self) -> None:
+        """Each batch runs under the edits so far, and each edit sees those before it.
+
+        Only a trial shows whether a small model obeys a wording, and it hears the rules of
+        several guides as one list.
+        """
+        firsts = range(0, len(self.examples), self.size)
+        for number, first in enumerate(firsts, 1):
+            batch: list[tuple[Example, Group]] = []
+            tried = self.candidate
+            await self._roll_out(self.examples[first : first + self.size], tried, batch.extend)
+            self._note_trial(number, [group.attempts[0] for _, group in batch])
+            for tool in self.guides:
+                await self._edit(tool, self.candidate, tried, batch, number)
+        # Without a trial there is one version, and the gate tries it.
+        if self.trials.made:
+            await self._choose(len(firsts) + 1)
+
+    def _note_trial(self, number: int, attempts: Sequence[Attempt]) -> None:
+        if self.candidate != self.harness.best:
+            self.trials.add(self.candidate, number, map(points, attempts))
+
+    async def _choose(self, number: int) -> None:
+        """Try the last edits too, and go back to an earlier version if that did clearly better."""
+
+        async def attempt(example: Example) -> Attempt:
+            with scope(f"last trial of {example.id}", example=example.id):
+                return await self.harness.attempt(example, self.candidate, 1)
+
+        if self.candidate not in (self.trials.made[-1].guides, self.harness.best):
+            self._note_trial(number, await gather(map(attempt, self.examples[: self.size])))
+        if setback := self._setback():
+            self.candidate = setback.better.guides
+            for edit in setback.edits:
+                edit.fate, edit.detail = "gate", "an earlier version did better in its trial"
+
+    def _setback(self) -> Setback | None:
+        if (better := self.trials.choice()) is None or better is self.trials.made[-1]:
+            return None
+        since = [e for e in self.epoch.edits if e.fate == "pending" and e.batch >= better.batch]
+        return Setback(better, self.trials.made[-1], since)
+
+    async def _roll_out(
+        self, examples: Sequence[Example], guides: Guides, deliver: Callable[[Batch], None]
+    ) -> None:
+        harness, batch = self.harness, []
+        limit = 2 * harness.concurrency
+        async with in_order(partial(_group, harness, guides), examples, limit=limit) as groups:
+            async for example, group in groups:
+                harness.record(self.epoch, group)
+                batch.append((example, group))
+                if len(batch) == self.size or example is examples[-1]:
+                    deliver(batch)
+                    batch = []
+
+    async def _edit(
+        self, tool: str | None, seen: Guides, tried: Guides, batch: Batch, number: int
+    ) -> None:
+        with scope(f"curator of {tool or 'the shared guide'}, batch {number}"):
+            edit = await _screened_edit(
+                self.harness, tool, seen, tried, batch, number, self._setback()
+            )
+        if edit:
+            self.epoch.edits.append(edit)
+            self.epoch.edits.sort(key=lambda edit: (edit.batch, edit.guide))
+        if edit and edit.fate == "pending":
+            edited = editing.apply(guide_of(seen, tool), edit)
+            self.candidate = with_guide(self.candidate, tool, edited)
+        self.finished += 1
+        steps = len(self.guides) * math.ceil(len(self.examples) / self.size)
+        self.harness.progress(f"Epoch {self.epoch.number}: edits", self.finished, steps)
+
+
+async def _group(harness: Harness, guides: Guides, example: Example) -> tuple[Example, Group]:
+    options, learner, build = harness.options, harness.learner, None
+    with scope(example.id, example=example.id):
+        if logged := learner.logged.get(example.id):
+            attempts: tuple[Attempt, ...] = (logged,)
+        else:
+            attempts = await harness.attempts(example, guides, early_stop=options.early_stop)
+        wanted = options.tracebuilder and all_failed(attempts, options.pass_mark)
+        if wanted and (toolbox := harness.builder_toolbox(example)).tools:
+            builder = TraceBuilder(
+                learner.builder_model,
+                learner.judge,
+                learner.verifier,
+                pass_mark=options.pass_mark,
+                max_rounds=options.max_rounds,
+                check_quotes=options.check_quotes,
+                check_guesses=options.check_guesses,
+                max_pictures=learner.builder_pictures,
+                agent_sees=learner.agent_sees(),
+            )
+            with scope("tracebuilder"):
+                build = await builder.build(example, toolbox)
+    return example, Group(example=example.id, attempts=attempts, build=build)
+
+
+async def _screened_edit(
+    harness: Harness,
+    tool: str | None,
+    guides: Guides,
+    tried: Guides,
+    batch: Batch,
+    number: int,
+    setback: Setback | None,
+) -> Edit | None:
+    """An edit to one of `guides`, from a batch that ran under `tried`.
+
+    It is screened at once, so that later edits never build on a leak.
+    """
+    options, learner = harness.options, harness.learner
+    cases = [Case.of(example, group, options, tool) for example, group in batch]
+    if not (cases := [case for case in cases if case.traces]):
+        return None
+    traces = [a.trace for _, group in batch for a in group.attempts if a.trace and a.verdict]
+    curator = Curator(
+        learner.curator_model,
+        learner.purpose,
+        harness.tool_definitions,
+        tried,
+        agent_sees=learner.agent_sees(),
+        agent_reminded=learner.agent_reminded(),
+        agent_model=learner.agent_model,
+        learned={edit.new for edit in harness.history.edits if edit.fate in ("kept", "pending")},
+        lost=[edit for edit in harness.history.edits if edit.fate == "gate"],
+        setback=setback,
+        first_calls=Counter(trace.steps[0].tool if trace.steps else None for trace in traces),
+    )
+    budget = options.tool_budget if tool else options.shared_budget
+    shown = case_pictures(cases, tool, harness.journal, learner.curator_pictures) if tool else []
+    edit = await curator.propose(guides, tool, cases, number, budget, shown)
+    harness.watch(
+        "The curator", current_scope().path, edit.detail if edit.fate == "failed" else None
+    )
+    if edit.fate == "pending" and edit.new:
+        seen = [case.example for case in cases]
+        if leak := await harness.screen.objection(edit.new, seen):
+            edit.fate, edit.detail = "leak", leak
+    return edit
