@@ -15,6 +15,7 @@ from tooling.vision import ocr
 from tooling.vision.boxes import Box
 from tooling.vision.panels import find_panels
 from tooling.vision.pictures import load_picture
+from tooling.vision.places import Place
 from tracebuilder.runtime.chat import blocks_of
 from tracebuilder.runtime.errors import warn_once
 from tracebuilder.runtime.prompts import Prompts
@@ -83,12 +84,10 @@ def _describe_uri(uri: str) -> str:
     return describe(picture, find_panels(picture)).text
 
 
-def _where(place: ocr.Place, panels: int) -> str:
+def _where(place: Place, panels: int) -> str:
     if panels < 2:
         return "in the meme"
-    if not place.outside:
-        return f"in panel {place.panel}"
-    return f"below panel {place.panel}" if place.panel else "above or beside the panels"
+    return f"{place.side.name.lower()} panel {place.panel}" if place.panel else "above the panels"
 
 
 def _position(panel: Box, panels: list[Box]) -> str:

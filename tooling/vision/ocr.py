@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import regex
 from PIL import Image
@@ -14,6 +14,7 @@ from tooling.vision import tesseract
 from tooling.vision.boxes import Box
 from tooling.vision.panels import find_panels
 from tooling.vision.pictures import fit
+from tooling.vision.places import Place, places_of
 from tracebuilder.runtime.errors import warn_once
 
 log = logging.getLogger(__name__)
@@ -30,14 +31,6 @@ _UNREAD = (
 )
 # The engine keeps the options of the running call on itself.
 _LOCK = threading.Lock()
-
-
-class Place(NamedTuple):
-    """Where some words stand. Places sort in reading order."""
-
-    panel: int
-    """Counted from 1. For words outside the panels, how many panels end above them."""
-    outside: bool
 
 
 def available() -> bool:
@@ -78,18 +71,10 @@ def read_by_panel(picture: Image.Image, panels: list[Box]) -> list[tuple[Place, 
 
 def _by_place(pieces: Iterable[tuple[Box, str]], panels: list[Box]) -> list[tuple[Place, str]]:
     blocks: dict[Place, list[tuple[Box, str]]] = {}
-    for box, text in pieces:
-        if text.strip():
-            blocks.setdefault(_place(box, panels), []).append((box, text.strip()))
+    words = [(box, text.strip()) for box, text in pieces if text.strip()]
+    for piece, place in zip(words, places_of([box for box, _ in words], panels), strict=True):
+        blocks.setdefault(place, []).append(piece)
     return [(place, "\n".join(_lines(blocks[place]))) for place in sorted(blocks)]
-
-
-def _place(text: Box, panels: list[Box]) -> Place:
-    x, y = (text.left + text.right) / 2, (text.top + text.bottom) / 2
-    for index, panel in enumerate(panels):
-        if panel.left <= x < panel.right and panel.top <= y < panel.bottom:
-            return Place(index + 1, outside=False)
-    return Place(sum(panel.bottom <= y for panel in panels), outside=True)
 
 
 def _lines(pieces: list[tuple[Box, str]]) -> list[str]:
