@@ -1,8 +1,8 @@
 """Serve a small text model on a CPU with OpenVINO, to many rollouts at once.
 
-It reads a float GGUF file and keeps an 8-bit copy beside it. Requests are batched and share their
-prefixes, which is what makes `benchmarks.gain` bearable on two cores. It needs `openvino-genai`
-and `nncf`, and speaks ChatML only.
+It reads a folder that `optimum-cli export openvino` wrote. Requests are batched and share their
+prefixes, which is what makes `benchmarks.gain` bearable on two cores. It needs `openvino-genai`.
+Tool calls come back as text in `<tool_call>` tags, which memeagent reads.
 """
 
 import argparse
@@ -10,16 +10,14 @@ import itertools
 import json
 import queue
 import re
-import shutil
 import threading
-from collections.abc import Sequence
 from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-import openvino
 import openvino_genai as genai
+from transformers import AutoTokenizer
 
 CONTEXT = 8192
 _LENGTH_BOUND = r'"(max|min)Length": \d+, |, "(max|min)Length": \d+'
@@ -27,23 +25,19 @@ _LENGTH_BOUND = r'"(max|min)Length": \d+, |, "(max|min)Length": \d+'
 Json = dict[str, Any]
 
 
-def eight_bit(gguf: Path) -> Path:
-    folder = gguf.with_suffix(".int8")
-    if not (folder / "openvino_model.xml").exists():
-        import nncf
-
-        genai.LLMPipeline(gguf, "CPU", enable_save_ov_model=True)
-        folder.mkdir(exist_ok=True)
-        for path in gguf.parent.glob("openvino_*tokenizer.*"):
-            shutil.copy(path, folder)
-        model = openvino.Core().read_model(gguf.with_name("openvino_model.xml"))
-        openvino.save_model(nncf.compress_weights(model), folder / "openvino_model.xml")
-    return folder
-
-
-def chatml(messages: Sequence[Json]) -> str:
-    turns = (f"<|im_start|>{m['role']}\n{m['content']}<|im_end|>\n" for m in messages)
-    return "".join(turns) + "<|im_start|>assistant\n"
+def with_calls_as_text(message: Json) -> Json:
+    """Some templates teach `<tool_call>` tags, and then leave earlier calls out."""
+    calls = (
+        {"name": call["function"]["name"], "arguments": json.loads(call["function"]["arguments"])}
+        for call in message.get("tool_calls", ())
+    )
+    tagged = (
+        f"<tool_call>\n{json.dumps(call, ensure_ascii=False)}\n</tool_call>" for call in calls
+    )
+    return {
+        "role": message["role"],
+        "content": "\n".join(filter(None, [message["content"], *tagged])),
+    }
 
 
 class Engine:
@@ -53,6 +47,11 @@ class Engine:
         options = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 128}
         self.pipeline = genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", options)
         self.tokenizer = self.pipeline.get_tokenizer()
+        self.template = AutoTokenizer.from_pretrained(folder)
+        # A template that tells the date would give other replies tomorrow.
+        self.template.chat_template = re.sub(
+            r"strftime_now\(.*?\)", '"01 January 2026"', self.template.chat_template
+        )
         self.waiting: queue.Queue[tuple[Json, Future[Json]]] = queue.Queue()
         self.greedy: dict[str, Future[Json]] = {}
 
@@ -72,7 +71,7 @@ class Engine:
             if not running or (running[-1][0].can_read() and not self.waiting.empty()):
                 request, reply = self.waiting.get()
                 number = next(numbers)
-                prompt = self.tokenizer.encode(chatml(request["messages"])).input_ids
+                prompt = self.tokenizer.encode(self._prompt(request), False).input_ids
                 handle = self.pipeline.add_request(number, prompt, self._config(request, number))
                 running.append((handle, prompt.size, reply))
             self.pipeline.step()
@@ -80,6 +79,15 @@ class Engine:
                 if handle.get_status() != genai.GenerationStatus.RUNNING:
                     running.remove((handle, prompt_tokens, reply))
                     reply.set_result(self._completion(handle.read_all()[0], prompt_tokens))
+
+    def _prompt(self, request: Json) -> Any:
+        return self.template.apply_chat_template(
+            [*map(with_calls_as_text, request["messages"])],
+            tools=request.get("tools"),
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=False,
+        )
 
     def _config(self, request: Json, seed: int) -> Any:
         config = genai.GenerationConfig(max_new_tokens=request["max_tokens"], rng_seed=seed)
@@ -102,16 +110,17 @@ class Engine:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("gguf", type=Path, help="its name is the model's")
+    parser.add_argument("folder", type=Path, help="its name is the model's")
     parser.add_argument("--port", type=int, default=8901)
     parser.add_argument("--cache-gb", type=int, default=6)
+    parser.add_argument("--no-tools", action="store_true", help="have memeagent prompt for calls")
     given = parser.parse_args()
-    engine = Engine(eight_bit(given.gguf), given.cache_gb)
-    # The model list and llama.cpp's /props in one, so that memeagent prompts for the tool calls.
+    engine = Engine(given.folder, given.cache_gb)
+    # The model list and llama.cpp's /props in one.
     about = {
-        "data": [{"id": given.gguf.stem, "max_model_len": CONTEXT}],
+        "data": [{"id": given.folder.name, "max_model_len": CONTEXT}],
         "modalities": {"vision": False},
-        "chat_template_caps": {"supports_tools": False},
+        "chat_template_caps": {"supports_tools": not given.no_tools},
     }
 
     class Handler(BaseHTTPRequestHandler):
