@@ -113,14 +113,12 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="its name is the model's")
     parser.add_argument("--port", type=int, default=8901)
     parser.add_argument("--cache-gb", type=int, default=6)
-    parser.add_argument("--no-tools", action="store_true", help="have memeagent prompt for calls")
     given = parser.parse_args()
     engine = Engine(given.folder, given.cache_gb)
     # The model list and llama.cpp's /props in one.
     about = {
         "data": [{"id": given.folder.name, "max_model_len": CONTEXT}],
         "modalities": {"vision": False},
-        "chat_template_caps": {"supports_tools": not given.no_tools},
     }
 
     class Handler(BaseHTTPRequestHandler):

@@ -138,6 +138,7 @@ class Settings(BaseSettings, RoleSettings):
     max_reply_tokens: int | None = Field(None, ge=16)
     context_tokens: int | None = Field(None, ge=1024)
     text_only: bool = False
+    prompted_tools: bool = False
     max_images: int = Field(8, ge=1)
     box_scale: Literal["thousandths", "pixels", "none"] | None = None
     timeout: float = Field(300, gt=0)

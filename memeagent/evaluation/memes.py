@@ -156,6 +156,7 @@ def search_config(explainer: Explainer) -> dict[str, object]:
         "ranker": str(settings.ranker),
         "upload_images": settings.may_upload,
         **({"text_only": True} if settings.text_only else {}),
+        **({"prompted_tools": True} if settings.prompted_tools else {}),
         **({"extra_body": digest(settings.extra_body)} if settings.extra_body else {}),
         **settings.model_dump(
             include={"lang", "temperature", "box_scale", "allow_domains", "block_domains", "top_k"}

@@ -145,6 +145,7 @@ async def adapt(settings: Settings, request: Request, progress: Progress) -> Lea
             defaults={
                 "builder": "the agent",
                 "text_only": False,
+                "prompted_tools": False,
                 "extra_body": None,
                 "the tools": {},
             },

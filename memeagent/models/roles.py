@@ -127,6 +127,7 @@ class Roles:
             retries=settings.retries,
             context_tokens=settings.context_tokens if at_agents_url else None,
             max_images=settings.max_images,
+            prompted_tools=settings.prompted_tools and choice == await self.choice("agent"),
             extra_body=choice.body or {},
             key_variable=choice.key_variable,
             may_think_longer=not settings.max_reply_tokens,

@@ -101,6 +101,7 @@ class EndpointModel(Model):
     retries: int = 4
     context_tokens: int | None = None
     max_images: int = 8
+    prompted_tools: bool = False
     extra_body: Json = Field(default_factory=dict)
     key_variable: str = "MEMEAGENT_API_KEY"
     may_think_longer: bool = False
@@ -121,8 +122,8 @@ class EndpointModel(Model):
 
     @property
     def prompted(self) -> bool:
-        """Whether its tools go into the prompt, because it has no tool calls of its own."""
-        return self._learned.prompted
+        """Whether its tools go into the prompt: on request, or since it has no calls of its own."""
+        return self.prompted_tools or self._learned.prompted
 
     def drop_pictures(self) -> None:
         """From now on, for every role that uses this model."""
@@ -200,7 +201,7 @@ class EndpointModel(Model):
         if learned.uncalled == _REPLIES_WITHOUT_CALLS and not learned.has_called:
             log.warning(
                 "%s has called no tool in %d replies. Its server may be dropping them: "
-                "check with `memeagent doctor`.",
+                "check with `memeagent doctor`. A small model may need the setting prompted_tools.",
                 self.model_name,
                 learned.uncalled,
             )

@@ -236,6 +236,26 @@ async def test_a_server_that_was_still_loading_is_asked_again():
     assert '"look"' in server.requests[-1].json["messages"][0]["content"]
 
 
+def test_the_setting_prompts_a_server_that_takes_tools_as_one_that_takes_none(
+    meme, web, monkeypatch
+):
+    _, forced = explain([SEARCH, FINISH], meme, **LLAMA)
+    monkeypatch.setenv("MEMEAGENT_PROMPTED_TOOLS", "1")
+    ran, asked = explain([SEARCH, FINISH], meme)
+
+    assert [chat.messages for chat in asked] == [chat.messages for chat in forced]
+    assert not asked[0].tools
+    assert "Native calls" not in ran.err
+
+
+def test_the_setting_leaves_a_builder_of_another_model_its_own_calls(world, monkeypatch):
+    monkeypatch.setenv("MEMEAGENT_PROMPTED_TOOLS", "1")
+    world.action = lambda chat: FINISH
+    world.adapt("--builder-model", "builder")
+
+    assert {chat.body["model"] for chat in world.server.chats if chat.tools} == {"builder"}
+
+
 def test_a_model_that_never_calls_a_tool_is_pointed_out_once(meme, web):
     ran, _ = explain(["Ships."], *[meme] * 12)
 
