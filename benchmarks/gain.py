@@ -49,8 +49,8 @@ LEARNERS: dict[str, dict[str, Any]] = {
 }
 METHODS = ("start", "start-repeated", "written", "example", *LEARNERS)
 _HEADER = (
-    "| Method | Scored | Points of 15 | Against `start`, paired | Name and fact "
-    "| First name right | Rollouts | Tokens to learn | Groups recovered |"
+    "| Method | Scored | Points of 15 | Against `start`, paired | The same, uncapped "
+    "| Name and fact | First name right | Rollouts | Tokens to learn | Groups recovered |"
 )
 
 Json = dict[str, Any]
@@ -136,13 +136,14 @@ def answer_of(row: Json) -> str | None:
 def score(meme: Meme, answer: str | None, names: Sequence[str]) -> Json | None:
     if answer is None:
         return None
-    answer = answer[:ANSWER_CHARACTERS]
+    uncapped, answer = keys_verdict(meme, answer).total, answer[:ANSWER_CHARACTERS]
     right = {key for spellings in meme.name_keys for key in spellings}
     longest_first = sorted({*names, *right}, key=len, reverse=True)
     first = re.search(rf"\b({'|'.join(map(re.escape, longest_first))})\b", answer)
     verdict = keys_verdict(meme, answer)
     return {
         "points": verdict.total,
+        "uncapped": uncapped,
         "both": bool(verdict.scores["both"]),
         "first": bool(first and first[0] in right),
     }
@@ -183,10 +184,10 @@ def figure(values: Sequence[float], form: str = ".2f") -> str:
     return "{} [{}, {}]".format(*(f"{v:{form}}" for v in (fmean(values), *interval(values))))
 
 
-def lead(scores: Json, other: Json) -> str:
+def lead(scores: Json, other: Json, part: str = "points") -> str:
     """The paired difference, over the memes that both have scored."""
     pairs = ((one, other.get(id)) for id, one in scores.items())
-    return figure([new["points"] - old["points"] for new, old in pairs if new and old], "+.2f")
+    return figure([new[part] - old[part] for new, old in pairs if new and old], "+.2f")
 
 
 def line(method: str, scores: dict[str, Json | None], start: Json, learned: Json) -> str:
@@ -196,7 +197,10 @@ def line(method: str, scores: dict[str, Json | None], start: Json, learned: Json
         method,
         f"{len(scored)}/{len(scores)}",
         figure([one["points"] for one in scored.values()]),
-        lead(scores, start) if method != "start" else "–",
+        *(
+            lead(scores, start, part) if method != "start" else "–"
+            for part in ("points", "uncapped")
+        ),
         *(sum(one[part] for one in scored.values()) for part in ("both", "first")),
         learned.get("rollouts", "–"),
         f"{learned['tokens']:,}" if learned else "–",
@@ -206,7 +210,7 @@ def line(method: str, scores: dict[str, Json | None], start: Json, learned: Json
 
 
 async def table(given: argparse.Namespace) -> None:
-    print(_HEADER, "|---" + "|--:" * 8 + "|", sep="\n")
+    print(_HEADER, "|---" + "|--:" * 9 + "|", sep="\n")
     scores = {}
     for method in dict.fromkeys(["start", *given.only]):
         learned = await learn(given, method) if method in LEARNERS else {}
@@ -226,10 +230,10 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--score-on", type=Path, help="another set, for the guides unchanged")
     parser.add_argument("--limit", type=int, default=80, help="memes to score")
     parser.add_argument("--rollouts", type=int, default=150, help="each learner's limit")
-    parser.add_argument("--memes", type=int, default=70)
-    parser.add_argument("--held-out", type=int, default=36)
+    parser.add_argument("--memes", type=int, default=48)
+    parser.add_argument("--held-out", type=int, default=24)
     parser.add_argument("--epochs", type=int, default=1)
-    parser.add_argument("--batch-size", type=int, default=7)
+    parser.add_argument("--batch-size", type=int, default=8)
     asyncio.run(table(parser.parse_args(arguments)))
 
 

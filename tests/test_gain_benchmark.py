@@ -28,6 +28,7 @@ def test_only_the_start_of_an_answer_counts_and_the_first_name_is_noted(answer, 
 
     assert gain.score(meme, answer, NAMES) == {
         "points": points,
+        "uncapped": 15 if points else 0,
         "both": points == 15,
         "first": first,
     }
@@ -95,8 +96,8 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
     assert rows["written"][2] == rows["tf-grpo"][2] == "+0.00 [+0.00, +0.00]"
     for learner in ("ours", "no-tracebuilder", "gepa", "ace"):
         assert rows[learner][2] == "+7.50 [+0.00, +15.00]"
-        assert 9 <= int(rows[learner][5]) <= 20
-    assert (rows["gepa"][5], rows["ours"][7]) == ("20", "2/2 |")
+        assert 9 <= int(rows[learner][6]) <= 20
+    assert (rows["gepa"][6], rows["ours"][8]) == ("20", "2/2 |")
     assert "- tf-grpo: +7.50 [+0.00, +15.00]\n- ace: +0.00 [+0.00, +0.00]" in printed
     gain.main(arguments)
     assert (capsys.readouterr().out, len(school.server.chats)) == (printed, spent)
