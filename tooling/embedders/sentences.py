@@ -53,6 +53,8 @@ class SentenceEncoder:
 
         Bengali and Tamil are not: two unrelated Bengali sentences can have a cosine of 0.8.
         """
+        if text.isascii():
+            return bool(_LETTER.search(text))
         return 2 * len(_TRAINED_LETTER.findall(text)) > len(_LETTER.findall(text))
 
     def _embed(self, texts: Sequence[str]) -> Any:

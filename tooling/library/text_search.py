@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from itertools import accumulate
 from sqlite3 import Connection
 from typing import NamedTuple
@@ -109,11 +109,12 @@ def weigh_passages(
     passages = [passage for passage in passages if passage.has_picture or not pictured]
     cosines = _cosines(db, words, meaning, passages) if meaning else {}
     asked = set(terms(words))
+    keywords = _keywords_at(db, [passage.row for passage in passages])
     weighed = []
     for passage in passages:
         names = map(spelt, [passage.title, *passage.aliases])
         named = max(_named(name, asked, weights) for name in names)
-        by_keywords = _keyword_evidence(db, passage.row, weights)
+        by_keywords = _keyword_evidence(keywords[passage.row], weights)
         weighed.append((passage, _Evidence(cosines.get(passage.row, 0), *by_keywords, named)))
     return weighed
 
@@ -173,13 +174,18 @@ def _keyword_candidates(
     return [row for (row,) in found]
 
 
-def _keyword_evidence(
-    db: Connection, row: int, weights: Mapping[str, float]
-) -> tuple[int, float, float]:
-    names, body = db.execute("SELECT names, body FROM keywords WHERE rowid = ?", [row]).fetchone()
-    counts = Counter(body.split() + 2 * names.split())
-    damping = 1.2 * (0.7 + 0.3 * counts.total() / _USUAL_LENGTH)
-    held = [(weight, counts[term]) for term, weight in weights.items() if term in counts]
+def _keywords_at(db: Connection, rows: list[int]) -> dict[int, list[str]]:
+    """Each passage's terms, with those of its entry's names twice."""
+    found = db.execute(
+        "SELECT value, names, body FROM json_each(?) CROSS JOIN keywords ON keywords.rowid = value",
+        [store.as_json(rows)],
+    )
+    return {row: body.split() + 2 * names.split() for row, names, body in found}
+
+
+def _keyword_evidence(words: list[str], weights: Mapping[str, float]) -> tuple[int, float, float]:
+    damping = 1.2 * (0.7 + 0.3 * len(words) / _USUAL_LENGTH)
+    held = [(weight, words.count(term)) for term, weight in weights.items() if term in words]
     return (
         len(held),
         sum(weight for weight, _ in held),
@@ -187,8 +193,13 @@ def _keyword_evidence(
     )
 
 
+@lru_cache(maxsize=20_000)
+def _terms_of_name(name: str) -> frozenset[str]:
+    return frozenset(terms(_QUALIFIER.sub("", name)))
+
+
 def _named(name: str, asked: set[str], weights: Mapping[str, float]) -> float:
-    named = set(terms(_QUALIFIER.sub("", name)))
+    named = _terms_of_name(name)
     if not named or not named <= asked:
         return 0.0
     if named == asked:
