@@ -34,6 +34,7 @@ class Measured(NamedTuple):
     whole_cpu: float
     """The same with start-up and the reading of the pictures."""
     rollouts: int
+    """All that were begun, with validation and those that were dropped."""
 
 
 def write_data(scratch: Path, memes: int = MEMES, held_out: int = HELD_OUT) -> tuple[Path, Path]:
@@ -97,7 +98,7 @@ def show(name: str, found: Measured) -> None:
     print(
         f"| {name} | {found.calls:,} | {found.seconds:.0f} "
         f"| {found.busy:.1f} ({found.busy / SLOTS:.0%}) "
-        f"| {found.cpu:.1f} ({found.whole_cpu:.1f}) |",
+        f"| {found.cpu:.1f} ({found.whole_cpu:.1f}) | {found.rollouts} |",
         flush=True,
     )
 
@@ -108,12 +109,16 @@ def main() -> None:
     parser.add_argument(
         "--library", action="store_true", help="Search a real text library, not a scripted web."
     )
+    parser.add_argument(
+        "--latency", type=float, default=slow_server.MEDIAN_SECONDS, help="A call's median seconds."
+    )
     given = parser.parse_args()
+    scale = given.latency / slow_server.MEDIAN_SECONDS
     wanted = given.only or (*RUNS, "gepa")
-    print(f"| Run | Calls | Seconds | Busy of {SLOTS} slots | CPU ms a call (with start-up) |")
-    print("|---|--:|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as name, slow_server.running() as url:
-        scratch, epochs, begun = Path(name), {}, {}
+    columns = f"Calls | Seconds | Busy of {SLOTS} slots | CPU ms a call (with start-up) | Rollouts"
+    print(f"| Run | {columns} |", "|---" + "|--:" * 5 + "|", sep="\n")
+    with tempfile.TemporaryDirectory() as name, slow_server.running(scale) as url:
+        scratch, epochs = Path(name), {}
         data = write_data(scratch)
         searching = ["--library", str(notes_library(scratch))] if given.library else []
         for run, flags in RUNS.items():
@@ -121,7 +126,6 @@ def main() -> None:
                 command = adapt_command(url, data, scratch / run, *flags, *searching)
                 found = measure(url, command, scratch / f"{run}-home")
                 show(" ".join(["adapt", *flags]), found)
-                begun[run] = found.rollouts
                 epochs[run] = read_history(scratch / f"{run}.run").epochs[0].groups
         for proposals in (1, SLOTS) if "gepa" in wanted else ():
             rollouts = MEMES * GROUP + 2 * HELD_OUT
@@ -133,7 +137,6 @@ def main() -> None:
         fixed, early = (sum(len(group.attempts) for group in groups) for groups in both)
         built = [[group.example for group in groups if group.build] for groups in both]
         print(f"\nEarly stopping: {early} of {fixed} rollouts count ({early / fixed:.2f}).")
-        print(f"Begun, with validation and those dropped: {begun['early']} of {begun['fixed']}.")
         print(f"To TraceBuilder: {len(built[0])} groups. The same ones: {built[0] == built[1]}.")
 
 

@@ -1,7 +1,7 @@
 """Rollout groups: the attempts at one example, and the trace built where all failed."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
 from tracebuilder.runtime.concurrency import cancel, gather
@@ -56,39 +56,30 @@ async def roll_out(
     size: int,
     pass_mark: float,
     early_stop: bool,
-    idle: Callable[[], Awaitable[None]] | None = None,
+    ahead: Callable[[], bool] = lambda: False,
 ) -> tuple[Attempt, ...]:
     """Run rollouts 1 to `size`, or with `early_stop` only up to the first accepted one.
 
-    Once the first has failed, each return of `idle` starts a later one ahead of its turn. Those
-    after the first accepted one are dropped, so the result does not depend on timing.
+    While `ahead` allows it, as many run at once as have failed, so fewer than half are in vain.
+    Those after the first accepted one are dropped, so the result does not depend on timing.
     """
     if not early_stop:
         return tuple(await gather(attempt(number + 1) for number in range(size)))
     attempts = [await attempt(1)]
-    started: list[asyncio.Task[Attempt]] = []
+    started: dict[int, asyncio.Task[Attempt]] = {}
 
-    def start() -> None:
-        one_passed = any(
-            task.done() and not task.exception() and task.result().passed(pass_mark)
-            for task in started
-        )
-        if len(started) + 1 < size and not one_passed:
-            started.append(asyncio.create_task(attempt(len(started) + 2)))
+    def one_passed() -> bool:
+        done = (task for task in started.values() if task.done() and not task.exception())
+        return any(task.result().passed(pass_mark) for task in done)
 
-    async def run_ahead() -> None:
-        while idle and len(started) + 1 < size:
-            await idle()
-            start()
-
-    ahead = asyncio.create_task(run_ahead())
     try:
-        while len(attempts) < size and not attempts[-1].passed(pass_mark):
-            if len(started) < len(attempts):
-                start()
-            attempts.append(await started[len(attempts) - 1])
+        while (failed := len(attempts)) < size and not attempts[-1].passed(pass_mark):
+            last = min(2 * failed, size) if ahead() and not one_passed() else failed + 1
+            for number in range(len(started) + 2, last + 1):
+                started[number] = asyncio.create_task(attempt(number))
+            attempts.append(await started[failed + 1])
     finally:
-        await cancel([ahead, *started])
+        await cancel(started.values())
     return tuple(attempts)
 
 

@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 from guides.format import Guides, guide_of, with_guide
 from guides.optimizers import editing
@@ -20,6 +19,8 @@ from tracebuilder.runtime.journal import current_scope, scope
 from tracebuilder.traces import Example
 
 BATCH_SIZE = 10
+_AHEAD = 4
+"""For each slot but one, so many of the last groups run ahead. Until then no slot is idle."""
 
 Batch = Sequence[tuple[Example, Group]]
 
@@ -105,7 +106,12 @@ class Curation:
     ) -> None:
         harness, batch = self.harness, []
         limit = 2 * harness.concurrency
-        async with in_order(partial(_group, harness, guides), examples, limit=limit) as groups:
+        last = {example.id for example in examples[::-1][: _AHEAD * (harness.concurrency - 1)]}
+
+        async def group_of(example: Example) -> tuple[Example, Group]:
+            return example, await _group(harness, guides, example, ahead=example.id in last)
+
+        async with in_order(group_of, examples, limit=limit) as groups:
             async for example, group in groups:
                 harness.record(self.epoch, group)
                 batch.append((example, group))
@@ -131,13 +137,15 @@ class Curation:
         self.harness.progress(f"Epoch {self.epoch.number}: edits", self.finished, steps)
 
 
-async def _group(harness: Harness, guides: Guides, example: Example) -> tuple[Example, Group]:
+async def _group(harness: Harness, guides: Guides, example: Example, *, ahead: bool) -> Group:
     options, learner, build = harness.options, harness.learner, None
     with scope(example.id, example=example.id):
         if logged := learner.logged.get(example.id):
             attempts: tuple[Attempt, ...] = (logged,)
         else:
-            attempts = await harness.attempts(example, guides, early_stop=options.early_stop)
+            attempts = await harness.attempts(
+                example, guides, early_stop=options.early_stop, ahead=ahead
+            )
         wanted = options.tracebuilder and all_failed(attempts, options.pass_mark)
         if wanted and (toolbox := harness.builder_toolbox(example)).tools:
             builder = TraceBuilder(
@@ -153,7 +161,7 @@ async def _group(harness: Harness, guides: Guides, example: Example) -> tuple[Ex
             )
             with scope("tracebuilder"):
                 build = await builder.build(example, toolbox)
-    return example, Group(example=example.id, attempts=attempts, build=build)
+    return Group(example=example.id, attempts=attempts, build=build)
 
 
 async def _screened_edit(

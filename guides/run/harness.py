@@ -114,15 +114,16 @@ class Harness:
                 return Attempt(trace=trace, failure=error.note)
 
     async def attempts(
-        self, example: Example, guides: Guides, *, early_stop: bool
+        self, example: Example, guides: Guides, *, early_stop: bool, ahead: bool = False
     ) -> tuple[Attempt, ...]:
+        """With `ahead`, a group that keeps failing starts rollouts before their turn."""
         return await roll_out(
             lambda number: self.attempt(example, guides, number),
             size=self.options.group_size,
             pass_mark=self.options.pass_mark,
             early_stop=early_stop,
             # Under a cap, a rollout that is dropped would take the place of one that counts.
-            idle=None if self.meter.budget.is_capped else self.meter.slots.idle,
+            ahead=lambda: ahead and self.meter.slots.used and not self.meter.budget.is_capped,
         )
 
     def record(self, epoch: Epoch, group: Group) -> None:

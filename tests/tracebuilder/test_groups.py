@@ -41,7 +41,7 @@ class Groups:
             size=len(self.fates[number]),
             pass_mark=1,
             early_stop=True,
-            idle=self.slots.idle if ahead else None,
+            ahead=lambda: ahead and self.slots.used,
         )
 
     def run(self, ahead=True):
@@ -61,21 +61,29 @@ def test_running_ahead_gives_the_groups_that_running_in_turn_gives(seed):
     assert Groups(fates, 8, seed).run() == Groups(fates, 8).run(ahead=False)
 
 
-def test_a_hard_group_fills_the_idle_slots():
-    groups = Groups([[0] * 8], 4)
+def test_a_hard_group_runs_several_rollouts_at_once():
+    groups = Groups([[0] * 16], 4)
 
-    assert len(groups.run()[0]) == 8
-    assert (groups.most, groups.begun) == (4, 8)
+    assert len(groups.run()[0]) == 16
+    assert (groups.most, groups.begun) == (4, 16)
+
+
+@pytest.mark.parametrize("accepted", range(1, 17))
+def test_fewer_than_half_of_the_rollouts_are_in_vain_however_many_slots_are_idle(accepted):
+    groups = Groups([[number == accepted for number in range(1, 17)]], 64)
+
+    assert len(groups.run()[0]) == accepted
+    assert groups.begun < 2 * accepted
 
 
 @pytest.mark.parametrize(
     ("groups", "begun"),
     [
         (lambda: Groups([[1] * 8], 4), 1),
-        (lambda: Groups([[0, 1, *[0] * 6]], 1), 2),
-        (lambda: Groups([[0, 1, *[0] * 6]], 4, replayed=True), 2),
+        (lambda: Groups([[0, 1, *[0] * 6]], 4), 2),
+        (lambda: Groups([[0, 0, 1, *[0] * 5]], 4, replayed=True), 3),
     ],
-    ids=["an easy meme", "no slot to spare", "a replay"],
+    ids=["an easy meme", "a single failure", "a replay"],
 )
 def test_nothing_is_started_ahead_for(groups, begun):
     (groups := groups()).run()

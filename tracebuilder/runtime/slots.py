@@ -2,7 +2,6 @@
 
 import asyncio
 import heapq
-from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from itertools import count
@@ -15,25 +14,15 @@ class Slots:
         self._free = size
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
         self._arrivals = count()
-        self._standing_by: deque[asyncio.Future[None]] = deque()
-
-    async def idle(self) -> None:
-        """Return when a call takes a slot and leaves another free. Each such call wakes one.
-
-        A run that only replays its journal takes no slot, and so starts nothing new.
-        """
-        self._standing_by.append(turn := asyncio.get_running_loop().create_future())
-        await turn
+        self.used = False
+        """Whether a call has been made. A run that only replays its journal makes none."""
 
     @asynccontextmanager
     async def taken(self, rank: int) -> AsyncIterator[None]:
         """Of those who wait, the lowest rank gets the next slot."""
+        self.used = True
         if self._free:
             self._free -= 1
-            while self._free and self._standing_by:
-                if not (spare := self._standing_by.popleft()).done():
-                    spare.set_result(None)
-                    break
         else:
             turn = asyncio.get_running_loop().create_future()
             heapq.heappush(self._waiting, (rank, next(self._arrivals), turn))
