@@ -182,10 +182,13 @@ def sources_of(steps: Sequence[Step], named: Sequence[str] | None, text: str) ->
 def to_explanation(trace: Trace, before: Sequence[Step] = (), **known: Any) -> Explanation:
     """`before` holds the results of earlier turns, and `known` the fields that no model writes."""
     answer = parse_answer(trace.answer)
+    # A small model may copy the tags that it has seen around a result.
+    text = answer.explanation.strip().removeprefix("<data>").removesuffix("</data>").strip()
+    if answer.explanation and not text:
+        raise ReplyError("The model's answer is only a <data> tag. Try a larger model.")
     steps = [*before, *trace.steps]
     sources = sources_of(steps, answer.sources, answer.explanation)
     listed = {source.id for source in sources}
-    text = answer.explanation
     for invented in {n.strip("[] ") for n in answer.sources or ()} - listed:
         text = re.sub(rf" ?\[{re.escape(invented)}\]", "", text)
     return Explanation(

@@ -74,10 +74,18 @@ def test_a_source_that_no_tool_returned_is_not_shown(meme, library):
         '{"explanation": "He said "no".", "entities": []}',
         '<think>hm {"explanation": "draft"}</think>He said "no".',
         'hm</think>{"explanation": "He said \\"no\\".", "entities": [{"name": "He"}]}',
+        '<data>\nHe said "no".\n</data>',
     ],
 )
 def test_answers_are_read_however_they_are_wrapped(meme, reply):
     assert explain([reply], meme, "--json")[0].json["explanation"] == 'He said "no".'
+
+
+@pytest.mark.parametrize("reply", ["<data>", "<data>\n</data>", {"explanation": "</data>"}])
+def test_a_copied_tag_is_no_explanation(meme, reply):
+    ran, _ = explain([reply], meme, code=1)
+
+    assert "only a <data> tag" in ran.err and not ran.out
 
 
 def test_after_five_rounds_the_answer_is_forced(meme, web):
