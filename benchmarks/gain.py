@@ -47,6 +47,7 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "ace": {"method": "ace"},
     "icl": {"method": "icl"},
 }
+OURS = ("ours", "example")
 METHODS = ("start", "start-repeated", "written", "example", *LEARNERS)
 _HEADER = (
     "| Method | Scored | Points of 15 | Against `start`, paired | The same, uncapped "
@@ -96,9 +97,12 @@ def capped_verdict(meme: Meme, answer: str) -> Verdict:
 
 
 async def learn(given: argparse.Namespace, method: str) -> Json:
-    saved, options = given.out / f"{method}.json", LEARNERS[method]
+    """What learning took. For guides that were not learned here, it is known only if saved."""
+    saved = given.out / f"{method}.json"
     if saved.exists():
         return dict(json.loads(saved.read_text(encoding="utf-8")))
+    if method not in LEARNERS:
+        return {}
     known = {**OPTIMIZERS, "gepa": gepa_optimizer}
     limited = {name: Limited(optimizer, given.rollouts) for name, optimizer in known.items()}
     validation = read_dataset(given.data / "validation.jsonl", keyed=True).memes
@@ -115,7 +119,7 @@ async def learn(given: argparse.Namespace, method: str) -> Json:
             judge_model="keys",
             # Any cap keeps rollouts from being started ahead, which would use up the limit.
             max_calls=10**9,
-            **{"temperature": 0, "group_size": 1} | options,
+            **{"temperature": 0, "group_size": 1} | LEARNERS[method],
         )
     summary = learned.summary
     found = {
@@ -204,7 +208,7 @@ def line(method: str, scores: dict[str, Json | None], start: Json, learned: Json
         *(sum(one[part] for one in scored.values()) for part in ("both", "first")),
         learned.get("rollouts", "–"),
         f"{learned['tokens']:,}" if learned else "–",
-        f"{built}/{failed}" if method == "ours" else "–",
+        f"{built}/{failed}" if method in OURS and learned else "–",
     ]
     return f"| {' | '.join(map(str, cells))} |"
 
@@ -213,12 +217,13 @@ async def table(given: argparse.Namespace) -> None:
     print(_HEADER, "|---" + "|--:" * 9 + "|", sep="\n")
     scores = {}
     for method in dict.fromkeys(["start", *given.only]):
-        learned = await learn(given, method) if method in LEARNERS else {}
+        learned = await learn(given, method)
         scores[method] = await evaluate(given, method)
         print(line(method, scores[method], scores["start"], learned), flush=True)
-    if ours := scores.pop("ours", None):
+    if name := next((name for name in OURS if name in scores), None):
+        ours = scores.pop(name)
         leads = (f"- {method}: {lead(ours, other)}" for method, other in scores.items())
-        print("\nThe lead of `ours`, paired:", *leads, sep="\n")
+        print(f"\nThe lead of `{name}`, paired:", *leads, sep="\n")
 
 
 def main(arguments: list[str] | None = None) -> None:

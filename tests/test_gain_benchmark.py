@@ -1,6 +1,8 @@
 """`benchmarks.gain`, against the scripted server. This shows its logic, and no gain."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -101,3 +103,16 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
     assert "- tf-grpo: +7.50 [+0.00, +15.00]\n- ace: +0.00 [+0.00, +0.00]" in printed
     gain.main(arguments)
     assert (capsys.readouterr().out, len(school.server.chats)) == (printed, spent)
+
+
+def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys):
+    root = Path(gain.__file__).parent.parent
+    shutil.copytree(root / "benchmarks" / "results", "out")
+
+    gain.main([str(data / "villagers"), "--out", "out", "--only", "example"])
+
+    rows = capsys.readouterr().out.partition("\n\n")[0].splitlines()[2:]
+    manual = (root / "docs" / "adapt.md").read_text(encoding="utf-8")
+    assert len(rows) == 2 and rows[1].endswith("| 96 | 1,340,506 | 30/31 |")
+    for cells in (row.split(" | ") for row in rows):
+        assert " | ".join(cells[2:7]).replace("– ", "") in manual
