@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
+from memeagent.models.window import SPARE
 from memeagent.models.wire import Json, add_call
 from tracebuilder.runtime.chat import blocks_of, json_objects
 from tracebuilder.runtime.prompts import Prompts, escape_markup, to_json
@@ -95,7 +96,7 @@ class PromptedTools:
                 name = escape_markup(names.get(message.tool_call_id, "the call"))
                 lines = f"Result of {name}:", message.text, _AFTER_RESULT, reminders.get(name)
                 message = HumanMessage("\n".join(filter(None, lines)))
-            elif isinstance(message, HumanMessage) and self.tools and not names:
+            elif _is_request(message) and self.tools and not names:
                 offered = " or ".join(tool["name"] for tool in self.tools)
                 asked = f"{_AFTER_REQUEST.format(offered)}\n{reminders.get('', '')}"
                 message = _joined(message, HumanMessage(asked.rstrip()))
@@ -150,6 +151,11 @@ class PromptedTools:
             )
             for name, arguments in calls
         )
+
+
+def _is_request(message: BaseMessage) -> bool:
+    """A demonstration is none. Asked for a tool and answered at once, it would teach just that."""
+    return isinstance(message, HumanMessage) and not message.additional_kwargs.get(SPARE)
 
 
 def _repeats_itself(messages: Sequence[BaseMessage]) -> bool:

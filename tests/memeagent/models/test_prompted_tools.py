@@ -13,7 +13,7 @@ from memeagent.starting_guides import STARTING_GUIDES
 from tests.fakes.commands import run
 from tests.fakes.http import Reply, serve
 from tests.fakes.models import calls, completion, error, fake_models
-from tests.fakes.world import FACT, LESSON, RIGHT, WRONG
+from tests.fakes.world import FACT, LESSON, RIGHT, WRONG, scores
 
 LLAMA = {
     "models": [{"id": "small", "owned_by": "llamacpp"}],
@@ -273,3 +273,14 @@ def test_a_call_that_is_repeated_leaves_only_the_answer(meme, web):
     _, chats = explain(lambda chat: SEARCH if allows(chat, SEARCH) else FINISH, meme, **LLAMA)
 
     assert len(chats) == 3
+
+
+def test_demonstrations_are_not_asked_for_a_tool_that_they_never_call(world):
+    run("adapt", world.data, "--method", "icl", "--out", "shown", "--validation", world.validation)
+    arguments = ("--method", "icl", "--demonstrations", "shown", "--limit", 1)
+
+    with fake_models([FINISH, scores(3)], **LLAMA) as server:
+        run("eval", world.validation, *arguments, "--base-url", server.base_url)
+
+    asked = ["Which tool" in str(message) for message in server.chats[0].messages[1::2]]
+    assert asked == [False, False, False, True]
