@@ -183,8 +183,8 @@ def to_explanation(trace: Trace, before: Sequence[Step] = (), **known: Any) -> E
     """`before` holds the results of earlier turns, and `known` the fields that no model writes."""
     answer = parse_answer(trace.answer)
     # A small model may copy the tags that it has seen around a result.
-    text = answer.explanation.strip().removeprefix("<data>").removesuffix("</data>").strip()
-    if answer.explanation and not text:
+    text = re.sub(r"\A<data>\n?|\n?</data>\Z", "", answer.explanation)
+    if answer.explanation and not text.strip():
         raise ReplyError("The model's answer is only a <data> tag. Try a larger model.")
     steps = [*before, *trace.steps]
     sources = sources_of(steps, answer.sources, answer.explanation)
