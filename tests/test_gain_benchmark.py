@@ -109,10 +109,10 @@ def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys):
     root = Path(gain.__file__).parent.parent
     shutil.copytree(root / "benchmarks" / "results", "out")
 
-    gain.main([str(data / "villagers"), "--out", "out", "--only", "example"])
+    gain.main([str(data / "villagers"), "--out", "out", "--only", "written", "example"])
 
     rows = capsys.readouterr().out.partition("\n\n")[0].splitlines()[2:]
     manual = (root / "docs" / "adapt.md").read_text(encoding="utf-8")
-    assert len(rows) == 2 and rows[1].endswith("| 96 | 1,340,506 | 30/31 |")
+    assert len(rows) == 3 and rows[2].endswith("| 96 | 1,340,506 | 30/31 |")
     for cells in (row.split(" | ") for row in rows):
         assert " | ".join(cells[2:7]).replace("– ", "") in manual
