@@ -105,11 +105,13 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
     assert (capsys.readouterr().out, len(school.server.chats)) == (printed, spent)
 
 
-def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys):
+@pytest.mark.parametrize(("other", "memes"), [("written", "80"), ("icl", "24")])
+def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys, other, memes):
     root = Path(gain.__file__).parent.parent
     shutil.copytree(root / "benchmarks" / "results", "out")
 
-    gain.main([str(data / "villagers"), "--out", "out", "--only", "written", "example"])
+    arguments = ["--out", "out", "--limit", memes, "--only", other, "example"]
+    gain.main([str(data / "villagers"), *arguments])
 
     rows = capsys.readouterr().out.partition("\n\n")[0].splitlines()[2:]
     manual = (root / "docs" / "adapt.md").read_text(encoding="utf-8")
