@@ -96,6 +96,18 @@ def capped_verdict(meme: Meme, answer: str) -> Verdict:
     return verdict.model_copy(update={"feedback": told})
 
 
+def sizes(given: argparse.Namespace, method: str) -> tuple[int, int]:
+    """How many memes to learn from, and to validate on.
+
+    Training-Free GRPO ships nothing from an unfinished epoch, so its groups must fit the limit.
+    It keeps every update, so it spends as little as it can on validation.
+    """
+    if method != "tf-grpo":
+        return given.memes, given.held_out
+    left = given.rollouts - 1 - given.epochs
+    return min(given.memes, left // (given.epochs * LEARNERS[method]["group_size"])), 1
+
+
 async def learn(given: argparse.Namespace, method: str) -> Json:
     """What learning took. For guides that were not learned here, it is known only if saved."""
     saved = given.out / f"{method}.json"
@@ -105,15 +117,16 @@ async def learn(given: argparse.Namespace, method: str) -> Json:
         return {}
     known = {**OPTIMIZERS, "gepa": gepa_optimizer}
     limited = {name: Limited(optimizer, given.rollouts) for name, optimizer in known.items()}
+    memes, held_out = sizes(given, method)
     validation = read_dataset(given.data / "validation.jsonl", keyed=True).memes
-    held = write_memes(validation[: given.held_out], given.out / "held.jsonl")
+    held = write_memes(validation[:held_out], given.out / f"{method}-held.jsonl")
     capped = patch("memeagent.evaluation.judges.keys_verdict", capped_verdict)
     with patch.dict(OPTIMIZERS, limited), capped:
         learned = await api.aadapt(
             given.data / "adapt.jsonl",
             given.out / method,
             validation=held,
-            limit=given.memes,
+            limit=memes,
             epochs=given.epochs,
             batch_size=given.batch_size,
             judge_model="keys",

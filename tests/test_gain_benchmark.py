@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
@@ -62,6 +63,22 @@ def test_what_gepa_writes_for_a_tool_reaches_the_agent_after_the_result_too(text
     assert [*gepa_optimizer.as_guide(text, "tools/look.md").sections.values()] == sections
 
 
+@pytest.mark.parametrize(
+    ("method", "rollouts", "epochs", "sizes"),
+    [
+        ("ours", 150, 1, (48, 24)),
+        ("tf-grpo", 150, 1, (37, 1)),
+        ("tf-grpo", 149, 1, (36, 1)),
+        ("tf-grpo", 150, 2, (18, 1)),
+        ("tf-grpo", 999, 1, (48, 1)),
+    ],
+)
+def test_tf_grpo_gets_as_many_memes_as_let_its_epochs_end(method, rollouts, epochs, sizes):
+    given = Namespace(memes=48, held_out=24, rollouts=rollouts, epochs=epochs)
+
+    assert gain.sizes(given, method) == sizes
+
+
 @pytest.mark.slow
 def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
     school, monkeypatch, capsys
@@ -99,6 +116,8 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
     for learner in ("ours", "no-tracebuilder", "gepa", "ace"):
         assert rows[learner][2] == "+7.50 [+0.00, +15.00]"
         assert 9 <= int(rows[learner][6]) <= 20
+    # Three groups of four, and one meme validated before and after.
+    assert rows["tf-grpo"][6] == "14"
     assert (rows["gepa"][6], rows["ours"][8]) == ("20", "2/2 |")
     assert "- tf-grpo: +7.50 [+0.00, +15.00]\n- ace: +0.00 [+0.00, +0.00]" in printed
     gain.main(arguments)
