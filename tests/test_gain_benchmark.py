@@ -124,16 +124,20 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
     assert (capsys.readouterr().out, len(school.server.chats)) == (printed, spent)
 
 
-@pytest.mark.parametrize(("other", "memes"), [("written", "80"), ("icl", "24")])
-def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys, other, memes):
+@pytest.mark.parametrize(
+    ("scored_on", "other", "memes"),
+    [("villagers", "written", "80"), ("villagers", "icl", "24"), ("tuxemon", "start", "34")],
+)
+def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys, scored_on, other, memes):
     root = Path(gain.__file__).parent.parent
     shutil.copytree(root / "benchmarks" / "results", "out")
 
     arguments = ["--out", "out", "--limit", memes, "--only", other, "example"]
-    gain.main([str(data / "villagers"), *arguments])
+    gain.main([str(data / "villagers"), "--score-on", str(data / scored_on), *arguments])
 
     rows = capsys.readouterr().out.partition("\n\n")[0].splitlines()[2:]
     manual = (root / "docs" / "adapt.md").read_text(encoding="utf-8")
-    assert len(rows) == 3 and rows[2].endswith("| 96 | 1,340,506 | 30/31 |")
+    assert {row.split()[1] for row in rows} == {"start", other, "example"}
+    assert rows[-1].endswith("| 96 | 1,340,506 | 30/31 |")
     for cells in (row.split(" | ") for row in rows):
         assert " | ".join(cells[2:7]).replace("– ", "") in manual
