@@ -126,7 +126,12 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
 
 @pytest.mark.parametrize(
     ("scored_on", "other", "memes"),
-    [("villagers", "written", "80"), ("villagers", "icl", "24"), ("tuxemon", "start", "34")],
+    [
+        ("villagers", "written", "80"),
+        ("villagers", "icl", "24"),
+        ("tuxemon", "start", "34"),
+        ("sekai", "start", "16"),
+    ],
 )
 def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys, scored_on, other, memes):
     root = Path(gain.__file__).parent.parent
