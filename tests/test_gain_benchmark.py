@@ -142,7 +142,7 @@ def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys, scored_on,
 
     rows = capsys.readouterr().out.partition("\n\n")[0].splitlines()[2:]
     manual = (root / "docs" / "adapt.md").read_text(encoding="utf-8")
-    assert {row.split()[1] for row in rows} == {"start", other, "example"}
+    assert sorted(row.split()[1] for row in rows) == sorted({"start", other, "example"})
     assert rows[-1].endswith("| 96 | 1,340,506 | 30/31 |")
     for cells in (row.split(" | ") for row in rows):
         assert " | ".join(cells[2:7]).replace("– ", "") in manual
