@@ -91,7 +91,8 @@ class Adapter:
         harness, guides = self.harness, self.guides(candidate)
         if batch == list(harness.validation):
             is_start = candidate == harness.history.start
-            found = harness.history.baseline if is_start else await harness.validate(guides, "gepa")
+            validator = harness.validator
+            found = await (validator.baseline() if is_start else validator.validate(guides, "gepa"))
             self.validated.append((candidate, found))
             return [found[example.id] for example in batch]
 

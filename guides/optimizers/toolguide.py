@@ -15,17 +15,21 @@ from tracebuilder.runtime.journal import scope
 async def learn(harness: Harness) -> None:
     for number in range(1, harness.options.epochs + 1):
         with harness.epoch(number) as epoch:
-            curation = Curation(harness, epoch, harness.best)
-            await (curation.online if harness.learner.agent_reminded() else curation.overlapped)()
-            if (candidate := curation.candidate) != harness.best:
-                margin = harness.options.noise_margin
-                decision = await harness.gate(epoch, candidate, noise_margin=margin)
-                if decision.keep:
-                    harness.best = candidate
-                    epoch.settle("kept")
-                elif decision.harmful and harness.options.sequential_gate:
-                    await _salvage(harness, epoch, decision)
-            epoch.settle("gate")
+            async with harness.validator.expecting(harness.best):
+                await _epoch(harness, epoch)
+
+
+async def _epoch(harness: Harness, epoch: Epoch) -> None:
+    curation = Curation(harness, epoch, harness.best)
+    await (curation.online if harness.learner.agent_reminded() else curation.overlapped)()
+    if (candidate := curation.candidate) != harness.best:
+        decision = await harness.gate(epoch, candidate, noise_margin=harness.options.noise_margin)
+        if decision.keep:
+            harness.best = candidate
+            epoch.settle("kept")
+        elif decision.harmful and harness.options.sequential_gate:
+            await _salvage(harness, epoch, decision)
+    epoch.settle("gate")
 
 
 async def _salvage(harness: Harness, epoch: Epoch, lost: Decision) -> None:

@@ -11,12 +11,13 @@ from langchain_core.tools import BaseTool
 
 from guides.format import Guides, to_files
 from guides.run.estimate import Calls, Workload
-from guides.run.gate import Decision, decide
-from guides.run.history import Epoch, History, Options, Validation, totals
+from guides.run.gate import FEWEST_TO_TEST, Decision
+from guides.run.history import Epoch, History, Options
 from guides.run.leaks import KnownAnswers, Screen
+from guides.run.validation import Validator
 from tracebuilder.groups import Attempt, Group, roll_out
 from tracebuilder.runtime.chat import MAX_PICTURES
-from tracebuilder.runtime.concurrency import Progress, gather, in_order
+from tracebuilder.runtime.concurrency import Progress
 from tracebuilder.runtime.errors import CallFailed, Refusal, RoleFailed
 from tracebuilder.runtime.journal import Journal, current_scope, scope
 from tracebuilder.runtime.meter import Meter
@@ -97,6 +98,31 @@ class Harness:
         known = KnownAnswers([*self.examples, *self.validation], "\n".join(general))
         return Screen(known, self.learner.curator_model)
 
+    @cached_property
+    def validator(self) -> Validator:
+        return Validator(
+            self.attempt,
+            self.validation,
+            self.history,
+            self.concurrency,
+            self.progress,
+            lambda: self.repeats_passes and self.runs_ahead(),
+        )
+
+    @property
+    def repeats_passes(self) -> bool:
+        """Whether the gate can find a result close, and learn more from another pass."""
+        testable = self.options.noise_margin and len(self.validation) >= FEWEST_TO_TEST
+        return testable and self.options.sequential_gate and not self.learner.greedy
+
+    @property
+    def fills_slots(self) -> bool:
+        """Under a cap, work that can wait or be dropped would take the place of other work."""
+        return self.concurrency > 1 and not self.meter.budget.is_capped
+
+    def runs_ahead(self) -> bool:
+        return self.fills_slots and self.meter.slots.used
+
     def toolbox(self, example: Example) -> Toolbox:
         return Toolbox(self.learner.tools(example.task), self.meter)
 
@@ -122,8 +148,7 @@ class Harness:
             size=self.options.group_size,
             pass_mark=self.options.pass_mark,
             early_stop=early_stop,
-            # Under a cap, a rollout that is dropped would take the place of one that counts.
-            ahead=lambda: ahead and self.meter.slots.used and not self.meter.budget.is_capped,
+            ahead=lambda: ahead and self.runs_ahead(),
         )
 
     def record(self, epoch: Epoch, group: Group) -> None:
@@ -147,23 +172,6 @@ class Harness:
             self.journal.forget(streak)
             raise RoleFailed(f"{who} failed {len(streak)} times in a row. The last was {failure}")
 
-    async def validate(self, guides: Guides, stage: str, number: int = 1) -> Validation:
-        """One pass: a rollout of each validation example."""
-
-        async def attempt(example: Example) -> tuple[str, Attempt]:
-            with scope(example.id, example=example.id):
-                return example.id, await self.attempt(example, guides, number)
-
-        results: Validation = {}
-        stage += f", pass {number}" if number > 1 else ""
-        self.progress(stage, 0, len(self.validation))
-        with scope("validation"):
-            async with in_order(attempt, self.validation, limit=2 * self.concurrency) as attempts:
-                async for name, result in attempts:
-                    results[name] = result
-                    self.progress(stage, len(results), len(self.validation))
-        return results
-
     @contextmanager
     def epoch(self, number: int) -> Iterator[Epoch]:
         """Record one epoch. At its end, `best` is saved."""
@@ -182,29 +190,10 @@ class Harness:
             epoch.decision = Decision(keep=True, reason="no validation to gate on", pairs=0)
             return epoch.decision
         sequential &= self.options.sequential_gate and not self.learner.greedy
-        stage, (first, repeats) = f"Epoch {epoch.number}: validation", self.history.best
-
-        async def repeat_best(number: int) -> None:
-            if len(repeats) + 1 < number:  # Otherwise an earlier epoch has made this pass.
-                with scope("the best so far"):
-                    repeats.append(await self.validate(self.best, f"{stage} of the best", number))
-
-        async def repeat_candidate(number: int) -> None:
-            epoch.repeats.append(await self.validate(candidate, stage, number))
-
-        epoch.validation, epoch.repeats = await self.validate(candidate, stage), []
-        while True:
-            passes = len(epoch.repeats) + 1
-            decision = decide(
-                totals(first, *repeats),
-                totals(epoch.validation, *epoch.repeats),
-                noise_margin=noise_margin,
-                passes=passes if sequential else None,
-            )
-            if not decision.close:
-                epoch.decision = decision
-                return decision
-            await gather([repeat_best(passes + 1), repeat_candidate(passes + 1)])
+        epoch.decision = await self.validator.compare(
+            epoch, self.best, candidate, noise_margin=noise_margin, sequential=sequential
+        )
+        return epoch.decision
 
 
 class Optimizer(Protocol):

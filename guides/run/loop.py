@@ -23,10 +23,9 @@ from guides.run.folder import (
 from guides.run.harness import Harness, Learner, Optimizer
 from guides.run.history import LATER_OPTIONS, History, Options
 from tracebuilder.runtime.budget import Budget, Caps, Price
-from tracebuilder.runtime.concurrency import Progress, quietly
+from tracebuilder.runtime.concurrency import Progress, gather, quietly
 from tracebuilder.runtime.errors import BudgetReached, RoleFailed, SetupError
 from tracebuilder.runtime.files import json_text, write_atomically
-from tracebuilder.runtime.journal import scope
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.traces import Example
 
@@ -130,9 +129,11 @@ async def run_plan(
         _save_examples(plan, run)
         checkpoint()
         try:
-            if plan.gated:
-                await _score_start(harness)
-            await plan.optimizer.learn(harness)
+            await (
+                _learn_gated(plan.optimizer, harness)
+                if plan.gated
+                else plan.optimizer.learn(harness)
+            )
         except BudgetReached as cap:
             history.stopped = str(cap)
         except RoleFailed as error:
@@ -174,14 +175,21 @@ def held_out(ids: Sequence[str]) -> set[str]:
     return set(sorted(ids, key=digest)[: max(1, round(0.3 * len(ids)))])
 
 
-async def _score_start(harness: Harness) -> None:
-    with scope("start"):
-        baseline = await harness.validate(harness.best, "Starting guides: validation")
-    if all(attempt.total is None for attempt in baseline.values()):
+async def _learn_gated(optimizer: Optimizer, harness: Harness) -> None:
+    async with harness.validator.scoring_start(harness.best) as baseline:
+        if baseline.done() or not harness.fills_slots:
+            await baseline
+            _check_baseline(harness)
+        await gather([baseline, optimizer.learn(harness)])
+
+
+def _check_baseline(harness: Harness) -> None:
+    attempts = [*harness.history.baseline.values()]
+    if all(attempt.total is None for attempt in attempts):
+        harness.history.baseline = {}
         harness.journal.forget(["start/"])
-        failure = next(iter(baseline.values())).failure
+        failure = attempts[0].failure
         raise RoleFailed(f"No validation example could be scored. The first failure was {failure}")
-    harness.history.baseline = baseline
 
 
 def _config(plan: Plan) -> dict[str, Any]:
