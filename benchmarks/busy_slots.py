@@ -28,6 +28,7 @@ class Measured(NamedTuple):
     calls: int
     seconds: float
     """From the first request to the last reply."""
+    whole_seconds: float
     busy: float
     cpu: float
     """Milliseconds a call, between those two moments."""
@@ -87,6 +88,7 @@ def measure(url: str, command: list[str], home: Path) -> Measured:
     return Measured(
         len(spans),
         last - first,
+        samples[-1][0] - samples[0][0],
         sum(end - start for start, end in spans) / (last - first),
         1000 * (after - before) / len(spans),
         1000 * samples[-1][1] / len(spans),
@@ -96,7 +98,7 @@ def measure(url: str, command: list[str], home: Path) -> Measured:
 
 def show(name: str, found: Measured) -> None:
     print(
-        f"| {name} | {found.calls:,} | {found.seconds:.0f} "
+        f"| {name} | {found.calls:,} | {found.seconds:.0f} ({found.whole_seconds:.0f}) "
         f"| {found.busy:.1f} ({found.busy / SLOTS:.0%}) "
         f"| {found.cpu:.1f} ({found.whole_cpu:.1f}) | {found.rollouts} |",
         flush=True,
@@ -112,12 +114,14 @@ def main() -> None:
     parser.add_argument(
         "--latency", type=float, default=slow_server.MEDIAN_SECONDS, help="A call's median seconds."
     )
+    parser.add_argument("--seed", type=int, default=0, help="Draws the fates and the latencies.")
     given = parser.parse_args()
     scale = given.latency / slow_server.MEDIAN_SECONDS
     wanted = given.only or (*RUNS, "gepa")
-    columns = f"Calls | Seconds | Busy of {SLOTS} slots | CPU ms a call (with start-up) | Rollouts"
+    columns = f"Calls | Seconds | Busy of {SLOTS} slots | CPU ms a call | Rollouts"
+    print("Brackets include start-up and the reading of the memes.\n")
     print(f"| Run | {columns} |", "|---" + "|--:" * 5 + "|", sep="\n")
-    with tempfile.TemporaryDirectory() as name, slow_server.running(scale) as url:
+    with tempfile.TemporaryDirectory() as name, slow_server.running(scale, given.seed) as url:
         scratch, epochs = Path(name), {}
         data = write_data(scratch)
         searching = ["--library", str(notes_library(scratch))] if given.library else []

@@ -53,7 +53,8 @@ def _text(message: Json) -> str:
 
 
 class Script:
-    def __init__(self) -> None:
+    def __init__(self, seed: int) -> None:
+        self._seed = f" {seed}" if seed else ""
         self.rollouts: Counter[str] = Counter()
 
     def reply(self, body: Json) -> Json:
@@ -78,7 +79,7 @@ class Script:
             group = f"{meme}-{hashlib.sha1(messages[0]['content'].encode()).hexdigest()[:4]}"
             self.rollouts[group] += 1
             name = f"{self.rollouts[group]}-{group}"
-        chance = random.Random(f"{name} {len(turns)}")
+        chance = random.Random(f"{name} {len(turns)}{self._seed}")
         thought = f"{name} {prose(chance, 30)}"
         first, second = (
             ("text_search", {"query": prose(random.Random(f"{meme} {number}"), 5)})
@@ -114,12 +115,12 @@ class Script:
 class Server:
     """An ASGI application. `GET /statistics` gives them and starts anew."""
 
-    def __init__(self, scale: float) -> None:
-        self._scale = scale
+    def __init__(self, scale: float, seed: int) -> None:
+        self._scale, self._seed = scale, seed
         self._reset()
 
     def _reset(self) -> None:
-        self._script, self._latency = Script(), random.Random(0)
+        self._script, self._latency = Script(self._seed), random.Random(self._seed)
         self._spans: list[tuple[float, float]] = []
         self._searches: list[str] = []
         self._bodies: list[Json] = []
@@ -131,11 +132,20 @@ class Server:
             data, more = data + part.get("body", b""), part.get("more_body", False)
         body = json.loads(data or "{}")
         if scope["path"] == "/v1/chat/completions":
-            return await self._complete(body, send)
+            return await self._serve(body, receive, send)
         return await _send_json(send, self._answer(scope["path"], body))
 
-    async def _complete(self, body: Json, send: Any) -> None:
-        start, message = time.time(), self._script.reply(body)
+    async def _serve(self, body: Json, receive: Any, send: Any) -> None:
+        """A slot is free again as soon as its client hangs up."""
+        start = time.time()
+        tasks = [*map(asyncio.create_task, (self._complete(body, send, start), receive()))]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        self._spans.append((start, time.time()))
+        for task in tasks:
+            task.cancel()
+
+    async def _complete(self, body: Json, send: Any, start: float) -> None:
+        message = self._script.reply(body)
         seconds = self._scale * MEDIAN_SECONDS * self._latency.lognormvariate(0, SIGMA)
         if not self._scale:
             self._bodies.append(body)
@@ -145,7 +155,6 @@ class Server:
             await asyncio.sleep(seconds)
             choice = {"finish_reason": "stop", "message": {"role": "assistant", **message}}
             await _send_json(send, {"choices": [choice], "usage": _USAGE})
-        self._spans.append((start, time.time()))
 
     def _answer(self, path: str, body: Json) -> Json:
         if path == "/v1/models":
@@ -191,11 +200,11 @@ async def _send_stream(send: Any, message: Json, start: float, seconds: float) -
 
 
 @contextmanager
-def running(scale: float = 1) -> Iterator[str]:
+def running(scale: float = 1, seed: int = 0) -> Iterator[str]:
     """The address of a server in a process of its own. Without latency, it keeps the requests."""
     with socket.create_server(("127.0.0.1", 0), backlog=256) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        command = [sys.executable, "-m", __name__, str(listener.fileno()), str(scale)]
+        command = [sys.executable, "-m", __name__, *map(str, (listener.fileno(), scale, seed))]
         with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
             try:
                 url = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -210,5 +219,7 @@ def statistics(url: str) -> Json:
 
 
 if __name__ == "__main__":
-    config = uvicorn.Config(Server(float(sys.argv[2])), lifespan="off", log_level="error")
+    config = uvicorn.Config(
+        Server(float(sys.argv[2]), int(sys.argv[3])), lifespan="off", log_level="error"
+    )
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, zip_longest
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 LIMIT = 5
 _SPARES = 2
 """Asked for beyond the limit, to stand in for results that are withheld."""
+_BY_WORDS = ThreadPoolExecutor(32, "library search")
+"""These mostly wait for the sentence encoder, which takes all their queries in one batch."""
 
 
 @dataclass
@@ -41,13 +44,18 @@ class Sources:
             self.web and self.web.can_search_pictures
         )
 
+    async def warm_up(self) -> None:
+        """Load the sentence encoder and the text index, for which a first search would wait."""
+        if library := self.library:
+            await _in_library(lambda: library.search_text("meme", 1))
+
     async def search_words(
         self, query: str, *, pictures: bool = False, language: str = ""
     ) -> Found:
         count, searches = LIMIT + _SPARES, []
         if library := self.library:
             search = library.search_pictures_by_words if pictures else library.search_text
-            searches.append(_in_library(lambda: search(query, count)))
+            searches.append(_in_library(lambda: search(query, count), _BY_WORDS))
         if self.web:
             searches.append(
                 self.web.search_words(query, pictures=pictures, limit=count, language=language)
@@ -91,7 +99,7 @@ class Sources:
             self.library.close()
 
 
-def _in_library(search: Callable[[], list[Hit]]) -> Awaitable[Found]:
+def _in_library(search: Callable[[], list[Hit]], pool: Executor | None = None) -> Awaitable[Found]:
     def guarded() -> Found:
         try:
             return Found(search(), [])
@@ -100,7 +108,7 @@ def _in_library(search: Callable[[], list[Hit]]) -> Awaitable[Found]:
             log.warning("A library search failed. %s", error)
             return Found([], ["The library search failed."])
 
-    return asyncio.to_thread(guarded)
+    return asyncio.get_running_loop().run_in_executor(pool, guarded)
 
 
 def _merged(results: list[Found]) -> Found:

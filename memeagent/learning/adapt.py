@@ -45,7 +45,7 @@ from tracebuilder.runtime.chat import (
     picture_limit,
     stated_picture_limit,
 )
-from tracebuilder.runtime.concurrency import Progress
+from tracebuilder.runtime.concurrency import Progress, gather
 from tracebuilder.runtime.errors import SetupError
 from tracebuilder.runtime.files import write_atomically
 from tracebuilder.runtime.meter import Meter
@@ -93,11 +93,16 @@ async def adapt(settings: Settings, request: Request, progress: Progress) -> Lea
 
         prepare = preparer(explainer, withhold_answers=request.options.withhold_answers)
         subjects: dict[str, Subject] = {}
-        examples = []
-        for meme in (*memes, *held):
-            subjects[meme.id], reference = task.pose(meme, await prepare(meme))
-            examples.append(Example(task=_stored(subjects[meme.id], settings), reference=reference))
-            progress("Reading the memes", len(examples), len(memes) + len(held))
+        examples: list[Example] = []
+
+        async def read() -> None:
+            for meme in (*memes, *held):
+                subjects[meme.id], reference = task.pose(meme, await prepare(meme))
+                stored = _stored(subjects[meme.id], settings)
+                examples.append(Example(task=stored, reference=reference))
+                progress("Reading the memes", len(examples), len(memes) + len(held))
+
+        await gather([read(), explainer.sources.warm_up()])
 
         def learner(meter: Meter) -> Learner:
             model = meter.model("agent", explainer.model)
