@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from memeagent.learning.report import write_report
-from tests.fakes.models import completion
+from tests.fakes.models import completion, error
 from tests.fakes.world import LESSON, RIGHT, WRONG, World
 from tests.memeagent.learning.test_report import words_in
 
@@ -40,11 +40,36 @@ def close_call(world):
 
 
 @pytest.mark.slow
-def test_a_clear_result_takes_one_pass(twenty):
-    twenty.adapt()
+@pytest.mark.parametrize(
+    ("flags", "begun"),
+    [(["--concurrency", 64], 2), (["--concurrency", 1], 1), (["--max-calls", 10_000], 1)],
+    ids=["slots to spare", "one slot", "a cap"],
+)
+def test_a_clear_result_takes_one_pass_even_if_another_began(twenty, flags, begun):
+    twenty.adapt(*flags)
 
     (epoch,) = twenty.history().epochs
     assert epoch.decision.keep and not epoch.repeats and not twenty.history().repeats
+    firsts = [c for c in twenty.chats("rollout") if not c.results and LESSON not in c.system]
+    assert sum(twenty.meme(chat) == HELD[0] for chat in firsts) == begun
+    made = len(twenty.server.chats)
+    twenty.adapt(*flags)
+    assert len(twenty.server.chats) == made
+
+
+@pytest.mark.slow
+def test_a_run_that_stops_before_the_starting_guides_are_scored_reports_and_resumes(twenty):
+    twenty.data = twenty.write("many", [f"hard{number}" for number in range(10, 20)])
+    twenty.adapt("--max-calls", 10_000, out="whole")
+    twenty.needs = lambda chat: error(401, "Wrong key")
+    twenty.adapt("--concurrency", 2, code=1)
+
+    assert twenty.history().epochs and not twenty.history().baseline
+    assert "Nothing has been learned yet" in words_in(twenty.folder / "learned.run/report.html")
+    del twenty.needs
+    twenty.adapt()
+    assert twenty.files() == twenty.files("whole")
+    assert twenty.history().baseline == twenty.history("whole").baseline
 
 
 @pytest.mark.slow
