@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from contextvars import Context
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 from PIL import Image
@@ -72,10 +73,12 @@ class ToolContext:
         limit: int = LIMIT,
     ) -> Result:
         """The text never repeats the query, or a model could quote its own words as evidence."""
-        hits = [hit for hit in found.hits if not await self.withholds(hit)][:limit]
+        withheld = await asyncio.gather(*map(self.withholds, found.hits))
+        hits = [hit for hit, out in zip(found.hits, withheld, strict=True) if not out][:limit]
         self.seen |= {hit.id: hit for hit in hits if hit.origin != LIBRARY}
         leads = [hit.id for hit in hits if hit.match == "similar"]
-        parts = [describe_hit(hit, _HIT_CHARACTERS, await self._goes_on(hit)) for hit in hits]
+        longer = await asyncio.gather(*map(self._goes_on, hits))
+        parts = [*map(describe_hit, hits, repeat(_HIT_CHARACTERS), longer)]
         if leads:
             unclear = all(h.match == "similar" and h.score < STANDS_OUT for h in hits)
             parts.append(f"{DOUBT} {LEAD}" if unclear and len(hits) > 1 else LEAD)
