@@ -119,7 +119,7 @@ def main() -> None:
     scale = given.latency / slow_server.MEDIAN_SECONDS
     wanted = given.only or (*RUNS, "gepa")
     columns = f"Calls | Seconds | Busy of {SLOTS} slots | CPU ms a call | Rollouts"
-    print("Brackets include start-up and the reading of the memes.\n")
+    print("Times in brackets include start-up and the reading of the memes.\n")
     print(f"| Run | {columns} |", "|---" + "|--:" * 5 + "|", sep="\n")
     with tempfile.TemporaryDirectory() as name, slow_server.running(scale, given.seed) as url:
         scratch, epochs = Path(name), {}

@@ -139,10 +139,11 @@ class Server:
         """A slot is free again as soon as its client hangs up."""
         start = time.time()
         tasks = [*map(asyncio.create_task, (self._complete(body, send, start), receive()))]
-        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         self._spans.append((start, time.time()))
-        for task in tasks:
+        for task in pending:
             task.cancel()
+        await asyncio.gather(*done)
 
     async def _complete(self, body: Json, send: Any, start: float) -> None:
         message = self._script.reply(body)

@@ -189,7 +189,7 @@ class Harness:
         if not self.validation:
             epoch.decision = Decision(keep=True, reason="no validation to gate on", pairs=0)
             return epoch.decision
-        sequential &= self.options.sequential_gate and not self.learner.greedy
+        sequential &= self.repeats_passes
         epoch.decision = await self.validator.compare(
             epoch, self.best, candidate, noise_margin=noise_margin, sequential=sequential
         )

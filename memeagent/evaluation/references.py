@@ -42,7 +42,7 @@ def is_answer_key(
     meme: Meme, load: Callable[[], Image.Image], sources: Sources
 ) -> Callable[[Hit], Awaitable[bool]]:
     """Tells the example itself among search results: its entry, its page, or its reference."""
-    own_print = cache(lambda: fingerprint(load()))
+    own_print, once = cache(lambda: fingerprint(load())), asyncio.Lock()
 
     def copies_reference(hit: Hit) -> bool:
         found = stems(f"{hit.title}\n{hit.text}")
@@ -62,6 +62,8 @@ def is_answer_key(
             return True
         if hit.origin != LIBRARY or not (picture := await sources.picture_of(hit)):
             return False
-        return await asyncio.to_thread(lambda: same_picture(own_print(), fingerprint(picture)))
+        async with once:  # A search's hits are checked side by side.
+            own = await asyncio.to_thread(own_print)
+        return await asyncio.to_thread(lambda: same_picture(own, fingerprint(picture)))
 
     return check
