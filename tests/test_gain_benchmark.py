@@ -128,6 +128,7 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
     ("scored_on", "other", "memes"),
     [
         ("villagers", "written", "80"),
+        ("villagers", "no-tracebuilder", "80"),
         ("villagers", "icl", "80"),
         ("tuxemon", "start", "34"),
         ("sekai", "start", "16"),
