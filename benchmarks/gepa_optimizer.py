@@ -4,6 +4,7 @@ Each guide is one of its components. It keeps its own prompts, search and defaul
 """
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Coroutine
 from dataclasses import dataclass, field
@@ -34,15 +35,22 @@ from tracebuilder.traces import Example
 Candidate = dict[str, str]
 Result = TypeVar("Result")
 
+_OTHER_HEADING = re.compile(r"(?im)^##? +(?!(?:planning|reasoning)\W*$)(.*\w).*")
+
 
 def as_guide(text: str, file: str) -> Guide:
-    """Free text is one rule. For a tool it applies both before the call and after it."""
+    """Each rule once, so that the agent is shown it, and reminded of it, as often as one of ours.
+
+    In a tool's guide, whatever is not under Planning applies to the result.
+    """
     is_tool = tool_of(file) is not None
+    section = TOOL_SECTIONS[1] if is_tool else SHARED_SECTIONS[0]
+    opening = f"## {section}\n"
+    filed = opening + _OTHER_HEADING.sub(rf"{opening}\1:", text) if is_tool else text
     try:
-        return parse(text, file, tool=is_tool)
+        return parse(filed, file, tool=is_tool)
     except SetupError:
-        sections = TOOL_SECTIONS if is_tool else SHARED_SECTIONS[:1]
-        return Guide(dict.fromkeys(sections, (text.strip(),)))
+        return Guide({section: (text.strip(),)})
 
 
 @dataclass
@@ -112,6 +120,7 @@ class Adapter:
         records = [
             {
                 "Inputs": example.task.words,
+                "Tools offered": ", ".join(self.harness.toolbox(example).tools),
                 "Tool calls": [
                     step.model_dump(include={"thought", "tool", "arguments", "result"})
                     for step in attempt.trace.steps

@@ -56,10 +56,15 @@ def test_a_garbled_reply_scores_nothing_but_an_outage_is_unscored(failure, answe
     ("text", "sections"),
     [
         ("## Planning\n- Ask.\n## Reasoning\n- Quote.", [("Ask.",), ("Quote.",)]),
-        ("Ask, then quote.", [("Ask, then quote.",)] * 2),
+        ("Ask, then quote.", [(), ("Ask, then quote.",)]),
+        (
+            "# Task\nExplain.\n## planning:\n- Ask.\n## Answer\n- Quote.",
+            [("Ask.",), ("Task:\nExplain.", "Answer:", "Quote.")],
+        ),
+        ("Quote.\n```", [("Quote.\n```",)]),
     ],
 )
-def test_what_gepa_writes_for_a_tool_reaches_the_agent_after_the_result_too(text, sections):
+def test_what_gepa_writes_for_a_tool_reaches_the_agent_once_whatever_its_headings(text, sections):
     assert [*gepa_optimizer.as_guide(text, "tools/look.md").sections.values()] == sections
 
 
