@@ -19,7 +19,7 @@ from statistics import fmean
 from typing import Any
 from unittest.mock import patch
 
-from benchmarks import gepa_optimizer
+from benchmarks.gepa_optimizer import Gepa
 from guides.format import Guides
 from guides.optimizers import OPTIMIZERS
 from guides.run.estimate import Calls, Workload
@@ -115,7 +115,7 @@ async def learn(given: argparse.Namespace, method: str) -> Json:
         return dict(json.loads(saved.read_text(encoding="utf-8")))
     if method not in LEARNERS:
         return {}
-    known = {**OPTIMIZERS, "gepa": gepa_optimizer}
+    known = {**OPTIMIZERS, "gepa": Gepa(given.rollouts)}
     limited = {name: Limited(optimizer, given.rollouts) for name, optimizer in known.items()}
     memes, held_out = sizes(given, method)
     validation = read_dataset(given.data / "validation.jsonl", keyed=True).memes

@@ -35,6 +35,8 @@ from tracebuilder.traces import Example
 Candidate = dict[str, str]
 Result = TypeVar("Result")
 
+_MINIBATCH = 3
+"""The package's default. An edit is tried on so many examples, before and after."""
 _OTHER_HEADING = re.compile(r"(?im)^##? +(?!(?:planning|reasoning)\W*$)(.*\w).*")
 
 
@@ -137,37 +139,42 @@ class Adapter:
         pass
 
 
-async def learn(harness: Harness) -> None:
-    """Search until the rollouts run out, and ship the candidate with the best validation."""
+@dataclass
+class Gepa:
+    rollouts: int
 
-    def total(found: tuple[Candidate, Validation]) -> float:
-        return sum(attempt.total or 0 for attempt in found[1].values())
+    async def learn(self, harness: Harness) -> None:
+        """Search while an edit can still be tried and validated, and ship the best candidate."""
 
-    with harness.epoch(1) as epoch:
-        adapter = Adapter(harness, epoch, asyncio.get_running_loop())
-        try:
-            await asyncio.to_thread(
-                gepa.optimize,
-                to_files(harness.best),
-                list(harness.examples),
-                list(harness.validation),
-                adapter=adapter,
-                reflection_lm=adapter,
-                logger=adapter,
-                stop_callbacks=lambda state: adapter.stopped is not None,
-            )
-        except BudgetReached:
-            pass
-        except asyncio.CancelledError as error:
-            adapter.stopped = error
-            raise
-        if adapter.stopped and not isinstance(adapter.stopped, BudgetReached):
-            raise adapter.stopped
-        best, epoch.validation = max(adapter.validated, key=total)
-        keep, reason = best != harness.history.start, f"the best of {len(adapter.validated)}"
-        epoch.decision = Decision(keep=keep, reason=reason, pairs=len(epoch.validation))
-        harness.best = adapter.guides(best)
+        def total(found: tuple[Candidate, Validation]) -> float:
+            return sum(attempt.total or 0 for attempt in found[1].values())
 
+        with harness.epoch(1) as epoch:
+            adapter = Adapter(harness, epoch, asyncio.get_running_loop())
+            try:
+                await asyncio.to_thread(
+                    gepa.optimize,
+                    to_files(harness.best),
+                    list(harness.examples),
+                    list(harness.validation),
+                    adapter=adapter,
+                    reflection_lm=adapter,
+                    logger=adapter,
+                    reflection_minibatch_size=_MINIBATCH,
+                    max_metric_calls=self.rollouts - 2 * _MINIBATCH - len(harness.validation) + 1,
+                    stop_callbacks=lambda state: adapter.stopped is not None,
+                )
+            except BudgetReached:
+                pass
+            except asyncio.CancelledError as error:
+                adapter.stopped = error
+                raise
+            if adapter.stopped and not isinstance(adapter.stopped, BudgetReached):
+                raise adapter.stopped
+            best, epoch.validation = max(adapter.validated, key=total)
+            keep, reason = best != harness.history.start, f"the best of {len(adapter.validated)}"
+            epoch.decision = Decision(keep=keep, reason=reason, pairs=len(epoch.validation))
+            harness.best = adapter.guides(best)
 
-def calls(work: Workload) -> Calls:
-    return work.rollouts(work.options.group_size)
+    def calls(self, workload: Workload) -> Calls:
+        return workload.rollouts(workload.options.group_size)

@@ -123,7 +123,8 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
         assert 9 <= int(rows[learner][6]) <= 20
     # Three groups of four, and one meme validated before and after.
     assert rows["tf-grpo"][6] == "14"
-    assert (rows["gepa"][6], rows["ours"][8]) == ("20", "2/2 |")
+    # Three to validate the start, and nine for an edit. The other eight are too few for another.
+    assert (rows["gepa"][6], rows["ours"][8]) == ("12", "2/2 |")
     assert "- tf-grpo: +7.50 [+0.00, +15.00]\n- ace: +0.00 [+0.00, +0.00]" in printed
     gain.main(arguments)
     assert (capsys.readouterr().out, len(school.server.chats)) == (printed, spent)
@@ -135,6 +136,8 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
         ("villagers", "written", "80"),
         ("villagers", "no-tracebuilder", "80"),
         ("villagers", "icl", "80"),
+        ("villagers", "gepa", "40"),
+        ("villagers", "no-tracebuilder", "40"),
         ("tuxemon", "start", "34"),
         ("sekai", "start", "16"),
     ],
