@@ -11,8 +11,8 @@ import argparse
 import asyncio
 import json
 import re
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
@@ -21,7 +21,8 @@ from unittest.mock import patch
 
 from benchmarks.gepa_optimizer import Gepa
 from guides.format import Guides
-from guides.optimizers import OPTIMIZERS
+from guides.optimizers import OPTIMIZERS, grpo
+from guides.reminders import reminders
 from guides.run.estimate import Calls, Workload
 from guides.run.harness import Harness, Optimizer
 from memeagent import api
@@ -96,6 +97,26 @@ def capped_verdict(meme: Meme, answer: str) -> Verdict:
     return verdict.model_copy(update={"feedback": told})
 
 
+def with_experiences(guides: Guides, tools: Sequence[str], skip: Collection[str]) -> dict[str, str]:
+    """Reminders that hold all of Training-Free GRPO's list, which has no guide for each tool."""
+    experiences = guides.shared.sections.get(grpo.SECTION, ())
+    listed = "\n- ".join(["Your experiences:", *experiences]) if experiences else ""
+    others = reminders(guides, tools, {*skip, *experiences})
+    return {after: "\n".join(filter(None, (text, listed))) for after, text in others.items()}
+
+
+def repetition(method: str) -> AbstractContextManager[object]:
+    """A model without tool calls hears the rules of our tool guides again. Two methods hear more.
+
+    `start-repeated` shows what that does without learning. `tf-grpo` would else go unheard.
+    """
+    if method == "start-repeated":
+        return patch("memeagent.explanation.agent.starting_rules", return_value=())
+    if method == "tf-grpo":
+        return patch("memeagent.explanation.agent.reminders", with_experiences)
+    return nullcontext()
+
+
 def sizes(given: argparse.Namespace, method: str) -> tuple[int, int]:
     """How many memes to learn from, and to validate on.
 
@@ -121,7 +142,7 @@ async def learn(given: argparse.Namespace, method: str) -> Json:
     validation = read_dataset(given.data / "validation.jsonl", keyed=True).memes
     held = write_memes(validation[:held_out], given.out / f"{method}-held.jsonl")
     capped = patch("memeagent.evaluation.judges.keys_verdict", capped_verdict)
-    with patch.dict(OPTIMIZERS, limited), capped:
+    with patch.dict(OPTIMIZERS, limited), capped, repetition(method):
         learned = await api.aadapt(
             given.data / "adapt.jsonl",
             given.out / method,
@@ -182,9 +203,7 @@ async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | N
             "icl": {"method": "icl", "demonstrations": learned},
         }.get(method, {"guides": learned})
         data = write_memes([*memes.values()], saved.with_name(f"{method}-unscored.jsonl"))
-        # Learned rules are repeated to the agent. This shows what that does without learning.
-        repeated = patch("memeagent.explanation.agent.starting_rules", return_value=())
-        with repeated if method == "start-repeated" else nullcontext():
+        with repetition(method):
             _, rows = await api.aevaluate(data, judges=["keys"], temperature=0, **using)
         traces = saved.with_name(f"{method}-from-{len(scores)}.jsonl")
         write_atomically(traces, "".join(json.dumps(row) + "\n" for row in rows))

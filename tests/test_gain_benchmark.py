@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from guides.format import from_files
 from memeagent.datasets import Meme
+from memeagent.explanation import agent
 from tests.fakes.world import LESSON
 from tracebuilder.runtime.errors import Outage, ReplyError
 
@@ -82,6 +84,18 @@ def test_tf_grpo_gets_as_many_memes_as_let_its_epochs_end(method, rollouts, epoc
     given = Namespace(memes=48, held_out=24, rollouts=rollouts, epochs=epochs)
 
     assert gain.sizes(given, method) == sizes
+
+
+def test_tf_grpo_alone_has_each_experience_repeated_once_after_the_request_and_every_result():
+    guides = from_files({"shared.md": "- Be kind.\n## Experiences\n- Ask.\n- Trust `look`."})
+    heard = {}
+    for method in ("tf-grpo", "ours"):
+        with gain.repetition(method):
+            heard[method] = agent.reminders(guides, ["look", "listen"], skip=())
+
+    listed = "Your experiences:\n- Ask.\n- Trust `look`."
+    assert heard["tf-grpo"] == {"": listed, "look": listed, "listen": listed}
+    assert "Ask." not in "".join(heard["ours"].values())
 
 
 @pytest.mark.slow
