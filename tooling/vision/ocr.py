@@ -1,6 +1,7 @@
 """Reading the words in a picture, for models and methods that cannot."""
 
 import logging
+import os
 import threading
 from collections.abc import Iterable
 from functools import cache
@@ -111,6 +112,8 @@ def _level(a: Box, b: Box) -> bool:
 
 @cache
 def _engine() -> Any:
+    # Else ONNX Runtime reports to its maker from the moment that it is imported.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     from rapidocr import RapidOCR
 
     class Engine(RapidOCR):  # type: ignore[misc]

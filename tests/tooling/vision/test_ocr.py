@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -29,6 +32,27 @@ def test_lines_are_read_in_order_silently_and_from_any_thread(capfd):
 @needs_engine
 def test_a_picture_without_words_gives_none():
     assert ocr.read_words(Image.new("RGB", (1, 1))) == ""
+
+
+@pytest.mark.slow
+@needs_engine
+def test_the_engine_is_imported_with_its_telemetry_off():
+    # The program ends at the import, so that not even a failure here reports to anyone.
+    program = """
+import os, sys
+sys.addaudithook(
+    lambda event, arguments: event == "import"
+    and arguments[0] == "onnxruntime"
+    and sys.exit(f"off: {os.environ.get('ORT_DISABLE_TELEMETRY')}")
+)
+from PIL import Image
+from tooling.vision import ocr
+ocr.read_words(Image.new("RGB", (9, 9)))
+"""
+    unset = {name: value for name, value in os.environ.items() if not name.startswith("ORT_")}
+    ended = subprocess.run([sys.executable, "-c", program], env=unset, capture_output=True)
+
+    assert ended.stderr.splitlines()[-1] == b"off: 1"
 
 
 def test_pieces_at_one_height_are_one_line():
