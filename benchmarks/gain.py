@@ -188,10 +188,11 @@ def score(meme: Meme, answer: str | None, names: Sequence[str]) -> Json | None:
 
 
 async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | None]:
-    """Scores of the first memes. Only those that have none yet are rolled out."""
+    """Scores of the first memes. Those that have none, as after an outage, are rolled out."""
     folder = given.score_on or given.data
     saved = given.out / f"{folder.name}-{given.split}" / f"{method}.json"
-    scores = json.loads(saved.read_text(encoding="utf-8")) if saved.exists() else {}
+    earlier = json.loads(saved.read_text(encoding="utf-8")) if saved.exists() else {}
+    scores = {id: one for id, one in earlier.items() if one}
     wanted = read_dataset(folder / f"{given.split}.jsonl", keyed=True).memes[: given.limit]
     if memes := {meme.id: meme for meme in wanted if meme.id not in scores}:
         learned = given.out / method

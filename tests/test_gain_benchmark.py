@@ -121,6 +121,14 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
     assert "| start | 2/2 |" in capsys.readouterr().out
     assert {school.meme(chat) for chat in school.server.chats[first:]} == {"easy21"}
 
+    # An outage leaves a meme unscored, and the next run makes up for it.
+    (saved,) = Path("out/gain").glob("*-test/start.json")
+    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"hard20": None}))
+    first = len(school.server.chats)
+    gain.main([*arguments, "--only", "start"])
+    assert "| start | 2/2 |" in capsys.readouterr().out
+    assert {school.meme(chat) for chat in school.server.chats[first:]} == {"hard20"}
+
     gain.main(arguments)
     printed, spent = capsys.readouterr().out, len(school.server.chats)
 
@@ -150,6 +158,7 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
         ("villagers", "written", "80"),
         ("villagers", "no-tracebuilder", "80"),
         ("villagers", "icl", "80"),
+        ("villagers", "tf-grpo", "80"),
         ("villagers", "gepa", "40"),
         ("villagers", "no-tracebuilder", "40"),
         ("tuxemon", "start", "34"),
