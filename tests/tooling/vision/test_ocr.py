@@ -36,15 +36,13 @@ def test_a_picture_without_words_gives_none():
 
 @pytest.mark.slow
 @needs_engine
-def test_the_engine_is_imported_with_its_telemetry_off():
-    # The program ends at the import, so that not even a failure here reports to anyone.
-    program = """
-import os, sys
-sys.addaudithook(
-    lambda event, arguments: event == "import"
-    and arguments[0] == "onnxruntime"
-    and sys.exit(f"off: {os.environ.get('ORT_DISABLE_TELEMETRY')}")
-)
+def test_the_engine_is_imported_with_its_telemetry_off(tmp_path):
+    # A fake takes its place, so that not even a failure here reports to anyone.
+    fake = "import os, sys; sys.exit(f\"off: {os.environ.get('ORT_DISABLE_TELEMETRY')}\")"
+    (tmp_path / "onnxruntime.py").write_text(fake)
+    program = f"""
+import sys
+sys.path.insert(0, {str(tmp_path)!r})
 from PIL import Image
 from tooling.vision import ocr
 ocr.read_words(Image.new("RGB", (9, 9)))
