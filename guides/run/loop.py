@@ -100,7 +100,7 @@ async def run_plan(
         budget = Budget(
             plan.caps, plan.prices, spent=journal.spending(), on_spend=journal.set_spending
         )
-        meter = Meter(budget, journal, concurrency=plan.concurrency)
+        meter = Meter(budget, journal, concurrency=plan.concurrency, replays_outages=True)
         history = History(
             options=plan.options,
             judge=str(plan.config.get("judge", "")),
@@ -134,6 +134,7 @@ async def run_plan(
                 if plan.gated
                 else plan.optimizer.learn(harness)
             )
+            meter.journal_outages()
         except BudgetReached as cap:
             history.stopped = str(cap)
         except RoleFailed as error:
@@ -143,8 +144,6 @@ async def run_plan(
             history.stopped = "Interrupted."
             raise
         finally:
-            if history.stopped:
-                meter.forget_outages()
             checkpoint()
     summary = {"guides": str(plan.out), "run": str(run), **read_history(run).summary()}
     return Learned(load_guides(plan.out), plan.out, run, summary)

@@ -132,8 +132,6 @@ async def work_through(
                     progress("Memes", len(results), len(memes))
         except RoleFailed as error:
             raise RoleFailed(f"{error} The same command resumes from here.") from error
-        finally:
-            meter.forget_outages()
         unscored = [
             f"{meme.id}/"
             for meme, result in zip(memes, results, strict=True)

@@ -41,10 +41,19 @@ def usage_of(reply: AIMessage, prompt: Sequence[BaseMessage], options: dict[str,
 
 
 class Meter:
-    """What the models and tools of one run share."""
+    """What the models and tools of one run share.
+
+    With `replays_outages`, an outage is journaled once its role has replied again, since the run
+    has then gone on without that call. Any other is retried on resuming, even after a kill.
+    """
 
     def __init__(
-        self, budget: Budget | None = None, journal: Journal | None = None, *, concurrency: int = 64
+        self,
+        budget: Budget | None = None,
+        journal: Journal | None = None,
+        *,
+        concurrency: int = 64,
+        replays_outages: bool = False,
     ) -> None:
         self.budget = budget or Budget()
         self.journal = journal
@@ -54,6 +63,8 @@ class Meter:
         """Likewise, the roles that have replied with their tools listed in the prompt."""
         self.slots = Slots(concurrency)
         self._outages: dict[str, dict[str, str | None]] = defaultdict(dict)
+        self._replays_outages = replays_outages
+        self._unjournaled: dict[str, dict[str, Any]] = defaultdict(dict)
 
     def model(self, role: str, model: BaseChatModel) -> BaseChatModel:
         takes_schema = getattr(model, "takes_schema", False)
@@ -79,7 +90,10 @@ class Meter:
                 # another path from here on, and pay for all of it again.
                 outcome = {"failure": error.kind, "message": str(error)}
                 outcome |= {"limit": _reply_limit(model)} if isinstance(error, ReplyError) else {}
-            self.journal.put(key, outcome)
+            if outcome.get("failure") != Outage.kind:
+                self.journal.put(key, outcome)
+            elif self._replays_outages:
+                self._unjournaled[role][key] = outcome
         if "failure" in outcome:
             raise _FAILURES[outcome["failure"]](outcome["message"])
         if (pictures := outcome.get("picture_limit")) is not None:
@@ -88,10 +102,12 @@ class Meter:
             self.prompted.add(role)
         return AIMessage(**outcome["reply"])
 
-    def forget_outages(self) -> None:
-        """Let a later run retry the outages that no reply has followed."""
+    def journal_outages(self, *roles: str) -> None:
+        """Have a later run replay the outages so far: those of these roles, or else of all."""
         if self.journal:
-            self.journal.forget(key for keys in self._outages.values() for key in keys)
+            for role in roles or [*self._unjournaled]:
+                for key, outcome in self._unjournaled.pop(role, {}).items():
+                    self.journal.put(key, outcome)
 
     async def _send(
         self,
@@ -124,6 +140,7 @@ class Meter:
 
     def note_reply(self, role: str) -> None:
         self._outages.pop(role, None)
+        self.journal_outages(role)
 
     def note_outage(self, role: str, key: str | None, error: Outage) -> None:
         """Raises `RoleFailed` once the role, which may be a tool, counts as dead."""

@@ -74,6 +74,17 @@ def test_running_out_of_credit_stops_and_the_same_command_resumes(world):
     assert len(world.chats("rollout")) == 12, "a finished evaluation is not replayed"
 
 
+def test_resuming_retries_an_outage_from_before_the_stop(world):
+    faults = {"easy8": error(503, "Down"), "hard9": error(429, "No", type="insufficient_quota")}
+    world.scores = lambda chat: next(
+        (fault for meme, fault in faults.items() if meme in chat.text), World.scores(world, chat)
+    )
+    assert "billing" in evaluate(world, "--concurrency", 1, code=1).err
+
+    del world.scores
+    assert evaluate(world, "--json").json["unscored"] == 0
+
+
 def test_a_bad_row_is_named_before_any_call_and_the_rest_are_scored(world):
     (world.folder / "hard9.png").write_bytes(b"")
     ran = evaluate(world, "--json")
