@@ -17,6 +17,7 @@ pytest.importorskip("gepa")
 from benchmarks import gain, gepa_optimizer
 
 NAMES = ["Tom", "Tom Nook", "Marlowe"]
+PEERS = ["gepa", "tf-grpo", "ace", "icl"]
 
 
 @pytest.mark.parametrize(
@@ -153,28 +154,26 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
 
 
 @pytest.mark.parametrize(
-    ("scored_on", "other", "memes"),
+    ("scored_on", "others", "memes"),
     [
-        ("villagers", "written", "80"),
-        ("villagers", "no-tracebuilder", "80"),
-        ("villagers", "icl", "80"),
-        ("villagers", "tf-grpo", "80"),
-        ("villagers", "gepa", "60"),
-        ("villagers", "no-tracebuilder", "60"),
-        ("tuxemon", "start", "34"),
-        ("sekai", "start", "16"),
+        ("villagers", ["written", "no-tracebuilder", *PEERS], "80"),
+        ("tuxemon", [], "34"),
+        ("sekai", [], "16"),
     ],
 )
-def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys, scored_on, other, memes):
+def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys, scored_on, others, memes):
     root = Path(gain.__file__).parent.parent
     shutil.copytree(root / "benchmarks" / "results", "out")
 
-    arguments = ["--out", "out", "--limit", memes, "--only", other, "example"]
+    arguments = ["--out", "out", "--limit", memes, "--only", *others, "example"]
     gain.main([str(data / "villagers"), "--score-on", str(data / scored_on), *arguments])
 
-    rows = capsys.readouterr().out.partition("\n\n")[0].splitlines()[2:]
+    table, _, leads = capsys.readouterr().out.partition("\n\n")
+    rows = table.splitlines()[2:]
     manual = (root / "docs" / "adapt.md").read_text(encoding="utf-8")
-    assert sorted(row.split()[1] for row in rows) == sorted({"start", other, "example"})
+    assert [row.split()[1] for row in rows] == ["start", *others, "example"]
     assert rows[-1].endswith("| 96 | 1,340,506 | 30/31 |")
     for cells in (row.split(" | ") for row in rows):
         assert " | ".join(cells[2:7]).replace("– ", "") in manual
+    lead = dict(line[2:].split(": ") for line in leads.splitlines()[1:])
+    assert all(f"| {lead[peer]} |" in manual for peer in others if peer in PEERS)
