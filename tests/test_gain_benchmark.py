@@ -154,18 +154,14 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
 
 
 @pytest.mark.parametrize(
-    ("scored_on", "others", "memes"),
-    [
-        ("villagers", ["written", "no-tracebuilder", *PEERS], "80"),
-        ("tuxemon", [], "34"),
-        ("sekai", [], "16"),
-    ],
+    ("scored_on", "others"),
+    [("villagers", ["written", "no-tracebuilder", *PEERS]), ("tuxemon", []), ("sekai", [])],
 )
-def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys, scored_on, others, memes):
+def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys, scored_on, others):
     root = Path(gain.__file__).parent.parent
     shutil.copytree(root / "benchmarks" / "results", "out")
 
-    arguments = ["--out", "out", "--limit", memes, "--only", *others, "example"]
+    arguments = ["--out", "out", "--only", *others, "example"]
     gain.main([str(data / "villagers"), "--score-on", str(data / scored_on), *arguments])
 
     table, _, leads = capsys.readouterr().out.partition("\n\n")
