@@ -1,6 +1,6 @@
 """What programs can depend on, as plain data: signatures, flags, settings, routes and fields.
 
-`released_surface.json` is what this printed at the release. Never regenerate it.
+`surfaces/` has what this printed at each release. Never regenerate those files.
 """
 
 import asyncio

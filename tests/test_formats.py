@@ -11,6 +11,7 @@ from guides.run.folder import read_history
 from memeagent import load_guides
 from memeagent.detection.patterns import PatternBase
 from memeagent.detection.policies import choose_policy
+from memeagent.detection.reviews import open_review
 from memeagent.evaluation import demonstrations
 from memeagent.evidence import encoders
 from memeagent.evidence.storage import load_ranker
@@ -61,6 +62,36 @@ def test_a_library_with_entities_and_figures(tmp_path, quick_embedders, caplog):
         hits = library.search_picture(Image.blend(noise(1), noise(50), 0.35), similar=True)
 
     assert [(hit.entity, hit.match) for hit in hits] == [("Rex", "similar")] and not caplog.text
+
+
+@pytest.fixture
+def results(world):
+    """The results files of a release, in the folder that has their pictures."""
+    shutil.copytree(SAMPLES / "62681c6" / "results", world.folder, dirs_exist_ok=True)
+    return world
+
+
+@pytest.mark.parametrize("suffix", [".jsonl", ".csv"])
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        (["explain", "hard1.png"], "explained"),
+        (["detect", "hard1.png", "hard8.png", "--task", "humour"], "verdicts"),
+    ],
+)
+def test_a_results_file_resumes_with_no_call(results, command, name, suffix):
+    before = Path(name + suffix).read_bytes()
+    run(*command, "--base-url", results.server.base_url, "--out", name + suffix)
+
+    assert Path(name + suffix).read_bytes() == before and not results.server.chats
+
+
+def test_review_decisions_and_scores(results):
+    with open_review(Path("verdicts.csv")) as review:
+        decided = [item.decision for item in review.items.values()]
+
+    assert [one and (one.label, one.note) for one in decided] == [(1, "A coded jab."), None]
+    assert "hard9" in Path(run("report", "scores.jsonl").out.strip()).read_text("utf-8")
 
 
 def test_patterns_and_demonstrations(stored):

@@ -7,7 +7,12 @@ import pytest
 
 from tests.surface import surface
 
-RELEASED = json.loads(Path(__file__).with_name("released_surface.json").read_text("utf-8"))
+SURFACES = sorted(Path(__file__).with_name("surfaces").iterdir())
+
+
+@pytest.fixture(params=SURFACES, ids=lambda path: path.stem)
+def released(request):
+    return json.loads(request.param.read_text("utf-8"))
 
 
 def lost(then, now, where=""):
@@ -27,20 +32,20 @@ def now():
     return json.loads(json.dumps(surface()))
 
 
-def test_nothing_released_is_lost_or_changed(now):
-    assert lost(RELEASED, now) == []
+def test_nothing_released_is_lost_or_changed(released, now):
+    assert lost(released, now) == []
 
 
-def test_no_function_requires_a_new_argument(now):
-    for name, then in RELEASED["python"].items():
+def test_no_function_requires_a_new_argument(released, now):
+    for name, then in released["python"].items():
         for argument, form in now["python"][name].get("parameters", {}).items():
             was = then["parameters"].get(argument, {}).get("default")
             # `**settings` has no default, and needs none.
             assert form["default"] != "required" or was == "required" or argument == "settings"
 
 
-def test_a_loss_is_noticed(now):
+def test_a_loss_is_noticed(released, now):
     now["commands"]["memeagent adapt"]["switches"].remove("--fresh")
     now["python"]["adapt"]["parameters"]["epochs"]["default"] = "4"
 
-    assert len(lost(RELEASED, now)) == 2
+    assert len(lost(released, now)) == 2
