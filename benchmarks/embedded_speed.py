@@ -16,39 +16,40 @@ from unittest.mock import patch
 
 import torch
 
+from memeagent.agent.agent import open_agent
+from memeagent.agent.job import Job
+from memeagent.agent.meme import MemeInput
 from memeagent.datasets.inputs import load
-from memeagent.explanation.agent import Job
-from memeagent.explanation.explainer import open_explainer
-from memeagent.models.local.engine import Completion, Engine, Request
+from memeagent.models.local.engine import Completion, Engine, Prompt
 from memeagent.settings import load_settings
 from tooling.hub import fetch_model
 from tooling.library import Library, add_sources
+from tracebuilder.runtime.meter import Meter
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
-async def record(model: str, memes: list[Path], group: int) -> list[Request]:
+async def record(model: str, memes: list[Path], group: int) -> list[Prompt]:
     turns, generate = [], Engine.generate
 
-    def recording(engine: Engine, request: Request) -> Completion:
+    def recording(engine: Engine, request: Prompt) -> Completion:
         done = generate(engine, request)
-        turns.append(Request(request.chat, request.pictures, max(done.completion_tokens, 1)))
+        turns.append(Prompt(request.chat, request.pictures, max(done.completion_tokens, 1)))
         return done
 
     with tempfile.TemporaryDirectory() as folder, patch.object(Engine, "generate", recording):
         with Library(folder, create=True) as library:
             add_sources(library, [str(EXAMPLES / "library")])
         settings = load_settings(model=f"local:{model}", library=folder, offline=True)
-        async with open_explainer(settings, sampling=True) as agent:
+        async with open_agent(settings, sampling=True) as agent:
             for meme in memes:
-                subject = await agent.subject(meme.name, partial(load, meme))
+                job = await Job.open(agent, MemeInput(meme.name, partial(load, meme)), Meter())
                 for _ in range(group):
-                    job = Job(agent, agent.model, subject, agent.guides)
-                    await job.rollout(job.toolbox())
+                    await job.explain(job.toolbox())
     return turns
 
 
-def plain(engine: Engine, turn: Request) -> str:
+def plain(engine: Engine, turn: Prompt) -> str:
     """With the same weights, precision and picture size as the engine."""
     inputs = engine.reader.tokenize(engine.render(turn.chat), turn.pictures)
     tokens = engine.model.generate(
@@ -61,8 +62,8 @@ def plain(engine: Engine, turn: Request) -> str:
     )
 
 
-def timed(answer: Callable[[Request], str], turns: list[Request]) -> tuple[float, list[str]]:
-    answer(Request([{"role": "user", "content": [{"type": "text", "text": "Hi"}]}], max_tokens=2))
+def timed(answer: Callable[[Prompt], str], turns: list[Prompt]) -> tuple[float, list[str]]:
+    answer(Prompt([{"role": "user", "content": [{"type": "text", "text": "Hi"}]}], max_tokens=2))
     start = time.perf_counter()
     texts = [answer(turn) for turn in turns]
     return time.perf_counter() - start, texts

@@ -5,11 +5,11 @@ import asyncio
 from pathlib import Path
 
 from benchmarks.data import library, rows
+from memeagent.agent.policies.assisted import echo
 from memeagent.api import explain_picture
 from memeagent.batch.running import Batch, Failure, Recipe
 from memeagent.datasets.inputs import load
 from memeagent.datasets.posts import Post
-from memeagent.explanation.assisted import echo
 from memeagent.settings import load_settings
 from tooling.vision.ocr import read_words
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from benchmarks.data import library, rows, write_rows
 from memeagent.detection.detector import METHODS, Detector
+from memeagent.detection.labelled import build_patterns
 from memeagent.detection.policies import choose_policy
 from memeagent.evaluation import explanations, verdicts
 from memeagent.settings import Settings, load_settings
@@ -38,7 +39,7 @@ async def recall(settings: Settings, given: argparse.Namespace, scratch: Path) -
     print("| Method | Scored | Evidence recall | ROUGE-L | Statements a meme | Calls a meme |")
     print("|---|--:|--:|--:|--:|--:|")
     for method in given.methods or ("background", "qrc"):
-        request = explanations.Request(data, method, metrics=["evidence-recall"])
+        request = explanations.EvalOptions(data, method, metrics=["evidence-recall"])
         summary, results = await explanations.evaluate(settings, request)
         found, count = summary["metrics"], summary["n"]
         print(
@@ -48,9 +49,8 @@ async def recall(settings: Settings, given: argparse.Namespace, scratch: Path) -
             f"| {summary['usage']['calls'] / count:.1f} |",
             flush=True,
         )
-    print(
-        f"\nModel: {summary['model']}. Judge: {summary['judge']}{' (a proxy)' * summary['proxy']}."
-    )
+    judge = f"{summary['judge']} (a proxy)" if summary["proxy"] else summary["judge"]
+    print(f"\nModel: {summary['model']}. Judge: {judge}.")
 
 
 async def detection(settings: Settings, given: argparse.Namespace, scratch: Path) -> None:
@@ -64,7 +64,7 @@ async def detection(settings: Settings, given: argparse.Namespace, scratch: Path
     for method in given.methods or METHODS:
         patterns = scratch / "patterns" if method == "patmd" else None
         if patterns:
-            await verdicts.build_patterns(settings, base, patterns, policy)
+            await build_patterns(settings, base, patterns, policy)
         detector = Detector(
             settings, policy.task, None, method, patterns, base if method == "mind" else None
         )

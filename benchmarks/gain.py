@@ -3,37 +3,48 @@
 Set the models as for `memeagent`, in MEMEAGENT_* variables or memeagent.toml. The judge is `keys`,
 and the agent decodes greedily.
 
-Each method's scores are kept by meme in --out as it ends. An interrupted one resumes, and a higher
---limit rolls out only the further memes.
+Each method's scores are added to a table in --out as it ends. An interrupted one resumes, and a
+higher --limit rolls out only the further memes.
 """
 
 import argparse
 import asyncio
-import json
+import csv
+import io
 import re
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
-from unittest.mock import patch
 
 from benchmarks.gepa_optimizer import Gepa
 from guides.format import Guides
 from guides.optimizers import OPTIMIZERS, grpo
-from guides.reminders import reminders
+from guides.reminders import Reminders, reminders
+from guides.run.attempts import Agent
 from guides.run.estimate import Calls, Workload
 from guides.run.harness import Harness, Optimizer
-from memeagent import api
+from guides.run.history import Options
+from memeagent import load_guides
+from memeagent.agent.job import Job
 from memeagent.datasets import Meme, read_dataset
-from memeagent.evaluation.judges import keys_verdict
+from memeagent.evaluation import FULL_MARKS, demonstrations
+from memeagent.evaluation.explanations import EVAL_METHODS, EvalOptions
+from memeagent.evaluation.explanations import evaluate as evaluate_explanations
+from memeagent.evaluation.judges.keys import KeysJudge, keys_verdict
 from memeagent.intervals import interval
+from memeagent.learning.adapt import adapt, read_splits
+from memeagent.learning.plan import Plan
+from memeagent.learning.skills import Explaining
+from memeagent.settings import load_settings
+from memeagent.starting_guides import starting_rules
 from tooling.tables import read_table
-from tracebuilder.runtime.errors import BudgetReached, ReplyError
-from tracebuilder.runtime.files import json_text, write_atomically
-from tracebuilder.toolbox import Toolbox
-from tracebuilder.traces import Task, Trace, Verdict
+from tracebuilder.runtime.budget import Caps
+from tracebuilder.runtime.errors import BudgetReached
+from tracebuilder.runtime.files import write_atomically
+from tracebuilder.runtime.prompts import to_json
+from tracebuilder.traces import Example, Task, Trace, Verdict
 
 ANSWER_CHARACTERS = 400
 """Only so much of an answer is scored, or copying every hit would pass."""
@@ -43,13 +54,12 @@ LEARNERS: dict[str, dict[str, Any]] = {
     "ours": {},
     "no-tracebuilder": {"tracebuilder": False},
     "gepa": {"method": "gepa"},
-    # It learns from the differences within a group, so it alone samples.
-    "tf-grpo": {"method": "tf-grpo", "temperature": 0.7, "group_size": 4},
+    "tf-grpo": {"method": "tf-grpo", "group_size": 4},
     "ace": {"method": "ace"},
     "icl": {"method": "icl"},
 }
 OURS = ("ours", "example")
-METHODS = ("start", "start-repeated", "written", "example", *LEARNERS)
+METHODS = ("start", "written", "example", *LEARNERS)
 _HEADER = (
     "| Method | Scored | Points of 15 | Against `start`, paired | The same, uncapped "
     "| Name and fact | First name right | Rollouts | Tokens to learn | Groups recovered |"
@@ -59,27 +69,67 @@ Json = dict[str, Any]
 
 
 @dataclass
-class Limited:
+class LimitedAgent:
+    """An agent that ends the run once it has made so many rollouts."""
+
+    agent: Agent
+    most: int
+    used: int
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.agent, name)
+
+    async def rollout(self, task: Task, guides: Guides) -> Trace:
+        if self.used >= self.most:
+            raise BudgetReached(f"Stopped at {self.most} rollouts.")
+        self.used += 1
+        return await self.agent.rollout(task, guides)
+
+
+@dataclass
+class LimitedOptimizer:
     """An optimizer that ends after so many rollouts, validation included."""
 
     optimizer: Optimizer
     most: int
-    used: int = 0
+    agent: LimitedAgent | None = None
 
     async def learn(self, harness: Harness) -> None:
-        inner, self.used = harness.learner.rollout, len(harness.validation)
-
-        async def rollout(task: Task, guides: Guides, toolbox: Toolbox) -> Trace:
-            if self.used >= self.most:
-                raise BudgetReached(f"Stopped at {self.most} rollouts.")
-            self.used += 1
-            return await inner(task, guides, toolbox)
-
-        harness.learner = replace(harness.learner, rollout=rollout)
+        started = len(await harness.validator.baseline())
+        harness.agent = self.agent = LimitedAgent(harness.agent, self.most, used=started)
         await self.optimizer.learn(harness)
 
     def calls(self, workload: Workload) -> Calls:
         return self.optimizer.calls(workload)
+
+
+class CappedKeysJudge(KeysJudge):
+    """The keys judge on an answer's start. It tells a learner when the cap has cost it points."""
+
+    async def __call__(self, example: Example, answer: str) -> Verdict:
+        verdict = keys_verdict(example.rubric, answer[:ANSWER_CHARACTERS])
+        if verdict.total == keys_verdict(example.rubric, answer).total:
+            return verdict
+        told = f"{verdict.feedback} Only the first {ANSWER_CHARACTERS} characters are read."
+        return verdict.model_copy(update={"feedback": told})
+
+
+def with_experiences(guides: Guides, tools: Sequence[str]) -> Reminders:
+    """Return reminders that hold all of Training-Free GRPO's list, which names few tools."""
+    experiences = guides.shared.sections.get(grpo.SECTION, ())
+    listed = "\n- ".join(["Your experiences:", *experiences]) if experiences else ""
+    others = reminders(guides, tools, skip={*starting_rules(), *experiences})
+    return Reminders(
+        f"{others.after_request}\n{listed}".strip(),
+        {tool: f"{text}\n{listed}".strip() for tool, text in others.after_result.items()},
+    )
+
+
+async def explain_with_experiences(job: Job) -> Trace:
+    return await EVAL_METHODS["agent"](replace(job, remind=with_experiences))
+
+
+METHODS_OF_AGENT = {**EVAL_METHODS, "tf-grpo": explain_with_experiences}
 
 
 def write_memes(memes: Sequence[Meme], path: Path) -> Path:
@@ -88,37 +138,29 @@ def write_memes(memes: Sequence[Meme], path: Path) -> Path:
     return path
 
 
-def capped_verdict(meme: Meme, answer: str) -> Verdict:
-    """Learners are judged as they will be scored, and told when the cap has cost them points."""
-    verdict = keys_verdict(meme, answer[:ANSWER_CHARACTERS])
-    if verdict.total == keys_verdict(meme, answer).total:
-        return verdict
-    told = f"{verdict.feedback} Only the first {ANSWER_CHARACTERS} characters are read."
-    return verdict.model_copy(update={"feedback": told})
+def saved_rows(path: Path, method: str | None = None) -> list[Json]:
+    """Return the rows of a table in --out, or only those of one method."""
+    if not path.exists():
+        return []
+    with path.open(encoding="utf-8", newline="") as file:
+        rows = [
+            {k: v if k in ("method", "meme") else int(v) for k, v in row.items()}
+            for row in csv.DictReader(file)
+        ]
+    return [row for row in rows if method in (None, row["method"])]
 
 
-def with_experiences(guides: Guides, tools: Sequence[str], skip: Collection[str]) -> dict[str, str]:
-    """Reminders that hold all of Training-Free GRPO's list, which has no guide for each tool."""
-    experiences = guides.shared.sections.get(grpo.SECTION, ())
-    listed = "\n- ".join(["Your experiences:", *experiences]) if experiences else ""
-    others = reminders(guides, tools, {*skip, *experiences})
-    return {after: "\n".join(filter(None, (text, listed))) for after, text in others.items()}
-
-
-def repetition(method: str) -> AbstractContextManager[object]:
-    """A model without tool calls hears the rules of our tool guides again. Two methods hear more.
-
-    `start-repeated` shows what that does without learning. `tf-grpo` would else go unheard.
-    """
-    if method == "start-repeated":
-        return patch("memeagent.explanation.agent.starting_rules", return_value=())
-    if method == "tf-grpo":
-        return patch("memeagent.explanation.agent.reminders", with_experiences)
-    return nullcontext()
+def add_rows(path: Path, new: Iterable[Json]) -> None:
+    if rows := [*saved_rows(path), *new]:
+        text = io.StringIO()
+        table = csv.DictWriter(text, [*rows[0]], lineterminator="\n")
+        table.writeheader()
+        table.writerows(rows)
+        write_atomically(path, text.getvalue())
 
 
 def sizes(given: argparse.Namespace, method: str) -> tuple[int, int]:
-    """How many memes to learn from, and to validate on.
+    """Return the numbers of memes to learn from and to validate on.
 
     Training-Free GRPO ships nothing from an unfinished epoch, so its groups must fit the limit.
     It keeps every update, so it spends as little as it can on validation.
@@ -130,88 +172,86 @@ def sizes(given: argparse.Namespace, method: str) -> tuple[int, int]:
 
 
 async def learn(given: argparse.Namespace, method: str) -> Json:
-    """What learning took. For guides that were not learned here, it is known only if saved."""
-    saved = given.out / f"{method}.json"
-    if saved.exists():
-        return dict(json.loads(saved.read_text(encoding="utf-8")))
-    if method not in LEARNERS:
-        return {}
-    known = {**OPTIMIZERS, "gepa": Gepa(given.rollouts)}
-    limited = {name: Limited(optimizer, given.rollouts) for name, optimizer in known.items()}
+    """Return what learning took. For guides that were not learned here, it may be unknown."""
+    table = given.out / "learning.csv"
+    if (saved := saved_rows(table, method)) or method not in LEARNERS:
+        return saved[0] if saved else {}
     memes, held_out = sizes(given, method)
-    validation = read_dataset(given.data / "validation.jsonl", keyed=True).memes
-    held = write_memes(validation[:held_out], given.out / f"{method}-held.jsonl")
-    capped = patch("memeagent.evaluation.judges.keys_verdict", capped_verdict)
-    with patch.dict(OPTIMIZERS, limited), capped, repetition(method):
-        learned = await api.aadapt(
-            given.data / "adapt.jsonl",
-            given.out / method,
-            validation=held,
-            limit=memes,
+    skill = Explaining(CappedKeysJudge(), METHODS_OF_AGENT.get(method, EVAL_METHODS["agent"]))
+    validation = skill.read(given.data / "validation.jsonl", (), held_out)
+    held = write_memes(validation, given.out / f"{method}-held.jsonl")
+    splits = read_splits(skill, given.data / "adapt.jsonl", held, (), memes)
+    cost = {"method": method, "rollouts": 0, "tokens": 0, "recovered": 0, "failed": 0}
+    if method == "icl":
+        demonstrations.save(splits.train, given.out / method)
+    else:
+        options = Options(
             epochs=given.epochs,
             batch_size=given.batch_size,
-            judge_model="keys",
-            # Any cap keeps rollouts from being started ahead, which would use up the limit.
-            max_calls=10**9,
-            **{"temperature": 0, "group_size": 1} | LEARNERS[method],
+            pass_mark=FULL_MARKS,
+            **{"group_size": 1} | LEARNERS[method],
         )
-    summary = learned.summary
-    found = {
-        "rollouts": sum(one.used for one in limited.values()),
-        "tokens": sum(summary["usage"].get(f"{n}_tokens", 0) for n in ("prompt", "completion")),
-        "recovered": [summary.get("traces_built", 0), summary.get("all_failure_groups", 0)],
-    }
-    write_atomically(saved, json_text(found))
-    return found
+        inner = Gepa(given.rollouts) if method == "gepa" else OPTIMIZERS[options.method]
+        limited = LimitedOptimizer(inner, given.rollouts)
+        # Training-Free GRPO learns from the differences within a group, so it alone samples.
+        settings = load_settings(judge_model="keys", temperature=0.7 if method == "tf-grpo" else 0)
+        plan = Plan(given.out / method, options, limited, Caps())
+        summary = (await adapt(settings, plan, skill, splits)).summary
+        cost |= {
+            "rollouts": limited.agent.used if limited.agent else 0,
+            "tokens": summary["usage"]["prompt_tokens"] + summary["usage"]["completion_tokens"],
+            "recovered": summary["traces_built"],
+            "failed": summary["all_failure_groups"],
+        }
+    add_rows(table, [cost])
+    return cost
 
 
-def answer_of(row: Json) -> str | None:
-    """An empty or runaway reply is the agent's own fault, and scores nothing. An outage is not."""
-    garbled = any(failure.startswith(ReplyError.kind) for failure in row["failures"])
-    return "" if garbled else row["explanation"]
-
-
-def score(meme: Meme, answer: str | None, names: Sequence[str]) -> Json | None:
-    if answer is None:
-        return None
-    uncapped, answer = keys_verdict(meme, answer).total, answer[:ANSWER_CHARACTERS]
+def score(meme: Meme, row: Json, names: Sequence[str]) -> Json:
+    """Return the table's figures for a row that `eval` has scored."""
     right = {key for spellings in meme.name_keys for key in spellings}
     longest_first = sorted({*names, *right}, key=len, reverse=True)
-    first = re.search(rf"\b({'|'.join(map(re.escape, longest_first))})\b", answer)
-    verdict = keys_verdict(meme, answer)
+    pattern = rf"\b({'|'.join(map(re.escape, longest_first))})\b"
+    first = re.search(pattern, row["explanation"][:ANSWER_CHARACTERS])
+    scores = row["scores"][CappedKeysJudge.name]
     return {
-        "points": verdict.total,
-        "uncapped": uncapped,
-        "both": bool(verdict.scores["both"]),
-        "first": bool(first and first[0] in right),
+        "points": int(scores["total"]),
+        "uncapped": int(keys_verdict(meme, row["explanation"]).total),
+        "both": int(scores["both"] > 0),
+        "first": int(bool(first and first[0] in right)),
     }
 
 
 async def evaluate(given: argparse.Namespace, method: str) -> dict[str, Json | None]:
-    """Scores of the first memes. Those that have none, as after an outage, are rolled out."""
+    """Return the scores of the first memes. Any without one, as after an outage, is rolled out."""
     folder = given.score_on or given.data
-    saved = given.out / f"{folder.name}-{given.split}" / f"{method}.json"
-    earlier = json.loads(saved.read_text(encoding="utf-8")) if saved.exists() else {}
-    scores = {id: one for id, one in earlier.items() if one}
+    table = given.out / f"{folder.name}-{given.split}.csv"
     wanted = read_dataset(folder / f"{given.split}.jsonl", keyed=True).memes[: given.limit]
-    if memes := {meme.id: meme for meme in wanted if meme.id not in scores}:
-        learned = given.out / method
-        using: Json = {
-            "start": {},
-            "start-repeated": {},
-            "written": {"guides": WRITTEN},
-            "example": {"guides": EXAMPLE},
-            "icl": {"method": "icl", "demonstrations": learned},
-        }.get(method, {"guides": learned})
-        data = write_memes([*memes.values()], saved.with_name(f"{method}-unscored.jsonl"))
-        with repetition(method):
-            _, rows = await api.aevaluate(data, judges=["keys"], temperature=0, **using)
-        traces = saved.with_name(f"{method}-from-{len(scores)}.jsonl")
-        write_atomically(traces, "".join(json.dumps(row) + "\n" for row in rows))
+    done = {row["meme"] for row in saved_rows(table, method)}
+    if memes := {meme.id: meme for meme in wanted if meme.id not in done}:
+        guides = {"start": None, "icl": None, "written": WRITTEN, "example": EXAMPLE}
+        options = EvalOptions(
+            write_memes([*memes.values()], given.out / f"{table.stem}-{method}-unscored.jsonl"),
+            method=method if method in METHODS_OF_AGENT else "agent",
+            judges=[CappedKeysJudge()],
+            guides=load_guides(guides.get(method, given.out / method)),
+            demonstrations=given.out / method if method == "icl" else None,
+        )
+        settings = load_settings(temperature=0)
+        _, rows = await evaluate_explanations(settings, options, methods=METHODS_OF_AGENT)
+        traces = given.out / f"{table.stem}-{method}-from-{len(done)}.jsonl"
+        write_atomically(traces, "".join(to_json(row) + "\n" for row in rows))
         entries = read_table(folder / "library" / "entries.jsonl", known=["title"])
         names = [row.fields["title"] for row in entries if row.fields.get("kind") == "character"]
-        scores |= {row["id"]: score(memes[row["id"]], answer_of(row), names) for row in rows}
-        write_atomically(saved, json_text(scores))
+        add_rows(
+            table,
+            (
+                {"method": method, "meme": row["id"], **score(memes[row["id"]], row, names)}
+                for row in rows
+                if row["scores"]
+            ),
+        )
+    scores = {row["meme"]: row for row in saved_rows(table, method)}
     return {meme.id: scores.get(meme.id) for meme in wanted}
 
 
@@ -222,14 +262,13 @@ def figure(values: Sequence[float], form: str = ".2f") -> str:
 
 
 def lead(scores: Json, other: Json, part: str = "points") -> str:
-    """The paired difference, over the memes that both have scored."""
+    """Return the paired difference, over the memes that both have scored."""
     pairs = ((one, other.get(id)) for id, one in scores.items())
     return figure([new[part] - old[part] for new, old in pairs if new and old], "+.2f")
 
 
 def line(method: str, scores: dict[str, Json | None], start: Json, learned: Json) -> str:
     scored = {id: one for id, one in scores.items() if one}
-    built, failed = learned.get("recovered", (0, 0))
     cells = [
         method,
         f"{len(scored)}/{len(scores)}",
@@ -241,7 +280,7 @@ def line(method: str, scores: dict[str, Json | None], start: Json, learned: Json
         *(sum(one[part] for one in scored.values()) for part in ("both", "first")),
         learned.get("rollouts", "–"),
         f"{learned['tokens']:,}" if learned else "–",
-        f"{built}/{failed}" if method in OURS and learned else "–",
+        f"{learned['recovered']}/{learned['failed']}" if method in OURS and learned else "–",
     ]
     return f"| {' | '.join(map(str, cells))} |"
 

@@ -27,6 +27,7 @@ from guides.run.gate import Decision
 from guides.run.harness import Harness
 from guides.run.history import Epoch, Validation
 from tracebuilder.groups import Attempt, Group
+from tracebuilder.runtime.chat import user_message
 from tracebuilder.runtime.concurrency import gather
 from tracebuilder.runtime.errors import BudgetReached, SetupError
 from tracebuilder.runtime.journal import scope
@@ -88,7 +89,9 @@ class Adapter:
             raise
 
     def __call__(self, prompt: str) -> str:
-        return self._wait("reflection", self.harness.learner.curator_model.ainvoke(prompt)).text
+        return self._wait(
+            "reflection", self.harness.teachers.curator.reply([user_message(prompt)])
+        ).text
 
     def evaluate(
         self, batch: list[Example], candidate: Candidate, capture_traces: bool = False
@@ -122,7 +125,7 @@ class Adapter:
         records = [
             {
                 "Inputs": example.task.words,
-                "Tools offered": ", ".join(self.harness.toolbox(example).tools),
+                "Tools offered": ", ".join(t.name for t in self.harness.agent.tools(example.task)),
                 "Tool calls": [
                     step.model_dump(include={"thought", "tool", "arguments", "result"})
                     for step in attempt.trace.steps

@@ -17,9 +17,9 @@ from benchmarks.data import folder, rows
 from guides.format import to_files
 from guides.run.leaks import KnownAnswers, copied_words
 from memeagent.datasets import Meme, read_dataset
-from memeagent.evaluation.references import full_reference
 from memeagent.learning.adapt import VOCABULARY
-from memeagent.learning.tasks import Explain
+from memeagent.learning.skills import Explaining
+from memeagent.references import full_reference
 from memeagent.starting_guides import load_guides
 from tracebuilder.traces import Example, Task
 
@@ -101,7 +101,7 @@ def example(meme: Meme) -> Example:
 
 def screen_for(some: list[Meme], chance: random.Random) -> Callable[..., str | None]:
     """A rule's author has read a batch of ten, which holds the meme that it leaks from, if any."""
-    general = "\n".join([Explain.purpose, VOCABULARY, *to_files(load_guides()).values()])
+    general = "\n".join([Explaining.purpose, VOCABULARY, *to_files(load_guides()).values()])
     known = KnownAnswers([*map(example, some)], general)
 
     def screen(rule: str, *source: Meme) -> str | None:

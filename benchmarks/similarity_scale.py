@@ -4,8 +4,8 @@ from statistics import fmean
 
 from benchmarks.data import folder
 from memeagent.datasets import read_dataset
-from memeagent.evaluation import similarity
-from memeagent.evaluation.references import full_reference
+from memeagent.evaluation.judges import similarity
+from memeagent.references import full_reference
 from tooling.embedders import sentence_encoder
 
 PASS_MARK = 10

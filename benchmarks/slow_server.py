@@ -64,6 +64,8 @@ class Script:
         text = _text(messages[0])
         if schema := body.get("response_format"):
             return {"content": json.dumps(self._record(schema["json_schema"]["name"], text))}
+        if "Reply with the word OK" in text:
+            return {"content": "OK"}
         if not body.get("tools"):  # gepa's reflection
             return {"content": f"```\n{prose(random.Random(text), 200)}\n```"}
         if "Observation 1" in text:
@@ -123,7 +125,7 @@ class Server:
         self._script, self._latency = Script(self._seed), random.Random(self._seed)
         self._spans: list[tuple[float, float]] = []
         self._searches: list[str] = []
-        self._bodies: list[Json] = []
+        self._tokens = 0
 
     async def __call__(self, scope: Json, receive: Any, send: Any) -> None:
         data, more = b"", True
@@ -148,8 +150,7 @@ class Server:
     async def _complete(self, body: Json, send: Any, start: float) -> None:
         message = self._script.reply(body)
         seconds = self._scale * MEDIAN_SECONDS * self._latency.lognormvariate(0, SIGMA)
-        if not self._scale:
-            self._bodies.append(body)
+        self._tokens += _tokens_in(body, message)
         if body.get("stream"):
             await _send_stream(send, message, start, seconds)
         else:
@@ -161,7 +162,7 @@ class Server:
         if path == "/v1/models":
             return {"data": [{"id": "scripted"}]}
         if path == "/statistics":
-            found: Json = {"spans": self._spans, "searches": self._searches, "bodies": self._bodies}
+            found: Json = {"spans": self._spans, "searches": self._searches, "tokens": self._tokens}
             found |= {"rollouts": self._script.rollouts.total()}
             self._reset()
             return found
@@ -173,6 +174,12 @@ class Server:
         urls = [f"https://facts.example/{chance.getrandbits(32)}" for _ in texts]
         pairs = zip(urls, texts, strict=True)
         return {"results": [{"url": u, "title": t[24:50], "content": t} for u, t in pairs]}
+
+
+def _tokens_in(request: Json, reply: Json) -> int:
+    """Return an estimate of a call's tokens: four characters for one, and 1,000 for a picture."""
+    text, pictures = re.subn(r"data:image/[^\"]+", "", json.dumps([request, reply]))
+    return len(text) // 4 + 1000 * pictures
 
 
 async def _send_json(send: Any, value: Json) -> None:
@@ -202,7 +209,7 @@ async def _send_stream(send: Any, message: Json, start: float, seconds: float) -
 
 @contextmanager
 def running(scale: float = 1, seed: int = 0) -> Iterator[str]:
-    """The address of a server in a process of its own. Without latency, it keeps the requests."""
+    """Run the server in a process of its own, and give its address."""
     with socket.create_server(("127.0.0.1", 0), backlog=256) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         command = [sys.executable, "-m", __name__, *map(str, (listener.fileno(), scale, seed))]

@@ -17,9 +17,11 @@ ENTRIES = Path(__file__).parent / "library" / "entries.jsonl"
 ROUNDS = 5
 
 
-def text_search(query: str, pictures: bool = False) -> str:
+def text_search(query: str = "", pictures: bool = False, id: str = "") -> str:
     entries = map(json.loads, ENTRIES.read_text(encoding="utf-8").splitlines())
     texts = [f"[{entry['id']}] {entry['title']}: {entry['text']}" for entry in entries]
+    if id:
+        return next((text for text in texts if text.startswith(f"[{id}]")), "No such id.")
     words = query.lower().split()
     return max(texts, key=lambda text: sum(word in text.lower() for word in words))
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from guides.export import guided, name_of, recorded_agent
 from guides.format import Guide, Guides, load_guides, named_for
+from guides.reminders import reminders
 from tracebuilder.runtime.errors import SetupError
 
 if TYPE_CHECKING:
@@ -36,15 +37,19 @@ def apply_guides(
     prompt: str = "",
     *,
     names: Mapping[str, str] | None = None,
+    remind: bool = False,
 ) -> Applied:
-    """Copies of the tools with their guides in their descriptions, and the guided prompt.
+    """Return copies of the tools with their guides in their descriptions, and the guided prompt.
 
-    `names` maps a tool's name in the guides to its name in `tools`. Guides that were applied
+    `names` maps a tool's name in the guides to its name in `tools`. With `remind`, each tool
+    returns its result as text, followed by the Reasoning of its guide. Guides that were applied
     earlier are replaced.
 
     Raises:
         SetupError: The guides cannot be read, or a tool or a name cannot be used.
     """
+    from guides.reminding import reminding
+
     guides = guides if isinstance(guides, Guides) else load_guides(guides)
     made, names = as_tools(tools), names or {}
     theirs = [tool.name for tool in made]
@@ -58,15 +63,22 @@ def apply_guides(
             ", ".join(sorted(by_name)),
         )
 
-    def copy(tool: "BaseTool") -> "BaseTool":
-        guide = _renamed(by_name.get(tool.name, Guide({})), names)
-        return tool.model_copy(update={"description": guided(tool.description, guide)})
+    renamed = Guides(
+        _renamed(guides.shared, names),
+        {name: _renamed(by_name.get(name, Guide({})), names) for name in theirs},
+    )
+    after_result = reminders(renamed, theirs).after_result if remind else {}
 
-    return Applied([*map(copy, made)], guided(prompt, _renamed(guides.shared, names)))
+    def copy(tool: "BaseTool") -> "BaseTool":
+        description = guided(tool.description, renamed.tools[tool.name])
+        described = tool.model_copy(update={"description": description})
+        return reminding(described, after_result.get(tool.name, ""))
+
+    return Applied([*map(copy, made)], guided(prompt, renamed.shared))
 
 
 def as_tools(tools: Iterable[ToolLike], *, for_guides: bool = False) -> list["BaseTool"]:
-    """`for_guides` is for tools that will each get a guide, and so a file of their name."""
+    """Return each as a LangChain tool. With `for_guides`, its name must suit a guide's file."""
     from langchain_core import tools as langchain
 
     made = []

@@ -1,22 +1,28 @@
-"""The rules to say again at the moment they apply, since a small model heeds what it read last."""
+"""The rules to say again at the moment that they apply, since a model heeds what it read last."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from guides.format import SHARED_SECTIONS, TOOL_SECTIONS, Guides, guide_of, named_for
 
 _EXAMPLES = SHARED_SECTIONS[1]
 
 
-def reminders(guides: Guides, tools: Sequence[str], skip: Collection[str] = ()) -> dict[str, str]:
-    """By tool, the text that follows its result. Under "", the text that follows the request.
+@dataclass(frozen=True)
+class Reminders:
+    after_request: str = ""
+    """Each tool's Planning, and the shared rules that name any tool."""
+    after_result: Mapping[str, str] = field(default_factory=dict)
+    """For each tool, its Reasoning and the shared rules that name it."""
 
-    A shared rule is among them if it names the tool and is no example. No rule in `skip` is.
-    """
+
+def reminders(guides: Guides, tools: Sequence[str], skip: Collection[str] = ()) -> Reminders:
+    """Return the reminders for an agent with these tools. They omit examples, and `skip`."""
     guides = named_for(guides, tools)
     planning, reasoning = TOOL_SECTIONS
 
-    def shared(names: Iterable[str]) -> list[str]:
+    def shared_naming(names: Iterable[str]) -> list[str]:
         wanted = {*names}
         return [
             rule
@@ -29,9 +35,9 @@ def reminders(guides: Guides, tools: Sequence[str], skip: Collection[str] = ()) 
         return [r for r in guide_of(guides, tool).sections.get(section, ()) if r not in skip]
 
     before = [_listed(tool, own(tool, planning)) for tool in tools]
-    before.append(_listed("this task", shared(tools)))
-    after = {t: _listed("this result", [*own(t, reasoning), *shared([t])]) for t in tools}
-    return {"": "\n".join(filter(None, before)), **after}
+    before.append(_listed("this task", shared_naming(tools)))
+    after = {t: _listed("this result", [*own(t, reasoning), *shared_naming([t])]) for t in tools}
+    return Reminders("\n".join(filter(None, before)), after)
 
 
 def _listed(subject: str, rules: Sequence[str]) -> str:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from guides.apply import apply_guides
     from guides.format import Guides
     from guides.run.loop import Learned
+    from memeagent.agent.answers import Explanation
     from memeagent.api import (
         Evaluation,
         aadapt,
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
         explain,
     )
     from memeagent.detection.detector import Detection
-    from memeagent.explanation.answers import Explanation
     from memeagent.learning.learn import alearn, learn
     from memeagent.starting_guides import load_guides
     from tracebuilder.runtime.errors import CallFailed, Error, RoleFailed, SetupError
@@ -62,7 +62,7 @@ _HOMES = {
         *("evaluate", "aevaluate", "Evaluation"),
     ),
     "memeagent.detection.detector": ("Detection",),
-    "memeagent.explanation.answers": ("Explanation",),
+    "memeagent.agent.answers": ("Explanation",),
     "memeagent.learning.learn": ("alearn", "learn"),
     "memeagent.starting_guides": ("load_guides",),
     "tracebuilder.runtime.errors": ("CallFailed", "Error", "RoleFailed", "SetupError"),

@@ -3,12 +3,12 @@
 Their other keywords are settings, such as `base_url`, `library` and `lang`.
 """
 
+import asyncio
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from langchain_core.callbacks import Callbacks
@@ -16,33 +16,31 @@ from langchain_core.language_models import BaseChatModel
 from PIL import Image
 
 from guides.apply import ToolLike
-from guides.format import Guides, save_guides
 from guides.run.folder import run_folder_of
-from guides.run.history import PAPER, Options
-from guides.run.loop import Learned
+from guides.run.loop import Learned, check_output_folder
+from memeagent.agent.agent import GuidesLike, MemeAgent, given_guides, open_agent
+from memeagent.agent.answers import Explanation, to_explanation
+from memeagent.agent.job import Job, work_on
+from memeagent.agent.meme import MemeInput
+from memeagent.agent.request import UserRequest
 from memeagent.datasets.inputs import PictureLike, name_of, read_picture
-from memeagent.explanation.agent import Job
-from memeagent.explanation.answers import Explanation, to_explanation
-from memeagent.explanation.explainer import Explainer, open_explainer
 from memeagent.explanation.methods import method_named
-from memeagent.explanation.questions import Asked
-from memeagent.models.roles import KEYS
+from memeagent.learning.plan import Plan, check_limit, is_paper
 from memeagent.settings import load_settings
 from memeagent.starting_guides import load_guides
-from tracebuilder.runtime.budget import Caps
 from tracebuilder.runtime.concurrency import Progress, blocking, quietly
 from tracebuilder.runtime.errors import SetupError
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.records import checked
 from tracebuilder.runtime.tracing import tracing
-from tracebuilder.traces import Step
+from tracebuilder.traces import Step, Trace
 
 if TYPE_CHECKING:
     from memeagent.detection.detector import Detection
 
 PathLike = str | os.PathLike[str]
 OnStep = Callable[[str, Step], None]
-"""Told the picture's name and a tool call, as it ends."""
+"""A function that is given the picture's name and each tool call, as the call ends."""
 
 
 class Evaluation(NamedTuple):
@@ -55,7 +53,7 @@ class Evaluation(NamedTuple):
 async def aexplain(
     image: PictureLike,
     *,
-    guides: Guides | PathLike | None = None,
+    guides: GuidesLike | None = None,
     method: str = "agent",
     after: Explanation | None = None,
     tools: Sequence[ToolLike] = (),
@@ -77,39 +75,42 @@ async def aexplain(
     if tools and method != "agent":
         raise SetupError("Only the method agent calls tools. Leave them out, or choose it.")
     loaded = load_settings(tools, **settings)
-    asked = checked(Asked, context=loaded.context, question=loaded.question, after=after)
+    request = checked(UserRequest, context=loaded.context, question=loaded.question, after=after)
     picture = await read_picture(image)
-    async with open_explainer(loaded, guides) as explainer:
+    async with open_agent(loaded, guides) as agent:
         with tracing(callbacks):
-            return await explain_picture(explainer, name_of(image), picture, asked, method=method)
+            return await explain_picture(agent, name_of(image), picture, request, method=method)
 
 
 async def explain_picture(
-    explainer: Explainer,
+    agent: MemeAgent,
     name: str,
     picture: Image.Image,
-    asked: Asked,
+    request: UserRequest,
     *,
     method: str = "agent",
     lang: str | None = None,
     on_step: OnStep | None = None,
 ) -> Explanation:
-    """`aexplain` for a batch or a server, which keeps one explainer open."""
-    meter, read = Meter(), method not in ("agent", "direct")
-    subject = await explainer.subject(name, lambda: picture, lang=lang, read=read, asked=asked)
-    job = Job.of(explainer, meter, subject, on_step=on_step and partial(on_step, name))
-    with tracing(offline=explainer.settings.offline):
-        trace = await method_named(method)(job)
+    """Explain one picture with an agent that stays open, as a batch or a server has."""
+
+    async def explain(job: Job) -> Trace:
+        return await method_named(method)(replace(job, on_step=on_step and partial(on_step, name)))
+
+    meter, needs_words = Meter(), method not in ("agent", "direct")
+    meme = MemeInput(name, lambda: picture, request, lang, needs_words=needs_words)
+    with tracing(offline=agent.settings.offline):
+        trace = await work_on(agent, meme, meter, explain)
     return to_explanation(
         trace,
-        asked.evidence,
+        request.evidence,
         image=name,
         method=method,
-        model=explainer.choice.name,
+        model=agent.model_name,
         usage=meter.budget.total,
-        context=asked.post_text,
-        question=asked.question.strip(),
-        earlier=asked.earlier,
+        context=request.post_text,
+        question=request.question.strip(),
+        earlier=request.earlier,
     )
 
 
@@ -119,7 +120,7 @@ async def adetect(
     task: str | None = None,
     policy: str | PathLike | None = None,
     method: str | None = None,
-    guides: Guides | PathLike | None = None,
+    guides: GuidesLike | None = None,
     patterns: PathLike | None = None,
     pool: PathLike | None = None,
     callbacks: Callbacks = None,
@@ -136,14 +137,14 @@ async def adetect(
     """
     from memeagent.detection.detector import Detector
 
-    with _as_folder(guides) as folder:
-        loaded = load_settings(guides=folder, **settings)
-        detector = Detector(loaded, task, policy, method, _path(patterns), _path(pool))
-        picture, asked = await read_picture(image), Asked(context=loaded.context)
-        await detector.prepare(loaded)
-        async with open_explainer(loaded, task=detector.policy.name) as explainer:
-            with tracing(callbacks):
-                return await detector(explainer, name_of(image), picture, asked)
+    loaded = load_settings(**settings)
+    own = given_guides(loaded, guides)
+    detector = Detector(loaded, task, policy, method, _path(patterns), _path(pool), own)
+    picture, request = await read_picture(image), UserRequest(context=loaded.context)
+    await detector.prepare(loaded)
+    async with open_agent(loaded, own, task=detector.policy.name) as agent:
+        with tracing(callbacks):
+            return await detector(agent, name_of(image), picture, request)
 
 
 async def aadapt(
@@ -151,17 +152,19 @@ async def aadapt(
     out: PathLike,
     *,
     validation: PathLike | None = None,
-    method: str = "mememind",
+    guides: GuidesLike | None = None,
     task: str | None = None,
     policy: str | PathLike | None = None,
     record_prompt: bool = False,
     tools: Sequence[ToolLike] = (),
+    method: str = "mememind",
     preset: Literal["paper"] | None = None,
     limit: int | None = None,
     epochs: int = 3,
     group_size: int = 8,
     batch_size: int | None = None,
     pass_mark: float = 10,
+    max_rounds: int = 5,
     early_stop: bool = True,
     tracebuilder: bool = True,
     tool_guides: bool = True,
@@ -182,53 +185,39 @@ async def aadapt(
         SetupError: The data or a setting cannot be used. Nothing was spent.
         RoleFailed: A model stopped serving. `out` holds the best guides so far.
     """
-    from guides.optimizers import OPTIMIZERS
+    arguments = dict(locals())
     from memeagent.detection.policies import choose_policy
-    from memeagent.learning import adapt, tasks
+    from memeagent.evaluation import FULL_MARKS, demonstrations
+    from memeagent.evaluation.judges import judge_named
+    from memeagent.learning import adapt, skills
 
-    if method not in (methods := [*OPTIMIZERS, *["icl"] * (not task and not policy)]):
-        raise SetupError(
-            f"There is no method {method!r} for this task. Choose from: {', '.join(methods)}."
-        )
-    if not 0 <= pass_mark <= 15:
-        raise SetupError("pass_mark must be from 0 to 15, the judge's full marks.")
-    if limit is not None and limit < 1:
-        raise SetupError("limit must be at least 1.")
-    loaded, folder = load_settings(tools, **settings), Path(out).expanduser()
-    explaining = tasks.Explain(keyed=loaded.of("judge").model == KEYS)
-    goal = (
-        tasks.Detect(choose_policy(task, policy), record_prompt) if task or policy else explaining
-    )
-    options = checked(
-        Options,
-        method=method,
-        epochs=epochs,
-        group_size=group_size,
-        batch_size=batch_size,
-        pass_mark=goal.pass_mark(pass_mark),
-        early_stop=early_stop,
-        tracebuilder=tracebuilder,
-        tool_guides=tool_guides,
-    ).model_copy(update=PAPER if _is_paper(preset) else {})
-    caps = checked(Caps, calls=max_calls, tokens=max_tokens, cost=max_cost)
-    held = Path(validation) if validation else None
-    request = adapt.Request(
-        goal, Path(data), held, limit, folder, options, caps, fresh, loaded.column
-    )
-    if method == "icl":
-        summary = adapt.demonstrate(request, dry_run=dry_run)
-    elif dry_run:
-        summary = adapt.forecast(loaded, request)
-    else:
-        with tracing(callbacks, offline=loaded.offline):
-            return await adapt.adapt(loaded, request, progress or quietly)
-    return Learned(load_guides(loaded.guides), folder, run_folder_of(folder), summary)
+    check_limit(limit)
+    loaded = load_settings(tools, **settings)
+    skill: skills.Skill = skills.Explaining(judge_named(loaded))
+    if task or policy:
+        skill = skills.Detecting(choose_policy(task, policy), record_prompt)
+    start = given_guides(loaded, guides)
+    read = partial(adapt.read_splits, skill, Path(data), _path(validation), loaded.column, limit)
+    if method == "icl" and isinstance(skill, skills.Explaining):  # It makes no call, and no guides.
+        folder, memes = Path(out).expanduser(), read().train
+        ids = [] if dry_run else demonstrations.save(memes, folder)
+        summary = {"demonstrations": str(folder), "memes": ids, "usage": {"calls": 0}}
+        return Learned(start or load_guides(), folder, run_folder_of(folder), summary)
+    plan = Plan.from_arguments(arguments, full_marks=FULL_MARKS)
+    if skill.needs_keys:  # An answer passes only with every key.
+        plan = plan.with_options(pass_mark=float(FULL_MARKS))
+    if dry_run:
+        summary = adapt.forecast(loaded, plan, skill, read(), start)
+        return Learned(start or load_guides(), plan.out, plan.run, summary)
+    check_output_folder(plan.out, guides or loaded.guides)
+    with tracing(callbacks, offline=loaded.offline):
+        return await adapt.adapt(loaded, plan, skill, await asyncio.to_thread(read), start)
 
 
 async def aevaluate(
     data: PathLike,
     *,
-    guides: Guides | PathLike | None = None,
+    guides: GuidesLike | None = None,
     method: str | None = None,
     task: str | None = None,
     policy: str | PathLike | None = None,
@@ -236,7 +225,7 @@ async def aevaluate(
     pool: PathLike | None = None,
     metrics: Sequence[str] = (),
     judges: Sequence[str] = (),
-    against: Guides | PathLike | None = None,
+    against: GuidesLike | None = None,
     demonstrations: PathLike | None = None,
     preset: Literal["paper"] | None = None,
     limit: int | None = None,
@@ -255,43 +244,40 @@ async def aevaluate(
     from memeagent.detection.detector import Detector
     from memeagent.evaluation import explanations, verdicts
 
-    if limit is not None and limit < 1:
-        raise SetupError("limit must be at least 1.")
-    source, withhold, progress = Path(data).expanduser(), not _is_paper(preset), progress or quietly
-    with _as_folder(guides) as folder, _as_folder(against) as other, tracing(callbacks):
-        loaded, shown = load_settings(guides=folder, **settings), _path(demonstrations)
-        if not task and not policy:
-            request = explanations.Request(
-                source, method or "agent", judges, other, shown, limit, withhold, metrics
+    check_limit(limit)
+    loaded, progress = load_settings(**settings), progress or quietly
+    source, own = Path(data).expanduser(), given_guides(loaded, guides)
+    with tracing(callbacks):
+        if task or policy:
+            if judges or against or demonstrations or metrics:
+                raise SetupError(
+                    "Verdicts are scored against labels. Leave out the judge's options."
+                )
+            detector = Detector(loaded, task, policy, method, _path(patterns), _path(pool), own)
+            return Evaluation(
+                *await verdicts.evaluate(loaded, source, detector, limit, progress, own)
             )
-            return Evaluation(*await explanations.evaluate(loaded, request, progress))
-        if judges or against or demonstrations or metrics:
-            raise SetupError("Verdicts are scored against labels. Leave out the judge's options.")
-        detector = Detector(loaded, task, policy, method, _path(patterns), _path(pool))
-        return Evaluation(*await verdicts.evaluate(loaded, source, detector, limit, progress))
-
-
-@contextmanager
-def _as_folder(guides: Guides | PathLike | None) -> Iterator[str | None]:
-    if not isinstance(guides, Guides):
-        yield None if guides is None else os.fspath(guides)
-        return
-    with TemporaryDirectory() as folder:
-        save_guides(guides, Path(folder))
-        yield folder
+        other = load_guides() if against == "start" else against and given_guides(loaded, against)
+        options = explanations.EvalOptions(
+            source,
+            method=method or "agent",
+            judges=judges,
+            guides=own,
+            against=other or None,
+            demonstrations=_path(demonstrations),
+            limit=limit,
+            as_in_paper=is_paper(preset),
+            metrics=metrics,
+        )
+        return Evaluation(*await explanations.evaluate(loaded, options, progress))
 
 
 def _path(given: PathLike | None) -> Path | None:
     return None if given is None else Path(given).expanduser()
 
 
-def _is_paper(preset: str | None) -> bool:
-    if preset not in (None, "paper"):
-        raise SetupError(f"There is no preset {preset!r}. The only one is 'paper'.")
-    return preset == "paper"
-
-
 def _brings_clients(keywords: dict[str, Any]) -> bool:
+    """Whether the caller gives a model or tools, whose connections belong to one event loop."""
     return bool(keywords.get("tools")) or any(
         isinstance(v, BaseChatModel) for v in keywords.values()
     )

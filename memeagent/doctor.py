@@ -3,16 +3,17 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
-from langchain_core.language_models import BaseChatModel
 from PIL import Image, ImageDraw
 from pydantic import BaseModel
 
-from memeagent.models.base import PicturesRefused, pictures_needed
+from memeagent.agent.policies import with_tool_calls
+from memeagent.models.client import Client
+from memeagent.models.defaults import KEYS, code_for, roles_in_use
 from memeagent.models.endpoint.chat import EndpointModel
-from memeagent.models.local.embedded import EmbeddedModel
-from memeagent.models.roles import Choice, Roles, roles_in_use
+from memeagent.models.roles import Choice, Roles
 from memeagent.models.wire import TOOL_FLAGS
 from memeagent.search import open_sources, open_web, web_providers
 from memeagent.settings import Role, Settings
@@ -35,13 +36,13 @@ _LOOK_UP = {
 }
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     status: Literal["ok", "note", "FAIL"]
     subject: str
     text: str
 
 
-Tell = Callable[[Finding], None]
+Tell = Callable[[CheckResult], None]
 
 
 class Sum(BaseModel):
@@ -54,67 +55,65 @@ def _test_card() -> Image.Image:
     return card
 
 
-async def _sees(model: BaseChatModel) -> str:
+async def _check_pictures(model: Client) -> CheckResult:
+    if not model.profile.max_pictures:
+        return CheckResult("note", "", "takes no pictures, and works from text.")
     picture = picture_block(data_uri(_test_card()))
-    with pictures_needed():
-        reply = await model.ainvoke(
-            [user_message("What colour is the circle? One word.", [picture])]
-        )
+    reply = await model.reply([user_message("What colour is the circle? One word.", [picture])])
     if "green" not in reply.text.casefold():
         raise ReplyError(
             f"it called a green circle {reply.text[:40]!r}. Use a vision model, and for "
             "llama-server give its --mmproj file. An agent without vision needs --text-only."
         )
-    return "sees pictures"
+    return CheckResult("ok", "", "sees pictures")
 
 
-async def _calls_tools(model: BaseChatModel) -> str:
-    # A model must call unforced, as in a rollout. An assisted model's calls are made for it.
-    assisted = isinstance(model, EmbeddedModel) and not (await model.traits()).tools
-    forced = "required" if assisted else None
+async def _check_tools(model: Client) -> CheckResult:
+    # A model must call unforced, as in a rollout, unless its calls are made for it there.
+    options: dict[str, Any] = {"tools": [{"type": "function", "function": _LOOK_UP}]}
+    if model.profile.tool_calls == "none":
+        options["tool_choice"] = "required"
     request = user_message("Use the look_up tool to look up the word 'meme'.")
-    if not (await model.bind_tools([_LOOK_UP], tool_choice=forced).ainvoke([request])).tool_calls:
+    if not (await with_tool_calls(model, model.profile).reply([request], **options)).tool_calls:
         raise ReplyError(
             "it called no tool when asked, so it would never search. "
             f"{TOOL_FLAGS}, and use a model that can call tools."
         )
-    return (
-        "calls tools that are listed in its prompt"
-        if getattr(model, "prompted", False)
-        else "calls tools"
-    )
+    if model.profile.tool_calls == "prompted":
+        return CheckResult("ok", "", "calls tools that are listed in its prompt")
+    return CheckResult("ok", "", "calls tools")
 
 
-async def _keeps_schema(model: BaseChatModel) -> str:
+async def _check_schema(model: Client) -> CheckResult:
     try:
         await ask(model, Sum, 'What is 2 + 3? Reply with JSON only: {"total": ...}')
     except ReplyError as error:
         raise ReplyError(
             f"{error} adapt needs JSON from this role: use a stronger model."
         ) from None
-    return "keeps to a schema"
+    return CheckResult("ok", "", "keeps to a schema")
 
 
-_CHECKS: dict[Role, tuple[Callable[[BaseChatModel], Awaitable[str]], ...]] = {
-    "agent": (_sees, _calls_tools, _keeps_schema),
-    "judge": (_keeps_schema,),
-    "verifier": (_sees, _keeps_schema),
-    "curator": (_keeps_schema,),
-    "builder": (_sees, _calls_tools, _keeps_schema),
+_CHECKS: dict[Role, tuple[Callable[[Client], Awaitable[CheckResult]], ...]] = {
+    "agent": (_check_pictures, _check_tools, _check_schema),
+    "judge": (_check_schema,),
+    "verifier": (_check_pictures, _check_schema),
+    "curator": (_check_schema,),
+    "builder": (_check_pictures, _check_tools, _check_schema),
 }
 
 
-async def examine(settings: Settings, show: Tell) -> list[Finding]:
-    findings: list[Finding] = []
+async def examine(settings: Settings, show: Tell) -> list[CheckResult]:
+    findings: list[CheckResult] = []
 
-    def tell(finding: Finding) -> None:
+    def tell(finding: CheckResult) -> None:
         findings.append(finding)
         show(finding)
 
     # A cached result would say nothing about the provider, and retries only delay the bad news.
     settings = settings.model_copy(update={"web_cache_hours": 0, "retries": 0})
     async with Roles(settings) as roles:
-        seen: dict[tuple[Choice, object], Finding] = {}
+        seen: dict[tuple[Choice, object], CheckResult] = {}
         for role in roles_in_use(settings):
             with tracing(offline=settings.offline):
                 await _guarded(role, tell, _role(roles, role, seen, tell))
@@ -123,7 +122,7 @@ async def examine(settings: Settings, show: Tell) -> list[Finding]:
     for provider in web_providers(settings):
         await _guarded(provider, tell, _provider(settings, provider, tell))
     if not web_providers(settings):
-        tell(Finding("note", "web", "off. Give --web wikipedia, or set TAVILY_API_KEY."))
+        tell(CheckResult("note", "web", "off. Give --web wikipedia, or set TAVILY_API_KEY."))
     return findings
 
 
@@ -131,56 +130,64 @@ async def _guarded(subject: str, tell: Tell, check: Awaitable[None]) -> None:
     try:
         await check
     except Error as error:
-        tell(Finding("FAIL", subject, str(error)))
+        tell(CheckResult("FAIL", subject, str(error)))
 
 
 async def _role(
-    roles: Roles, role: Role, seen: dict[tuple[Choice, object], Finding], tell: Tell
+    roles: Roles, role: Role, seen: dict[tuple[Choice, object], CheckResult], tell: Tell
 ) -> None:
-    choice = await roles.choice(role)
-    subject = f"{role} ({choice.name})"
-    if choice.by_keys:
-        return tell(Finding("ok", subject, "calls no model. The data needs name and fact keys."))
-    if choice.proxy:
+    if code := code_for(roles.settings, role):
+        subject = f"{role} ({code})"
+        if code == KEYS:
+            return tell(
+                CheckResult("ok", subject, "calls no model. The data needs name and fact keys.")
+            )
         await asyncio.to_thread(sentence_encoder().embed, ["test"])
-        return tell(Finding("note", subject, f"a proxy. For real verdicts, give --{role}-model."))
-    model = await roles.model(choice, role, temperature=0)
+        return tell(
+            CheckResult("note", subject, f"a proxy. For real verdicts, give --{role}-model.")
+        )
+    choice = await roles.choice(role)
+    subject, model = f"{role} ({choice.name})", await roles.model(role, temperature=0)
+
+    async def run(check: Callable[[Client], Awaitable[CheckResult]]) -> CheckResult:
+        return await check(await roles.model(role, temperature=0))
+
     for check in _CHECKS[role]:
         if (choice, check) not in seen:
             try:
-                seen[choice, check] = Finding("ok", "", await check(model))
+                seen[choice, check] = await roles.repeating_refused(partial(run, check))
             except Outage:
                 raise
-            except PicturesRefused:
-                seen[choice, check] = Finding("note", "", "takes no pictures, and works from text.")
             except (CallFailed, Stop) as error:
-                seen[choice, check] = Finding("FAIL", "", str(error))
+                seen[choice, check] = CheckResult("FAIL", "", str(error))
         tell(seen[choice, check]._replace(subject=subject))
     if isinstance(model, EndpointModel) and 0 < (model.context_tokens or 0) < _SMALL_CONTEXT:
         text = (
             f"a context of {model.context_tokens} tokens, so search results get shortened. "
             "Raise it (OLLAMA_CONTEXT_LENGTH, llama-server -c, or vLLM --max-model-len)."
         )
-        tell(Finding("note", subject, text))
+        tell(CheckResult("note", subject, text))
     return None
 
 
 async def _guides(settings: Settings, tell: Tell) -> None:
     guides = load_guides(settings.guides)
     name = settings.guides or "the starting guides"
-    tell(Finding("ok", "guides", f"{name}, with {len(guides.tools)} tool guides"))
+    tell(CheckResult("ok", "guides", f"{name}, with {len(guides.tools)} tool guides"))
 
 
 async def _library(settings: Settings, tell: Tell) -> None:
     async with aclosing(open_sources(settings, web=False)) as sources:
         if not (library := sources.library):
-            return tell(Finding("note", "library", "none. Try: memeagent library add memegen"))
+            return tell(CheckResult("note", "library", "none. Try: memeagent library add memegen"))
         await asyncio.to_thread(library.search_text, "meme")
-        tell(Finding("ok", "library", f"{len(library)} entries in {library.folder}"))
+        tell(CheckResult("ok", "library", f"{len(library)} entries in {library.folder}"))
         await asyncio.to_thread(library.search_picture, _test_card())
         if library.has_pictures:
-            return tell(Finding("ok", "library", f"searches pictures with {library.embedder}"))
-        return tell(Finding("note", "library", "no pictures. Add some to turn on image_search."))
+            return tell(CheckResult("ok", "library", f"searches pictures with {library.embedder}"))
+        return tell(
+            CheckResult("note", "library", "no pictures. Add some to turn on image_search.")
+        )
 
 
 async def _provider(settings: Settings, name: str, tell: Tell) -> None:
@@ -190,10 +197,12 @@ async def _provider(settings: Settings, name: str, tell: Tell) -> None:
             found["pictures"] = await web.search_picture(_test_card())
     for kind, (hits, notes) in found.items():
         if notes:
-            tell(Finding("FAIL", name, f"{' '.join(notes)} Check its key and the connection."))
+            tell(CheckResult("FAIL", name, f"{' '.join(notes)} Check its key and the connection."))
         elif hits or kind == "pictures":
-            tell(Finding("ok", name, f"searches {kind}"))
+            tell(CheckResult("ok", name, f"searches {kind}"))
         else:
             tell(
-                Finding("note", name, "no results. It may be throttled, or domains are too narrow.")
+                CheckResult(
+                    "note", name, "no results. It may be throttled, or domains are too narrow."
+                )
             )

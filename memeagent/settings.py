@@ -45,6 +45,12 @@ SERVICES = [service for service in (*PROVIDERS, *EMBEDDERS) if service.default_u
 
 LONGEST_QUESTION = 1000
 
+DECIDING_SETTINGS = {
+    *("lang", "temperature", "box_scale", "allow_domains", "block_domains", "top_k"),
+    *("max_images", "context_tokens", "text_only", "prompted_tools"),
+}
+"""The plain settings that change the agent's answers, so that a run must keep to them."""
+
 _OWN_FIELDS = {"model", "messages", "tools", "n", "max_tokens", "max_completion_tokens"}
 
 

@@ -2,7 +2,6 @@ import gc
 import os
 import socket
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 import pytest
 from hypothesis import settings
@@ -44,8 +43,6 @@ def isolated(monkeypatch, tmp_path, request):
     monkeypatch.setenv("MEMEAGENT_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     warn_once.cache_clear()
-    # Ports are reused, so what an earlier test's server refused would be held against this one's.
-    monkeypatch.setattr("memeagent.models.endpoint.chat._learned", WeakValueDictionary())
     if request.node.get_closest_marker("models"):
         return
     resolve = socket.getaddrinfo

@@ -9,9 +9,8 @@ import pytest
 
 from guides.format import from_files
 from memeagent.datasets import Meme
-from memeagent.explanation import agent
 from tests.fakes.world import LESSON
-from tracebuilder.runtime.errors import Outage, ReplyError
+from tracebuilder.traces import Example, Task
 
 pytest.importorskip("gepa")
 from benchmarks import gain, gepa_optimizer
@@ -29,10 +28,14 @@ PEERS = ["gepa", "tf-grpo", "ace", "icl"]
         ("Nobody.", 0, False),
     ],
 )
-def test_only_the_start_of_an_answer_counts_and_the_first_name_is_noted(answer, points, first):
+async def test_only_the_start_of_an_answer_counts_and_the_first_name_is_noted(
+    answer, points, first
+):
     meme = Meme(id="a", image="a.png", name_keys=[["Tom Nook"]], fact_keys=[["huts"]])
+    verdict = await judged(meme, answer)
+    row = {"explanation": answer, "scores": {"keys": verdict.scores | {"total": verdict.total}}}
 
-    assert gain.score(meme, answer, NAMES) == {
+    assert gain.score(meme, row, NAMES) == {
         "points": points,
         "uncapped": 15 if points else 0,
         "both": points == 15,
@@ -40,19 +43,17 @@ def test_only_the_start_of_an_answer_counts_and_the_first_name_is_noted(answer, 
     }
 
 
-def test_a_learner_is_told_of_the_cap_only_where_it_cost_points():
+def judged(meme, answer):
+    example = Example(task=Task(id="a", content=[]), reference="", rubric=meme)
+    return gain.CappedKeysJudge()(example, answer)
+
+
+async def test_a_learner_is_told_of_the_cap_only_where_it_cost_points():
     meme = Meme(id="a", image="a.png", name_keys=[["Tom"]], fact_keys=[["huts"]])
-    late, early = (gain.capped_verdict(meme, f"Tom{' ' * n} huts{'.' * 400}") for n in (400, 0))
+    late, early = [await judged(meme, f"Tom{' ' * n} huts{'.' * 400}") for n in (400, 0)]
 
     assert (late.total, early.total) == (5, 15)
     assert "first 400 characters" in late.feedback and "400" not in early.feedback
-
-
-@pytest.mark.parametrize(
-    ("failure", "answer"), [(ReplyError("Cut off."), ""), (Outage("Down."), None)]
-)
-def test_a_garbled_reply_scores_nothing_but_an_outage_is_unscored(failure, answer):
-    assert gain.answer_of({"explanation": None, "failures": [failure.note]}) == answer
 
 
 @pytest.mark.parametrize(
@@ -87,16 +88,13 @@ def test_tf_grpo_gets_as_many_memes_as_let_its_epochs_end(method, rollouts, epoc
     assert gain.sizes(given, method) == sizes
 
 
-def test_tf_grpo_alone_has_each_experience_repeated_once_after_the_request_and_every_result():
+def test_tf_grpo_has_each_experience_repeated_once_after_the_request_and_every_result():
     guides = from_files({"shared.md": "- Be kind.\n## Experiences\n- Ask.\n- Trust `look`."})
-    heard = {}
-    for method in ("tf-grpo", "ours"):
-        with gain.repetition(method):
-            heard[method] = agent.reminders(guides, ["look", "listen"], skip=())
+    heard = gain.with_experiences(guides, ["look", "listen"])
 
     listed = "Your experiences:\n- Ask.\n- Trust `look`."
-    assert heard["tf-grpo"] == {"": listed, "look": listed, "listen": listed}
-    assert "Ask." not in "".join(heard["ours"].values())
+    assert heard.after_request == listed
+    assert heard.after_result == {"look": listed, "listen": listed}
 
 
 @pytest.mark.slow
@@ -123,8 +121,10 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
     assert {school.meme(chat) for chat in school.server.chats[first:]} == {"easy21"}
 
     # An outage leaves a meme unscored, and the next run makes up for it.
-    (saved,) = Path("out/gain").glob("*-test/start.json")
-    saved.write_text(json.dumps(json.loads(saved.read_text()) | {"hard20": None}))
+    (saved,) = Path("out/gain").glob("*-test.csv")
+    saved.write_text(
+        "".join(row for row in saved.read_text().splitlines(True) if "hard20" not in row)
+    )
     first = len(school.server.chats)
     gain.main([*arguments, "--only", "start"])
     assert "| start | 2/2 |" in capsys.readouterr().out
@@ -154,22 +154,20 @@ def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
 
 
 @pytest.mark.parametrize(
-    ("scored_on", "others"),
-    [("villagers", ["written", "no-tracebuilder", *PEERS]), ("tuxemon", []), ("sekai", [])],
+    ("scored_on", "others", "gained"),
+    [
+        ("villagers", ["written", "no-tracebuilder", *PEERS], "+2.88 [+1.50, +4.19]"),
+        ("tuxemon", [], "+1.32 [-1.33, +3.97]"),
+        ("sekai", [], "-0.13 [-1.45, +1.32]"),
+    ],
 )
-def test_the_manual_has_the_figures_of_the_saved_scores(data, capsys, scored_on, others):
-    root = Path(gain.__file__).parent.parent
-    shutil.copytree(root / "benchmarks" / "results", "out")
+def test_the_saved_scores_print_with_no_model(data, capsys, scored_on, others, gained):
+    shutil.copytree(Path(gain.__file__).with_name("results"), "out")
 
     arguments = ["--out", "out", "--only", *others, "example"]
     gain.main([str(data / "villagers"), "--score-on", str(data / scored_on), *arguments])
 
-    table, _, leads = capsys.readouterr().out.partition("\n\n")
-    rows = table.splitlines()[2:]
-    manual = (root / "docs" / "adapt.md").read_text(encoding="utf-8")
+    rows = capsys.readouterr().out.partition("\n\n")[0].splitlines()[2:]
     assert [row.split()[1] for row in rows] == ["start", *others, "example"]
     assert rows[-1].endswith("| 96 | 1,340,506 | 30/31 |")
-    for cells in (row.split(" | ") for row in rows):
-        assert " | ".join(cells[2:7]).replace("– ", "") in manual
-    lead = dict(line[2:].split(": ") for line in leads.splitlines()[1:])
-    assert all(f"| {lead[peer]} |" in manual for peer in others if peer in PEERS)
+    assert rows[-1].split(" | ")[3] == gained

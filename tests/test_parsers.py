@@ -3,7 +3,7 @@
 import pytest
 
 from guides.format import parse
-from memeagent.explanation.answers import parse_answer
+from memeagent.agent.answers import parse_answer
 from tooling.web.wiki.markup import from_html, from_wikitext
 from tracebuilder.runtime.errors import ReplyError, SetupError
 

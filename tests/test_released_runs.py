@@ -9,11 +9,11 @@ import pytest
 
 from guides.format import Guide, to_files
 from guides.run.folder import read_history
-from memeagent.datasets import read_dataset
 from memeagent.starting_guides import STARTING_GUIDES, load_guides
-from tests.fakes.world import LESSON, draw
+from tests.fakes.world import LESSON, RIGHT, WRONG
 
 RELEASED = Path(__file__).parent / "formats" / "1" / "run"
+LATEST = Path(__file__).parent / "formats" / "62681c6"
 NEWER = "A rule of a newer release."
 
 
@@ -23,7 +23,7 @@ def released(world, monkeypatch):
     world.data, world.validation = world.write("a", ["hard1"]), world.write("v", ["hard8"])
     shutil.copytree(RELEASED, world.folder / "learned.run")
     newer = replace(load_guides(), shared=Guide({"Principles": (NEWER,), "Examples": ()}))
-    monkeypatch.setattr("memeagent.explanation.explainer.load_guides", lambda folder: newer)
+    monkeypatch.setattr("memeagent.agent.agent.load_guides", lambda *folder: newer)
     return world
 
 
@@ -56,15 +56,55 @@ def test_a_run_that_began_from_the_users_guides_does_not_pass_for_a_released_one
     assert "the starting guides changed" in released.adapt(code=2).err
 
 
-def test_a_row_is_dumped_as_released_for_an_evaluation_that_ignores_its_keys():
-    draw("a.png", "a")
-    row = {"image": "a.png", "reference": "Ha.", "name_keys": [["Bo"]], "fact_keys": [["knit"]]}
-    Path("a.jsonl").write_text(json.dumps(row))
-    [meme], [keyed] = read_dataset("a.jsonl").memes, read_dataset("a.jsonl", keyed=True).memes
+@pytest.fixture
+def small(world):
+    """The data of the runs that the release 62681c6 stored."""
+    world.data, world.validation = world.write("a", ["hard1"]), world.write("v", ["hard8", "hard9"])
+    return world
 
-    assert meme.model_dump_json() == (
-        f'{{"id":"a.png","image":{json.dumps(str(meme.image))},"references":["Ha."],'
-        '"background":[],"description":"","text":"","language":"","category":"","source":"",'
-        '"label":null,"where":"a.jsonl, row 1"}'
-    )
-    assert '"name_keys":[["Bo"]]' in keyed.model_dump_json()
+
+def test_a_finished_run_keeps_its_history_and_guides_and_makes_no_call(small):
+    shutil.copytree(LATEST / "run", small.folder / "learned.run")
+    shutil.copytree(LATEST / "guides", small.folder / "learned")
+    stored, guides = read_history(LATEST / "run"), small.files()
+
+    summary = small.adapt("--group-size", 1, "--json").json
+
+    history = small.history()
+    assert (history.baseline, history.epochs) == (stored.baseline, stored.epochs)
+    assert history.usage == stored.usage and not small.server.chats
+    assert {
+        n: text for n, text in small.files().items() if n.endswith(".md")
+    }.items() <= guides.items()
+    # One of the two starting replies was empty, and counted as 0.
+    assert (summary["validation"]["before"], summary["validation"]["after"]) == (1.5, 12)
+
+
+def test_a_run_that_stopped_after_an_epoch_goes_on_from_that_epochs_guides(small):
+    run = shutil.copytree(LATEST / "run", small.folder / "learned.run")
+    manifest = json.loads((run / "run.json").read_text())
+    manifest["facts"]["epochs"] = 2
+    (run / "run.json").write_text(json.dumps(manifest))
+
+    small.adapt("--group-size", 1, "--epochs", 2)
+
+    first, second = small.history().epochs
+    assert first == read_history(LATEST / "run").epochs[0] and second.groups
+    assert {LESSON in chat.system for chat in small.chats("rollout")} == {True}
+
+
+def test_an_unfinished_run_of_a_text_only_model_resumes(small, monkeypatch):
+    def action(chat):
+        answer = {"explanation": RIGHT if LESSON in chat.system else WRONG}
+        return {"thought": "", "action": {"name": "final_answer", "arguments": answer}}
+
+    monkeypatch.setattr("tooling.vision.ocr.available", lambda: False)
+    monkeypatch.setenv("MEMEAGENT_PROMPTED_TOOLS", "1")
+    shutil.copytree(LATEST / "unfinished-text-only-run", small.folder / "learned.run")
+    small.action, options = action, ("--group-size", 1, "--no-tracebuilder")
+
+    assert "text_only was True" in small.adapt(*options, code=2).err
+    summary = small.adapt(*options, "--text-only", "--json").json
+
+    assert summary["edits_kept"] == 1
+    assert summary["usage"]["calls"] == 7 + len(small.server.chats)

@@ -3,9 +3,11 @@
 import asyncio
 import gc
 import os
+import re
 import subprocess
 import sys
 import weakref
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,8 @@ from tooling.search import Sources
 from tooling.tools import crop as crop_tool
 from tooling.tools import tools_for
 from tooling.tools.context import ToolContext
+from tracebuilder.runtime.errors import ReplyError
+from tracebuilder.runtime.journal import scope
 from tracebuilder.runtime.slots import Slots
 from tracebuilder.toolbox import Toolbox
 
@@ -58,15 +62,16 @@ def test_explaining_through_an_endpoint_loads_no_model(meme):
     assert not found & HEAVY
 
 
-async def test_the_oldest_example_gets_the_next_slot_and_cancelling_loses_none():
+async def test_cancelling_a_call_loses_no_slot():
     slots, served = Slots(1), []
 
     async def call(rank):
-        async with slots.taken(rank):
-            served.append(rank)
+        with scope(str(rank), example=str(rank)):
+            async with slots.taken():
+                served.append(rank)
 
-    async with slots.taken(0):
-        tasks = {rank: asyncio.create_task(call(rank)) for rank in (5, 1, 4, 2, 3)}
+    async with slots.taken():
+        tasks = {rank: asyncio.create_task(call(rank)) for rank in range(1, 6)}
         await asyncio.sleep(0)
         tasks[1].cancel()
     tasks[2].cancel()  # It has just been given the slot.
@@ -89,18 +94,18 @@ async def test_rollouts_that_ask_for_the_same_crop_share_one(monkeypatch):
     assert len(made) == 1
     assert all(outcome.pictures for (outcome,) in outcomes)
 
-    monkeypatch.setattr(crop_tool, "_CROP_SECONDS", 0)
+    monkeypatch.setattr(crop_tool, "CROP_SECONDS", 0)
     await crop(600)
     await crop(600)
     assert len(made) == 3
 
 
 async def test_a_meme_that_was_cropped_is_let_go_once_it_is_explained(meme, monkeypatch):
-    benches, real = [], crop_tool._crop
+    benches, real = [], crop_tool.run
     monkeypatch.setattr(
         crop_tool,
-        "_crop",
-        lambda self, *a: benches.append(weakref.ref(self)) or real(self, *a),
+        "run",
+        lambda context, *a, **k: benches.append(weakref.ref(context)) or real(context, *a, **k),
     )
     with fake_models([calls(("crop", {"box": [0, 0, 500, 500]})), "A joke."]) as server:
         await memeagent.aexplain(meme, base_url=server.base_url)
@@ -138,11 +143,13 @@ def test_a_proxy_from_the_environment_is_used_unless_the_host_is_exempt(meme, mo
 
 
 @given(st.text("abc .", max_size=300), st.text("xy z", min_size=1, max_size=40), st.integers(0, 60))
-def test_the_quick_check_for_loops_agrees_with_the_full_one(start, unit, repeats):
-    text = start + unit * repeats
-    found = wire._LOOP.search(text)
+def test_a_reply_is_a_loop_if_over_half_of_it_is_forty_repeats(start, unit, repeats):
+    text = f"{start}{unit * repeats}".strip() or "."
+    found = re.search(r"(?s)(.{1,40}?)\1{39,}", text)
+    loops = found and 2 * len(found[0]) > len(text)
 
-    assert wire._loops(text) == bool(found and 2 * len(found[0]) > len(text))
+    with pytest.raises(ReplyError, match="repeating") if loops else nullcontext():
+        assert wire.from_wire(completion(text).body, 1).text == text
 
 
 @given(st.lists(st.text(st.characters(), max_size=5)), st.text(max_size=5))

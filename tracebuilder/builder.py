@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, Literal
 
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
 from tracebuilder.groups import Build
-from tracebuilder.runtime.chat import MAX_PICTURES, ask, bounded, user_message
+from tracebuilder.runtime.chat import Limits, Model, ask, bounded, user_message
 from tracebuilder.runtime.concurrency import gather
 from tracebuilder.runtime.errors import CallFailed
 from tracebuilder.runtime.prompts import Prompts, to_json
@@ -43,6 +42,8 @@ class Draft(BaseModel):
 
 @dataclass
 class _Work:
+    """The state of one trace while it is being built."""
+
     example: Example
     toolbox: Toolbox
     max_pictures: int
@@ -84,16 +85,19 @@ class _Work:
 
     @property
     def shown_to_plan(self) -> list[Block]:
-        """No more than the agent could take in, so that no call rests on sight that it lacks."""
+        """What the builder is shown while it plans: no more than the agent could take in."""
         if self.agent_sees:
             return self.shown
-        return [block for block in self.example.task.content if block["type"] == "text"]
+        task = self.example.task
+        texts = [task.description, *(block.get("text") for block in task.content)]
+        return [{"type": "text", "text": text} for text in texts if text]
 
     def prompt(self, template: str, **values: Any) -> str:
         objections = list(dict.fromkeys(text for draft in self.objections for text in draft))
         return _PROMPTS.render(template, work=self, objections=objections, **values)
 
     def guesses(self, arguments: dict[str, Any]) -> tuple[str, ...]:
+        """Return the words in a call's arguments that the agent could not have known."""
         task, results = self.example.task, [step.result for step in self.steps]
         query = "\n".join(value for value in arguments.values() if isinstance(value, str))
         if self.agent_sees:
@@ -132,20 +136,20 @@ class _Work:
 
 @dataclass(frozen=True)
 class TraceBuilder:
-    model: BaseChatModel
+    model: Model
     judge: Judge
     verifier: Verifier
+    agent: Limits
+    """The limits of the agent, which must be able to follow the trace."""
     pass_mark: float
     max_rounds: int = 5
     max_repairs: int = 2
     check_quotes: bool = True
     check_guesses: bool = True
-    max_pictures: int = MAX_PICTURES
-    agent_sees: bool = True
 
     async def build(self, example: Example, toolbox: Toolbox) -> Build:
         """Gather evidence, write, check and repair, all within `max_rounds` tool rounds."""
-        work = _Work(example, toolbox, self.max_pictures, self.agent_sees)
+        work = _Work(example, toolbox, self.model.profile.max_pictures, self.agent.max_pictures > 0)
         try:
             work.needs = await ask(
                 self.model, Needs, work.prompt("needs"), shown=work.shown_to_plan
@@ -153,7 +157,8 @@ class TraceBuilder:
             for repairs in range(self.max_repairs + 1):
                 # The first draft leaves a round for the queries that its faults will call for.
                 known = len(work.outcomes)
-                await self._gather(work, self.max_rounds - (repairs == 0 and self.max_rounds > 1))
+                last_round = self.max_rounds if repairs else max(1, self.max_rounds - 1)
+                await self._gather(work, last_round)
                 if repairs > 1 and work.verdict and len(work.outcomes) == known:
                     break  # This evidence has had its rewrite.
                 if all(step.failed for step in work.steps):
@@ -174,7 +179,7 @@ class TraceBuilder:
                 plan = await self._plan(work, guesses=list(dict.fromkeys(guesses)))
             done = [(step.tool, step.arguments) for step in work.steps]
             plan.tool_calls = [c for c in plan.tool_calls if (c["name"], c["args"]) not in done]
-            if self.check_guesses and not self.agent_sees:
+            if self.check_guesses and not work.agent_sees:
                 plan.tool_calls = [c for c in plan.tool_calls if not work.guesses(c["args"])]
             if not plan.tool_calls and not plan.invalid_tool_calls:
                 return
@@ -189,11 +194,12 @@ class TraceBuilder:
 
     async def _plan(self, work: _Work, guesses: list[str]) -> AIMessage:
         prompt = work.prompt("plan", guesses=guesses, rounds_left=self.max_rounds - work.rounds)
-        choice = None if work.steps else "required"
-        model = self.model.bind_tools(work.toolbox.definitions, tool_choice=choice)
-        return await model.ainvoke([user_message(prompt, work.shown_to_plan)])
+        options: dict[str, Any] = {} if work.steps else {"tool_choice": "required"}
+        messages = [user_message(prompt, work.shown_to_plan)]
+        return await self.model.reply(messages, tools=work.toolbox.definitions, **options)
 
     async def _write_and_check(self, work: _Work) -> list[str]:
+        """Write a draft, and return the objections to it."""
         draft = await ask(self.model, Draft, work.prompt("write"), shown=work.shown)
         claims = tuple(Claim(**claim.model_dump(exclude_none=True)) for claim in draft.claims)
         trace = Trace(steps=work.steps, answer=draft.answer, claims=claims)

@@ -1,20 +1,25 @@
 """Rollout groups: the attempts at one example, and the trace built where all failed."""
 
-import asyncio
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from tracebuilder.runtime.concurrency import cancel, gather
+from tracebuilder.runtime.concurrency import gather
 from tracebuilder.runtime.records import Record
 from tracebuilder.traces import Claim, Trace, Verdict
 
 
 class Attempt(Record):
-    """A rollout and its verdict. Without a verdict it is unscored, and `failure` says why."""
+    """A rollout and its verdict. Without a verdict it is unscored."""
 
     trace: Trace | None = None
     verdict: Verdict | None = None
     failure: str | None = None
+    """Why it is unscored, or else why the agent's reply scored 0 without being judged."""
+
+    @property
+    def failure_kind(self) -> str | None:
+        """The `kind` of the failure's error, such as `outage`."""
+        return self.failure.partition(":")[0] if self.failure else None
 
     @property
     def total(self) -> float | None:
@@ -29,11 +34,11 @@ class Build(Attempt):
 
     accepted: bool = False
     failed_role: str | None = None
-    """Whose call the `failure` was."""
+    """The role whose call failed."""
     objections: tuple[tuple[str, ...], ...] = ()
     """What was wrong with each draft, in order."""
     verified: tuple[Claim, ...] = ()
-    """Of a trace that was not accepted, the outside facts that the verifier did pass."""
+    """The outside facts that the verifier passed, where the whole trace was not accepted."""
     unmet: tuple[str, ...] | None = None
     """What the reference needs and no observation holds. None unless the search ran to its end."""
 
@@ -56,30 +61,16 @@ async def roll_out(
     size: int,
     pass_mark: float,
     early_stop: bool,
-    ahead: Callable[[], bool] = lambda: False,
 ) -> tuple[Attempt, ...]:
-    """Run rollouts 1 to `size`, or with `early_stop` only up to the first accepted one.
-
-    While `ahead` allows it, as many run at once as have failed, so fewer than half are in vain.
-    Those after the first accepted one are dropped, so the result does not depend on timing.
-    """
+    """Run rollouts 1 to `size` side by side, or with `early_stop` in turn until one is accepted."""
+    numbers = range(1, size + 1)
     if not early_stop:
-        return tuple(await gather(attempt(number + 1) for number in range(size)))
-    attempts = [await attempt(1)]
-    started: dict[int, asyncio.Task[Attempt]] = {}
-
-    def one_passed() -> bool:
-        done = (task for task in started.values() if task.done() and not task.exception())
-        return any(task.result().passed(pass_mark) for task in done)
-
-    try:
-        while (failed := len(attempts)) < size and not attempts[-1].passed(pass_mark):
-            last = min(2 * failed, size) if ahead() and not one_passed() else failed + 1
-            for number in range(len(started) + 2, last + 1):
-                started[number] = asyncio.create_task(attempt(number))
-            attempts.append(await started[failed + 1])
-    finally:
-        await cancel(started.values())
+        return tuple(await gather(map(attempt, numbers)))
+    attempts = []
+    for number in numbers:
+        attempts.append(await attempt(number))
+        if attempts[-1].passed(pass_mark):
+            break
     return tuple(attempts)
 
 

@@ -31,6 +31,8 @@ Numbered = tuple[int, Picture]
 
 
 class Outcome(NamedTuple):
+    """What one tool call gave."""
+
     call_id: str
     step: Step
     pictures: Pictures
@@ -40,7 +42,7 @@ _definitions: WeakKeyDictionary[type, dict[tuple[str, str], dict[str, Any]]] = W
 
 
 def _definition(tool: BaseTool) -> dict[str, Any]:
-    """Remembered, because each rollout has tools of its own, and working one out is slow."""
+    """Return a tool's OpenAI definition. It is cached, because every rollout has new tools."""
     if not isinstance(tool.args_schema, type):
         return convert_to_openai_tool(tool)
     known, key = _definitions.setdefault(tool.args_schema, {}), (tool.name, tool.description)
@@ -70,7 +72,7 @@ class Toolbox:
         return [_definition(tool) for tool in self.tools.values()]
 
     async def answer(self, message: AIMessage, round_number: int) -> list[Outcome]:
-        """One outcome for every call in the message, the unusable calls included."""
+        """Run the message's calls, and return an outcome for each, the unusable ones included."""
 
         def outcome(call: Any, arguments: dict[str, Any], found: dict[str, Any]) -> Outcome:
             step = Step(
@@ -107,7 +109,7 @@ class Toolbox:
             if found is None:
                 found = await self._execute(call)
                 if cause := found.get("data", {}).get("outage"):
-                    meter.note_outage(role, key, outage := Outage(cause))
+                    meter.note_outage(role, outage := Outage(cause))
                     raise outage
                 if not found.get("failed"):
                     meter.note_reply(role)
@@ -145,7 +147,7 @@ def _error(message: str) -> dict[str, Any]:
 
 
 def picture_blocks(outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
-    """The outcomes' pictures, each after its label, for a user message."""
+    """Return the outcomes' pictures, each after its label, as the blocks of a user message."""
     return [
         block
         for outcome in outcomes
@@ -164,7 +166,7 @@ def task_pictures(task: Task) -> list[Block]:
 
 
 def stored_pictures(step: Step, journal: Journal) -> Pictures:
-    """Traces hold no pictures, or a long run would fill the memory. The journal has them."""
+    """Return a step's pictures from the journal. In traces they would fill the memory."""
     pictures: Pictures = (journal.get(step.pictures_key) or {}).get("pictures", [])
     return pictures
 
@@ -172,9 +174,9 @@ def stored_pictures(step: Step, journal: Journal) -> Pictures:
 def by_need(
     steps: Sequence[Step], pictures: Sequence[Pictures], wanted: Iterable[int]
 ) -> list[Numbered]:
-    """The pictures of these observations, with the leads' last, as a full request drops the first.
+    """Return the pictures of the wanted observations, with those of leads last.
 
-    `pictures` has one item for each step.
+    A full request drops the first pictures. `pictures` has one item for each step.
     """
     numbers = set(wanted)
     found = [(n, picture) for n, own in enumerate(pictures, 1) if n in numbers for picture in own]
@@ -182,11 +184,12 @@ def by_need(
 
 
 def fitting(pictures: Sequence[Numbered], task: Task, limit: int) -> list[Numbered]:
-    """The last of them, as many as there is room for beside the task's own."""
+    """Return as many of the last pictures as fit in one request beside the task's own."""
     room = limit - len(task_pictures(task))
     return list(pictures[-room:]) if room > 0 else []
 
 
 def after_task(task: Task, pictures: Sequence[Numbered]) -> list[Block]:
+    """Return the task's blocks, followed by these pictures with their labels."""
     blocks = (labelled(f"Picture from observation {n}", picture) for n, picture in pictures)
     return [*task.content, *(block for pair in blocks for block in pair)]

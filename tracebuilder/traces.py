@@ -1,10 +1,11 @@
 """Examples, the traces that answer them, and the verdicts on those."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol
 
 from pydantic import Field
 
+from tracebuilder.runtime.errors import ReplyError
 from tracebuilder.runtime.records import Record
 
 
@@ -16,17 +17,24 @@ class Task(Record):
     """The user's message, as OpenAI-style text and image blocks."""
     words: str = ""
     """The words that can be read in the task, those inside its pictures included."""
+    description: str = Field("", exclude=True)
+    """Its pictures put into words, where the agent is given that. It is never stored."""
 
     @property
     def text(self) -> str:
-        """All of it that needs no sight."""
-        return "\n".join([*(str(block.get("text", "")) for block in self.content), self.words])
+        """All of the task's text, with the words in its pictures."""
+        texts = (str(block.get("text", "")) for block in self.content)
+        return "\n".join([self.description, *texts, self.words])
 
 
 class Example(Record):
+    """A task and its right answer."""
+
     task: Task
     reference: str
-    """For the judge, TraceBuilder and the curator. It must never reach a rollout or a guide."""
+    """The answer that the teachers read. It must never reach a rollout or a guide."""
+    rubric: Any = Field(None, exclude=True)
+    """What the judge alone reads, such as the words that an answer needs. It is never stored."""
 
     @property
     def id(self) -> str:
@@ -59,10 +67,22 @@ class Claim(Record):
 
 
 class Trace(Record):
+    """The tool calls that were made for one task, and the answer that followed."""
+
     steps: tuple[Step, ...] = ()
     answer: str
     claims: tuple[Claim, ...] = ()
-    """Only TraceBuilder's traces have them."""
+    """The facts that the answer asserts. Only TraceBuilder lists them."""
+    background: tuple[str, ...] = Field((), exclude=True)
+    """What a method states beside its answer, for measures other than the judge's."""
+
+
+class NoAnswer(ReplyError):
+    """An agent made these steps, and then gave an empty or garbled reply."""
+
+    def __init__(self, message: str, steps: Sequence[Step] = ()) -> None:
+        super().__init__(message)
+        self.steps = tuple(steps)
 
 
 class Verdict(Record):
@@ -70,11 +90,26 @@ class Verdict(Record):
 
     scores: dict[str, float]
     feedback: str = ""
-    """May quote the reference, so it must never reach a rollout or a guide."""
+    """The judge's reasons. They may quote the reference, so no rollout or guide may get them."""
 
     @property
     def total(self) -> float:
         return sum(self.scores.values())
 
 
-Judge = Callable[[Example, str], Awaitable[Verdict]]
+class Judge(Protocol):
+    """What scores an answer against its example's reference."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def parts(self) -> Sequence[str]:
+        """The names of the scores in its verdicts."""
+
+    @property
+    def is_proxy(self) -> bool:
+        """Whether its scores only approximate a real judge's, and must be labelled so."""
+
+    async def __call__(self, example: Example, answer: str) -> Verdict:
+        """Return the verdict, or raise `CallFailed` to leave the answer unscored."""

@@ -10,10 +10,9 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
-from tracebuilder.runtime.chat import MAX_PICTURES, ask, bounded, picture_limit
+from tracebuilder.runtime.chat import Model, ask, bounded
 from tracebuilder.runtime.prompts import Prompts
 from tracebuilder.toolbox import Pictures, after_task, by_need, fitting, task_pictures
 from tracebuilder.traces import Claim, Step, Task, Trace
@@ -21,7 +20,7 @@ from tracebuilder.words import mentions, names_in, plain, stems, telling_words
 
 
 class Objection(str):
-    """Its text, which is for the builder, and the claim or name that it is about."""
+    """A complaint for the builder to read. `about` is the claim or the name at fault."""
 
     about: str
 
@@ -32,7 +31,7 @@ class Objection(str):
 
 
 Verifier = Callable[[Task, Trace, Sequence[Pictures]], Awaitable[list[Objection]]]
-"""Objects to each unsupported claim. It is given each step's pictures, and never the reference."""
+"""A check that objects to each unsupported claim. It gets the pictures, and never the reference."""
 
 _PROMPTS = Prompts("tracebuilder")
 _SHORTEST_QUOTE = 6
@@ -47,7 +46,7 @@ def _letters(text: str) -> str:
 
 
 def citation_faults(trace: Trace) -> list[str]:
-    """What code alone can tell: citations of steps that do not exist, and invented quotes."""
+    """Return the faults that code can find: citations of missing steps, and invented quotes."""
     if not any(claim.kind != "interpretation" for claim in trace.claims):
         return ["No factual claim is listed. List each identity, source and relation as a claim."]
     faults = ((claim, _citation_fault(claim, trace.steps)) for claim in trace.claims)
@@ -76,7 +75,7 @@ def _citation_fault(claim: Claim, steps: Sequence[Step]) -> str | None:
 def lead_faults(
     task: Task, trace: Trace, compared: Collection[int] = (), comparable: Collection[int] = ()
 ) -> list[Objection]:
-    """An objection to each name that rests on a lead whose pictures nobody has compared.
+    """Return an objection to each name that rests on a lead which nobody has checked.
 
     `comparable` holds the observations whose pictures the verifier could have been shown.
     """
@@ -105,9 +104,9 @@ class Checks(BaseModel):
 
 @dataclass(frozen=True)
 class ModelVerifier:
-    model: BaseChatModel
-    max_pictures: int = MAX_PICTURES
-    """Fixed for a run, unlike the model's own limit, so that a resumed run asks the same."""
+    """A verifier that asks a model, and shows it the pictures that the claims cite."""
+
+    model: Model
 
     async def __call__(
         self, task: Task, trace: Trace, pictures: Sequence[Pictures] = ()
@@ -119,14 +118,13 @@ class ModelVerifier:
             return f"claims {missing} were not checked" if missing else None
 
         cited = (claim.observation for claim in claims.values() if claim.observation)
-        sent = fitting(by_need(trace.steps, pictures, cited), task, self.max_pictures)
+        limit = self.model.profile.max_pictures
+        sent = fitting(by_need(trace.steps, pictures, cited), task, limit)
         prompt = _PROMPTS.render(
             "verify", task=task, trace=trace, claims=claims, leads=unconfirmed(task, trace)
         )
         reply = await ask(self.model, Checks, prompt, shown=after_task(task, sent), check=complete)
-        # Only now is it known whether the server took the pictures.
-        limit = min(self.max_pictures, picture_limit(self.model))
-        seen = {number for number, _ in fitting(sent, task, limit)}
+        seen = {number for number, _ in sent}
         has_room = limit > len(task_pictures(task))
         comparable = [number for number, own in enumerate(pictures, 1) if own and has_room]
         return [
@@ -149,7 +147,7 @@ class _Hit(NamedTuple):
 
 
 def _hits(number: int, step: Step) -> Iterator[_Hit]:
-    """A result that lists no hits counts as one."""
+    """Yield a step's hits. A result that lists none counts as a single hit."""
     leads, listed = step.data.get("leads"), step.data.get("hits")
     if leads is True or not isinstance(listed, list):
         yield _Hit(number, "", "", step.result, leads is True)
@@ -162,7 +160,7 @@ def _hits(number: int, step: Step) -> Iterator[_Hit]:
 
 
 def unconfirmed(task: Task, trace: Trace, compared: Collection[int] = ()) -> dict[str, int]:
-    """The names that the trace has from leads alone, each with the observation that offered it.
+    """Return the names that the trace has from leads alone, each with its observation.
 
     `compared` holds the observations whose pictures someone has checked.
     """
@@ -185,7 +183,7 @@ def unconfirmed(task: Task, trace: Trace, compared: Collection[int] = ()) -> dic
 
 
 def _independent(task: Task, trace: Trace, hits: list[_Hit]) -> set[int]:
-    """The observations whose calls took nothing that only a lead or the reference gives."""
+    """Return the observations whose calls took nothing that only a lead or the reference gives."""
 
     def terms(some: Iterable[_Hit]) -> set[str]:
         return {term for hit in some for term in (hit.id, *stems(hit.text)) if term}

@@ -76,7 +76,7 @@ class _Playbook:
 async def learn(harness: Harness) -> None:
     """Learning never rolls back, but the playbook that scored best is the one that ships."""
     playbook = _Playbook(harness.best)
-    for number in range(1, harness.options.epochs + 1):
+    for number in harness.epochs_left:
         with harness.epoch(number) as epoch:
             for example in harness.examples:
                 with scope(example.id, example=example.id):
@@ -93,7 +93,8 @@ async def learn(harness: Harness) -> None:
 
 def calls(work: Workload) -> Calls:
     size = work.group_size(early_stop=True)
-    lessons = work.groups * (size + 1 + work.options.screen_baselines)
+    screenings = 1 if work.options.screen_baselines else 0
+    lessons = work.groups * (size + 1 + screenings)
     return [*work.rollouts(size), ("curator", lessons, 3000)]
 
 
@@ -124,7 +125,7 @@ async def _reflect(
         "ace_reflect", harness=harness, playbook=playbook, example=example, attempt=attempt
     )
     try:
-        reflection = await ask(harness.learner.curator_model, Reflection, prompt)
+        reflection = await ask(harness.teachers.curator, Reflection, prompt)
     except CallFailed as error:
         harness.watch("The curator", current_scope().path, error.note)
         return None
@@ -148,7 +149,7 @@ async def _curate(
         step=step,
     )
     try:
-        reply = await ask(harness.learner.curator_model, Additions, prompt)
+        reply = await ask(harness.teachers.curator, Additions, prompt)
     except CallFailed as error:
         epoch.edits.append(Edit(guide=SHARED, batch=step, fate="failed", detail=str(error)))
         return

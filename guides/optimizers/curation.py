@@ -8,25 +8,26 @@ from dataclasses import dataclass, field
 
 from guides.format import Guides, guide_of, with_guide
 from guides.optimizers import editing
-from guides.optimizers.curator import Case, Curator, Setback, case_pictures
+from guides.optimizers.curator import Case, Curator, ScoreDrop, case_pictures
 from guides.optimizers.trials import Trials
 from guides.run.harness import Harness
-from guides.run.history import Edit, Epoch, points
+from guides.run.history import Edit, Epoch
 from tracebuilder.builder import TraceBuilder
 from tracebuilder.groups import Attempt, Group, all_failed
 from tracebuilder.runtime.concurrency import gather, in_order
 from tracebuilder.runtime.journal import current_scope, scope
+from tracebuilder.toolbox import Toolbox
 from tracebuilder.traces import Example
 
 BATCH_SIZE = 10
-_AHEAD = 4
-"""For each slot but one, so many of the last groups run ahead. Until then no slot is idle."""
 
 Batch = Sequence[tuple[Example, Group]]
 
 
 @dataclass
 class Curation:
+    """One epoch's work on the guides. `candidate` holds its edits so far."""
+
     harness: Harness
     epoch: Epoch
     candidate: Guides
@@ -38,12 +39,12 @@ class Curation:
         tools = [tool["name"] for tool in harness.tool_definitions if options.tool_guides]
         self.guides: list[str | None] = [*tools, None]
         # A logged rollout has nothing to say about the guides of later epochs.
-        logged = harness.learner.logged if self.epoch.number > 1 else ()
+        logged = harness.logged if self.epoch.number > 1 else ()
         self.examples = [example for example in harness.examples if example.id not in logged]
         self.size = options.batch_size or BATCH_SIZE
 
-    async def overlapped(self) -> None:
-        """Every group runs under the best guides, while earlier batches are being curated."""
+    async def without_trials(self) -> None:
+        """Run every group under the best guides, and curate earlier batches meanwhile."""
         inbox: asyncio.Queue[Batch | None] = asyncio.Queue()
 
         async def feed() -> None:
@@ -59,18 +60,18 @@ class Curation:
 
         await gather([feed(), curate()])
 
-    async def online(self) -> None:
-        """Each batch runs under the edits so far, and each edit sees those before it.
+    async def with_trials(self) -> None:
+        """Run each batch under the edits so far, and show each edit those before it.
 
-        Only a trial shows whether a small model obeys a wording, and it hears the rules of
-        several guides as one list.
+        Only a trial shows whether the agent obeys a wording.
         """
         firsts = range(0, len(self.examples), self.size)
         for number, first in enumerate(firsts, 1):
             batch: list[tuple[Example, Group]] = []
             tried = self.candidate
             await self._roll_out(self.examples[first : first + self.size], tried, batch.extend)
-            self._note_trial(number, [group.attempts[0] for _, group in batch])
+            rolled_out = [group for _, group in batch if group.example not in self.harness.logged]
+            self._note_trial(number, [group.attempts[0] for group in rolled_out])
             for tool in self.guides:
                 await self._edit(tool, self.candidate, tried, batch, number)
         # Without a trial there is one version, and the gate tries it.
@@ -79,7 +80,7 @@ class Curation:
 
     def _note_trial(self, number: int, attempts: Sequence[Attempt]) -> None:
         if self.candidate != self.harness.best:
-            self.trials.add(self.candidate, number, map(points, attempts))
+            self.trials.add(self.candidate, number, (one.total for one in attempts))
 
     async def _choose(self, number: int) -> None:
         """Try the last edits too, and go back to an earlier version if that did clearly better."""
@@ -89,27 +90,29 @@ class Curation:
                 return await self.harness.attempt(example, self.candidate, 1)
 
         if self.candidate not in (self.trials.made[-1].guides, self.harness.best):
-            self._note_trial(number, await gather(map(attempt, self.examples[: self.size])))
-        if setback := self._setback():
-            self.candidate = setback.better.guides
-            for edit in setback.edits:
+            unlogged = [e for e in self.examples if e.id not in self.harness.logged][: self.size]
+            attempts = await gather(map(attempt, unlogged))
+            self.epoch.last_trial = {e.id: one for e, one in zip(unlogged, attempts, strict=True)}
+            self._note_trial(number, attempts)
+        if score_drop := self._score_drop():
+            self.candidate = score_drop.better.guides
+            for edit in score_drop.edits:
                 edit.fate, edit.detail = "gate", "an earlier version did better in its trial"
 
-    def _setback(self) -> Setback | None:
+    def _score_drop(self) -> ScoreDrop | None:
         if (better := self.trials.choice()) is None or better is self.trials.made[-1]:
             return None
         since = [e for e in self.epoch.edits if e.fate == "pending" and e.batch >= better.batch]
-        return Setback(better, self.trials.made[-1], since)
+        return ScoreDrop(better, self.trials.made[-1], since)
 
     async def _roll_out(
         self, examples: Sequence[Example], guides: Guides, deliver: Callable[[Batch], None]
     ) -> None:
         harness, batch = self.harness, []
         limit = 2 * harness.concurrency
-        last = {example.id for example in examples[::-1][: _AHEAD * (harness.concurrency - 1)]}
 
         async def group_of(example: Example) -> tuple[Example, Group]:
-            return example, await _group(harness, guides, example, ahead=example.id in last)
+            return example, await _group(harness, guides, example)
 
         async with in_order(group_of, examples, limit=limit) as groups:
             async for example, group in groups:
@@ -124,7 +127,7 @@ class Curation:
     ) -> None:
         with scope(f"curator of {tool or 'the shared guide'}, batch {number}"):
             edit = await _screened_edit(
-                self.harness, tool, seen, tried, batch, number, self._setback()
+                self.harness, tool, seen, tried, batch, number, self._score_drop()
             )
         if edit:
             self.epoch.edits.append(edit)
@@ -137,30 +140,28 @@ class Curation:
         self.harness.progress(f"Epoch {self.epoch.number}: edits", self.finished, steps)
 
 
-async def _group(harness: Harness, guides: Guides, example: Example, *, ahead: bool) -> Group:
-    options, learner, build = harness.options, harness.learner, None
+async def _group(harness: Harness, guides: Guides, example: Example) -> Group:
+    """Roll out an example's group, and build a trace if all of it fails."""
+    options, teachers, build = harness.options, harness.teachers, None
     with scope(example.id, example=example.id):
-        if logged := learner.logged.get(example.id):
+        if logged := harness.logged.get(example.id):
             attempts: tuple[Attempt, ...] = (logged,)
         else:
-            attempts = await harness.attempts(
-                example, guides, early_stop=options.early_stop, ahead=ahead
-            )
+            attempts = await harness.attempts(example, guides, early_stop=options.early_stop)
         wanted = options.tracebuilder and all_failed(attempts, options.pass_mark)
-        if wanted and (toolbox := harness.builder_toolbox(example)).tools:
+        if wanted and (tools := teachers.builder_tools(example.task)):
             builder = TraceBuilder(
-                learner.builder_model,
-                learner.judge,
-                learner.verifier,
+                teachers.builder,
+                teachers.judge,
+                teachers.verifier,
+                harness.agent.profile,
                 pass_mark=options.pass_mark,
                 max_rounds=options.max_rounds,
                 check_quotes=options.check_quotes,
                 check_guesses=options.check_guesses,
-                max_pictures=learner.builder_pictures,
-                agent_sees=learner.agent_sees(),
             )
             with scope("tracebuilder"):
-                build = await builder.build(example, toolbox)
+                build = await builder.build(example, Toolbox(tools, harness.meter))
     return Group(example=example.id, attempts=attempts, build=build)
 
 
@@ -171,32 +172,31 @@ async def _screened_edit(
     tried: Guides,
     batch: Batch,
     number: int,
-    setback: Setback | None,
+    score_drop: ScoreDrop | None,
 ) -> Edit | None:
-    """An edit to one of `guides`, from a batch that ran under `tried`.
+    """Return an edit to one of `guides`, from a batch that ran under `tried`.
 
     It is screened at once, so that later edits never build on a leak.
     """
-    options, learner = harness.options, harness.learner
+    options, model = harness.options, harness.teachers.curator
     cases = [Case.of(example, group, options, tool) for example, group in batch]
     if not (cases := [case for case in cases if case.traces]):
         return None
     traces = [a.trace for _, group in batch for a in group.attempts if a.trace and a.verdict]
     curator = Curator(
-        learner.curator_model,
-        learner.purpose,
+        model,
+        harness.agent,
         harness.tool_definitions,
         tried,
-        agent_sees=learner.agent_sees(),
-        agent_reminded=learner.agent_reminded(),
-        agent_model=learner.agent_model,
+        portable=harness.portable,
+        has_trials=options.trials and len(harness.logged) < len(harness.examples),
         learned={edit.new for edit in harness.history.edits if edit.fate in ("kept", "pending")},
         lost=[edit for edit in harness.history.edits if edit.fate == "gate"],
-        setback=setback,
+        score_drop=score_drop,
         first_calls=Counter(trace.steps[0].tool if trace.steps else None for trace in traces),
     )
     budget = options.tool_budget if tool else options.shared_budget
-    shown = case_pictures(cases, tool, harness.journal, learner.curator_pictures) if tool else []
+    shown = case_pictures(cases, tool, harness.journal, model.profile) if tool else []
     edit = await curator.propose(guides, tool, cases, number, budget, shown)
     harness.watch(
         "The curator", current_scope().path, edit.detail if edit.fate == "failed" else None

@@ -1,19 +1,19 @@
 """The ToolGuide curator: one constrained edit to one guide, from one batch of groups."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
 
-from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel, Field, create_model
 
 from guides.format import SHARED, Guide, Guides, by_file, guide_of, tool_file
 from guides.optimizers import editing
 from guides.optimizers.trials import Trial
+from guides.run.attempts import Agent
 from guides.run.history import Edit, Options
 from tracebuilder.groups import Attempt, Build, Group
-from tracebuilder.runtime.chat import Blocks, ask, bounded
+from tracebuilder.runtime.chat import Blocks, Limits, Model, ask, bounded
 from tracebuilder.runtime.errors import CallFailed, ReplyError
 from tracebuilder.runtime.journal import Journal
 from tracebuilder.runtime.prompts import Prompts
@@ -103,32 +103,34 @@ def _form(sections: tuple[str, ...]) -> type[Proposal]:
 
 
 @dataclass(frozen=True)
-class Setback:
-    """The latest guides did clearly worse than an earlier version."""
+class ScoreDrop:
+    """A sign that the latest guides did clearly worse than an earlier version."""
 
     better: Trial
     latest: Trial
     edits: Sequence[Edit]
-    """Those made since the better one."""
+    """The edits that were made since the better version."""
 
 
 @dataclass(frozen=True)
 class Curator:
-    model: BaseChatModel
-    purpose: str
-    """What the agent is for, in a sentence."""
+    """The curator's model, with all that it is told beside the cases."""
+
+    model: Model
+    agent: Agent
     tools: Sequence[Mapping[str, Any]]
     """The name and description of each tool."""
     current: Guides
     """The guides that the rollouts ran under."""
-    agent_sees: bool = True
-    agent_reminded: bool = False
-    agent_model: str = ""
+    portable: Callable[[str], str]
+    """Rewords a rule so that it suits any agent."""
+    has_trials: bool = False
+    """Whether the next batch will run under this edit."""
     learned: Collection[str] = ()
     """The rules that this run has added."""
     lost: Sequence[Edit] = ()
     """Edits of earlier epochs that lost at the gate."""
-    setback: Setback | None = None
+    score_drop: ScoreDrop | None = None
     first_calls: Mapping[str | None, int] = field(default_factory=dict)
     """How many of the batch's rollouts began with each tool, or with none."""
 
@@ -183,6 +185,7 @@ class Curator:
                     return await self.propose(guides, tool, cases, batch, budget)
                 return Edit(guide=name, batch=batch, fate="failed", detail=error.note)
             edit = _to_edit(proposal, guide, cases, Edit(guide=name, batch=batch))
+            edit.new = self.portable(edit.new)
             if objection := editing.objection(guide, edit, budget):
                 edit.fate, edit.detail = objection
             # Over budget, the curator gets one chance to merge or retire rules instead.
@@ -227,9 +230,12 @@ def _to_edit(proposal: Proposal, guide: Guide, cases: Sequence[Case], edit: Edit
     return edit
 
 
-def case_pictures(cases: Sequence[Case], tool: str, journal: Journal, limit: int) -> list[Block]:
-    """For a few cases in which the tool returned a picture: the task's, that one, and one more.
+def case_pictures(
+    cases: Sequence[Case], tool: str, journal: Journal, limits: Limits
+) -> list[Block]:
+    """Return the pictures of a few cases in which the tool returned one.
 
+    Each case has the task's picture, the tool's, and one from another tool.
     Built traces come first, because they show a route that worked.
     """
     candidates = [
@@ -239,6 +245,7 @@ def case_pictures(cases: Sequence[Case], tool: str, journal: Journal, limit: int
     ]
     candidates.sort(key=lambda candidate: not candidate[1].built)
     blocks: list[Block] = []
+    limit = limits.max_pictures
     for number, case, (label, steps) in candidates[:_CASES_SHOWN]:
         task = task_pictures(case.example.task)[:1]
         if (room := limit - len(task)) < 1:

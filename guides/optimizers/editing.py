@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from guides.format import Guide, Guides, with_guide
 from guides.run.harness import Harness
-from guides.run.history import Edit, Epoch, Fate
+from guides.run.history import Edit, EditFate, Epoch
 from tracebuilder.runtime.prompts import Prompts, escape_markup
 from tracebuilder.traces import Example
 from tracebuilder.words import rouge_l, stems
@@ -37,7 +37,7 @@ def apply(guide: Guide, edit: Edit) -> Guide:
     return Guide({name: tuple(rules) for name, rules in sections.items()}, guide.pinned)
 
 
-def objection(guide: Guide, edit: Edit, budget: int | None) -> tuple[Fate, str] | None:
+def objection(guide: Guide, edit: Edit, budget: int | None) -> tuple[EditFate, str] | None:
     """Why code refuses this edit, if it does. A guide that is over budget may still shrink."""
     if guide.pinned.intersection(edit.old):
         return "no change", "a person has pinned the rule"
@@ -63,7 +63,7 @@ async def take(
 ) -> Guides:
     """Record an edit, and apply it unless the size budget or the leak screen refuses it."""
     options = harness.options
-    edit.new = tidy(edit.new)
+    edit.new = harness.portable(tidy(edit.new))
     epoch.edits.append(edit)
     refusal = objection(guides.shared, edit, options.baseline_budget)
     if refusal and (refusal[0] != "duplicate" or options.baseline_budget):

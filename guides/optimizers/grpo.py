@@ -42,7 +42,7 @@ class Operations(BaseModel):
 async def learn(harness: Harness) -> None:
     """Validation is recorded but gates nothing: the last epoch's list is the one that ships."""
     size = min(harness.options.batch_size or BATCH_SIZE, len(harness.examples))
-    for number in range(1, harness.options.epochs + 1):
+    for number in harness.epochs_left:
         shuffled = random.Random(number).sample(harness.examples, len(harness.examples))
         with harness.epoch(number) as epoch:
             guides = harness.best
@@ -59,7 +59,8 @@ async def learn(harness: Harness) -> None:
 def calls(work: Workload) -> Calls:
     options = work.options
     steps = options.epochs * max(1, work.examples // (options.batch_size or BATCH_SIZE))
-    lessons = work.groups * (options.group_size + 2) + steps * (1 + 12 * options.screen_baselines)
+    screenings = 12 if options.screen_baselines else 0
+    lessons = work.groups * (options.group_size + 2) + steps * (1 + screenings)
     return [*work.rollouts(options.group_size), ("curator", lessons, 1500)]
 
 
@@ -81,12 +82,13 @@ async def _step(
             return example, group, operations
 
     proposed: list[Operation] = []
-    teachers: list[Example] = []
+    cited: list[Example] = []
     async with in_order(study, batch, limit=2 * harness.concurrency) as results:
         async for example, group, operations in results:
             harness.record(epoch, group)
             proposed += operations
-            teachers += [example] * bool(operations)
+            if operations:
+                cited.append(example)
     if not proposed:
         return guides
     with scope(f"batch {step}"):
@@ -97,14 +99,14 @@ async def _step(
             operations=[operation.model_dump() for operation in proposed],
         )
         try:
-            merged = await ask(harness.learner.curator_model, Operations, prompt)
+            merged = await ask(harness.teachers.curator, Operations, prompt)
         except CallFailed as error:
             epoch.edits.append(Edit(guide=SHARED, batch=step, fate="failed", detail=str(error)))
             return guides
         for old, new in _changes(merged.operations, experiences):
             edit = Edit(guide=SHARED, batch=step, section=SECTION, old=old, new=new)
-            edit.examples = tuple(example.id for example in teachers)
-            guides = await take(harness, epoch, guides, edit, teachers)
+            edit.examples = tuple(example.id for example in cited)
+            guides = await take(harness, epoch, guides, edit, cited)
     return guides
 
 
@@ -129,7 +131,7 @@ def _changes(
 async def _group_update(
     harness: Harness, example: Example, attempts: Sequence[Attempt], experiences: Sequence[str]
 ) -> list[Operation]:
-    model, full_marks = harness.learner.curator_model, harness.options.full_marks
+    model, full_marks = harness.teachers.curator, harness.options.full_marks
     scored = [attempt for attempt in attempts if attempt.verdict]
     rewards = [(attempt.total or 0) / full_marks for attempt in scored]
     if not scored or not 0 < sum(rewards) / len(rewards) < 1:
@@ -140,7 +142,7 @@ async def _group_update(
             prompt = PROMPTS.render(
                 "grpo_summarise", harness=harness, example=example, attempt=attempt
             )
-            return (await model.ainvoke([user_message(prompt)])).text
+            return (await model.reply([user_message(prompt)])).text
 
     summaries = await gather(summarise(*pair) for pair in enumerate(scored, 1))
     prompt = PROMPTS.render(

@@ -13,15 +13,14 @@ from tracebuilder.runtime.journal import scope
 
 
 async def learn(harness: Harness) -> None:
-    for number in range(1, harness.options.epochs + 1):
+    for number in harness.epochs_left:
         with harness.epoch(number) as epoch:
-            async with harness.validator.expecting(harness.best):
-                await _epoch(harness, epoch)
+            await _epoch(harness, epoch)
 
 
 async def _epoch(harness: Harness, epoch: Epoch) -> None:
     curation = Curation(harness, epoch, harness.best)
-    await (curation.online if harness.learner.agent_reminded() else curation.overlapped)()
+    await (curation.with_trials() if harness.options.trials else curation.without_trials())
     if (candidate := curation.candidate) != harness.best:
         decision = await harness.gate(epoch, candidate, noise_margin=harness.options.noise_margin)
         if decision.keep:
@@ -33,7 +32,7 @@ async def _epoch(harness: Harness, epoch: Epoch) -> None:
 
 
 async def _salvage(harness: Harness, epoch: Epoch, lost: Decision) -> None:
-    """A loss beyond noise shows that some edit does harm, and may hide others that help."""
+    """Gate each half of the edits alone, since one that does harm may hide others that help."""
     for number, (name, edits) in enumerate(
         _halves([e for e in epoch.edits if e.fate == "pending"])
     ):
@@ -44,7 +43,9 @@ async def _salvage(harness: Harness, epoch: Epoch, lost: Decision) -> None:
         with scope(f"half {number + 1}"):
             found = await harness.gate(trial, candidate)
         found = found.model_copy(update={"reason": f"{name} alone, {found.reason}"})
+        loser = epoch if found.keep else trial
         epoch.other_decisions.append(lost if found.keep else found)
+        epoch.other_passes += [loser.validation, *loser.repeats]
         if found.keep:
             epoch.validation, epoch.repeats, epoch.decision = trial.validation, trial.repeats, found
             harness.best = candidate
@@ -54,7 +55,7 @@ async def _salvage(harness: Harness, epoch: Epoch, lost: Decision) -> None:
 
 
 def _halves(edits: list[Edit]) -> list[tuple[str, list[Edit]]]:
-    """By guide or, within one guide, by time. An edit never goes without one that it builds on."""
+    """Split edits by guide, or within one guide by time. No half needs an edit of the other."""
     if len(files := sorted({edit.guide for edit in edits})) > 1:
         halves = files[: len(files) // 2], files[len(files) // 2 :]
         return [(", ".join(half), [e for e in edits if e.guide in half]) for half in halves]
@@ -62,21 +63,24 @@ def _halves(edits: list[Edit]) -> list[tuple[str, list[Edit]]]:
     if not early:
         return []
     builds_on = {edit.new for edit in early} & {rule for edit in late for rule in edit.old}
-    return [("the earlier edits", early), *[("the later edits", late)] * (not builds_on)]
+    if builds_on:
+        return [("the earlier edits", early)]
+    return [("the earlier edits", early), ("the later edits", late)]
 
 
 def calls(work: Workload) -> Calls:
     options = work.options
-    builds = work.groups * work.failure_rate**options.group_size * options.tracebuilder
+    builds = work.groups * work.failure_rate**options.group_size if options.tracebuilder else 0
     drafts = 3 if work.worst else 2
     batch = min(work.examples, options.batch_size or BATCH_SIZE)
     batches = options.epochs * math.ceil(work.examples / batch)
-    edits = batches * (1 + work.tools * options.tool_guides)
+    edits = batches * (1 + work.tools if options.tool_guides else 1)
+    last_trials = options.epochs * batch if options.trials and work.examples > batch else 0
     repeated = options.sequential_gate and work.validation >= FEWEST_TO_TEST
     # At worst a candidate and both its halves are tried to the end.
     passes = (3 * len(BOUNDS) if work.worst else 2) if repeated else 1
     return [
-        *work.rollouts(work.group_size(early_stop=options.early_stop), passes),
+        *work.rollouts(work.group_size(early_stop=options.early_stop), passes, last_trials),
         ("builder", builds * (1 + work.rounds + 2 * drafts), work.prompt),
         ("judge", builds * drafts, 1000),
         ("verifier", builds * drafts, work.prompt),

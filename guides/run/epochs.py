@@ -7,7 +7,7 @@ from typing import Any
 from guides.format import by_file, from_files, holds_guides, load_guides, save_guides
 from guides.run.folder import HISTORY, locked, read_history, run_folder_of
 from guides.run.history import History
-from guides.run.loop import back_up_edits, check_out
+from guides.run.loop import back_up_edits, check_output_folder
 from tracebuilder.runtime.errors import SetupError
 
 
@@ -47,7 +47,7 @@ def origins(folder: Path) -> list[dict[str, Any]]:
 
 def restore(folder: Path, number: int) -> None:
     """Put back the guides that were best at an epoch's end. Epoch 0 is the start."""
-    check_out(folder)
+    check_output_folder(folder)
     with locked(run := _run_of(folder)):
         history = read_history(run)
         ended = {0: history.start} | {e.number: e.guides for e in history.epochs if e.guides}

@@ -16,8 +16,9 @@ _REPLY_TOKENS = 200
 
 @dataclass(frozen=True)
 class Workload:
-    """The likely case takes three tool rounds a rollout, and one rollout in four to pass.
+    """The size of a run, in the likely case or the worst.
 
+    In the likely case a rollout takes three tool rounds, and one rollout in four passes.
     The worst takes every round, and fails every rollout and every draft.
     """
 
@@ -49,14 +50,18 @@ class Workload:
         size = self.options.group_size
         return sum(self.failure_rate**k for k in range(size)) if early_stop else size
 
-    def rollouts(self, group_size: float, passes: float = 1) -> Calls:
-        """`passes` is the number over the validation data for each set of guides."""
-        count = self.groups * group_size + (self.options.epochs + 1) * self.validation * passes
+    def rollouts(self, group_size: float, passes: float = 1, others: int = 0) -> Calls:
+        """Return the calls for the groups, for some `others`, and for validation.
+
+        `passes` is the number of passes over the validation data under each set of guides.
+        """
+        validation = (self.options.epochs + 1) * self.validation * passes
+        count = self.groups * group_size + others + validation
         return [("agent", count * (self.rounds + 1), self.prompt), ("judge", count, 1000)]
 
 
 def estimate(calls: Calls, prices: Mapping[str, Price]) -> dict[str, Usage]:
-    """Usage by role, retries aside."""
+    """Return each role's usage, without retries."""
     budget = Budget(prices=prices)
     for role, number, tokens in calls:
         count = math.ceil(number)

@@ -12,17 +12,22 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from guides.run import history
-from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.errors import ReplyError, SetupError
 from tracebuilder.runtime.files import json_text, read_versioned, saving, write_atomically
 from tracebuilder.runtime.journal import Journal
 from tracebuilder.runtime.records import read_record
+from tracebuilder.traces import Trace, Verdict
 
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+"""The format of the examples and the origins."""
+MANIFEST_FORMAT = 2
 HISTORY = "history.json"
 EXAMPLES = "examples.json"
-_MANIFEST = "run.json"
+MANIFEST = "run.json"
+EARLIER_HISTORY = "history-before-upgrade.json"
+"""The history that an earlier release wrote. Its finished epochs are never run again."""
 _LOCK = "lock"
 
 
@@ -37,36 +42,29 @@ def digest(value: Any) -> str:
 
 @contextmanager
 def open_run(
-    folder: Path,
-    config: Mapping[str, Any],
-    *,
-    fresh: bool = False,
-    defaults: Mapping[str, Any] | None = None,
+    folder: Path, facts: Mapping[str, Any], profiles: Mapping[str, Any] | None = None
 ) -> Iterator[Journal]:
-    """Begin or resume a run. `config` is all that decides its result; a dict lists digests by name.
+    """Begin or resume a run, and give its journal.
 
-    With `fresh`, an earlier run is moved into a subfolder rather than resumed. `defaults` holds
-    the values of settings that are left out unless they are set.
+    `facts` is all that decides the result, and must not change. A dict in it lists digests by
+    name. `profiles` says what each role's model can do, and replaces what was recorded.
     """
-    config = json.loads(json.dumps(config))
+    facts = json.loads(json.dumps(facts))
     with locked(folder):
-        manifest = folder / _MANIFEST
-        if fresh and manifest.exists():
-            _put_aside(folder)
-        if not manifest.exists():
-            write_atomically(manifest, json_text({"format": FORMAT, "facts": config}))
-        elif changes := _changes(recorded_config(folder), config, defaults or {}):
-            raise SetupError(
-                f"The run in {folder} began differently: {'; '.join(changes)}. "
-                "Undo that to resume it, or start again with --fresh or another --out."
-            )
-        else:
+        if manifest := read_manifest(folder):
+            if changes := _changes(manifest["facts"], facts):
+                raise SetupError(
+                    f"The run in {folder} began differently: {'; '.join(changes)}. "
+                    "Undo that to resume it, or start again with --fresh or another --out."
+                )
             log.info("Resuming the run in %s. Finished calls are not made again.", folder)
+        write_manifest(folder, facts | manifest.get("facts", {}), profiles or {})
         with closing(Journal(folder / "journal.sqlite")) as journal:
             yield journal
 
 
 def locked(folder: Path) -> AbstractContextManager[object]:
+    """Take the lock that keeps other processes out of a run folder."""
     try:
         with saving(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -79,28 +77,33 @@ def locked(folder: Path) -> AbstractContextManager[object]:
         raise SetupError(f"{folder} cannot be written: {error.strerror}.") from error
 
 
-def recorded_config(folder: Path) -> dict[str, Any]:
-    """What a run began with. It is empty where none has begun."""
-    manifest = folder / _MANIFEST
-    return read_versioned(manifest, FORMAT)["facts"] if manifest.exists() else {}
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """Return a run's `format`, `facts` and `profiles`, or nothing where no run has begun."""
+    path = folder / MANIFEST
+    return read_versioned(path, MANIFEST_FORMAT) if path.exists() else {}
 
 
-def _put_aside(folder: Path) -> None:
+def write_manifest(folder: Path, facts: Mapping[str, Any], profiles: Mapping[str, Any]) -> None:
+    manifest = {"format": MANIFEST_FORMAT, "facts": facts, "profiles": profiles}
+    write_atomically(folder / MANIFEST, json_text(manifest))
+
+
+def put_aside(folder: Path) -> None:
+    """Move the run in a locked folder, if there is one, into a numbered subfolder."""
+    if not (folder / MANIFEST).exists():
+        return
     names = (folder / f"earlier-{number}" for number in itertools.count(1))
     aside = next(name for name in names if not name.exists())
     aside.mkdir()
     # The manifest goes last: without it, a journal left by a kill would pass for a new run's.
-    for path in sorted(folder.iterdir(), key=lambda path: path.name == _MANIFEST):
+    for path in sorted(folder.iterdir(), key=lambda path: path.name == MANIFEST):
         if path.name != _LOCK and not path.name.startswith("earlier-"):
             path.rename(aside / path.name)
     log.info("The earlier run is kept in %s.", aside)
 
 
-def _changes(
-    then: Mapping[str, Any], now: Mapping[str, Any], defaults: Mapping[str, Any]
-) -> list[str]:
-    """A setting that only one side knows is no change: releases may add settings."""
-    then, now = {**defaults, **then}, {**defaults, **now}
+def _changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """Describe each fact that differs. One that only one side has is new, and is no change."""
     changes = []
     for name in (name for name in now if name in then):
         old, new = then[name], now[name]
@@ -110,10 +113,28 @@ def _changes(
                 changes.append(f"{name} changed at {', '.join(differing[:3])}{more}")
             elif list(old) != list(new):
                 changes.append(f"{name} is in another order")
+        elif isinstance(old, dict) or isinstance(new, dict):
+            changes.append(f"{name} changed")
         elif old != new:
             changes.append(f"{name} was {old} and is now {new}")
     return changes
 
 
-def read_history(folder: Path) -> history.History:
-    return read_record(folder / HISTORY, history.History, history.FORMAT, "adapt")
+def read_history(folder: Path, name: str = HISTORY) -> history.History:
+    """Read a run's history, of any format so far."""
+    found = read_record(folder / name, history.History, history.FORMAT, "adapt")
+    if found.format < 3:
+        _score_garbled_replies(found)
+    found.format = history.FORMAT
+    return found
+
+
+def _score_garbled_replies(found: history.History) -> None:
+    """Migrate formats 1 and 2, whose passes left out the 0 that a garbled reply counted for."""
+    passes = [found.baseline, *found.repeats]
+    passes += [one for epoch in found.epochs for one in (epoch.validation, *epoch.repeats)]
+    for attempts in passes:
+        for id, attempt in attempts.items():
+            if not attempt.trace and attempt.failure_kind == ReplyError.kind:
+                zero = {"trace": Trace(answer=""), "verdict": Verdict(scores={"score": 0})}
+                attempts[id] = attempt.model_copy(update=zero)

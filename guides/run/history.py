@@ -9,19 +9,22 @@ from pydantic import BaseModel, Field
 from guides.run.gate import Decision, paired
 from tracebuilder.groups import Attempt, Group, all_failed
 from tracebuilder.runtime.budget import Usage
-from tracebuilder.runtime.errors import ReplyError
 from tracebuilder.runtime.records import Record
 
-FORMAT = 2
+FORMAT = 3
 
-Fate = Literal["pending", "kept", "gate", "leak", "budget", "duplicate", "no change", "failed"]
-"""`pending` awaits the gate, and `gate` lost there. The rest after `kept` never got that far."""
+EditFate = Literal["pending", "kept", "gate", "leak", "budget", "duplicate", "no change", "failed"]
+"""What became of an edit. `pending` awaits the gate, `kept` won there and `gate` lost there.
+
+The others name the reason that it never reached the gate.
+"""
 
 Validation = dict[str, Attempt]
+"""One pass over the validation data: an attempt for each example's id."""
 
 
 class Options(Record):
-    """Everything here can change the result, so a run refuses to resume under other values."""
+    """A run's options. Each can change the result, so a run refuses to resume under others."""
 
     method: str = "mememind"
     epochs: int = Field(3, ge=1)
@@ -42,6 +45,10 @@ class Options(Record):
     noise_margin: bool = True
     sequential_gate: bool = True
     partial_traces: bool = True
+    trials: bool = True
+    """Whether each batch runs under the edits so far, and not under the epoch's first guides."""
+    remind: bool = True
+    """Whether the agent reads a tool's rules again after that tool's result."""
     screen_baselines: bool = True
     shared_budget: int | None = Field(4000, ge=1)
     """Size limits, in UTF-8 bytes of rules."""
@@ -49,31 +56,27 @@ class Options(Record):
     baseline_budget: int | None = Field(12000, ge=1)
 
 
-LATER_OPTIONS: dict[str, Any] = {"sequential_gate": False, "partial_traces": False}
-"""A run that began before these existed goes on without them, so that it repeats no call."""
 PAPER: dict[str, Any] = {
-    **LATER_OPTIONS,
     "early_stop": False,
     "check_quotes": False,
     "check_guesses": False,
     "withhold_answers": False,
     "noise_margin": False,
+    "sequential_gate": False,
+    "partial_traces": False,
+    "trials": False,
+    "remind": False,
     "screen_baselines": False,
     "shared_budget": None,
     "tool_budget": None,
     "baseline_budget": None,
 }
-
-
-def points(attempt: Attempt) -> float | None:
-    """Guides can make an agent ramble or garble its answer, and must not gain by that."""
-    garbled = not attempt.trace and (attempt.failure or "").startswith(ReplyError.kind)
-    return 0 if garbled else attempt.total
+"""The options of `--preset paper`, which turns our additions off."""
 
 
 def totals(*passes: Validation) -> dict[str, float | None]:
-    """Each example's mean over the passes that scored it."""
-    return {name: mean_of(points(one[name]) for one in passes if name in one) for name in passes[0]}
+    """Return each example's mean over the passes that scored it."""
+    return {name: mean_of(one[name].total for one in passes if name in one) for name in passes[0]}
 
 
 def mean(*passes: Validation) -> float | None:
@@ -96,8 +99,8 @@ class Edit(BaseModel):
     new: str = ""
     reason: str = ""
     examples: tuple[str, ...] = ()
-    """Whose groups, in this epoch, led to it. Empty where its author cited none."""
-    fate: Fate = "pending"
+    """The examples that led to it in this epoch. It is empty where the curator cited none."""
+    fate: EditFate = "pending"
     detail: str = ""
 
 
@@ -105,16 +108,21 @@ class Epoch(BaseModel):
     number: int
     groups: list[Group] = Field(default_factory=list)
     edits: list[Edit] = Field(default_factory=list)
+    last_trial: Validation = Field(default_factory=dict)
+    """The rollouts that tried the last batch's edits, on the first batch's examples."""
     validation: Validation = Field(default_factory=dict)
     repeats: list[Validation] = Field(default_factory=list)
     """Further passes under the candidate, made whenever a decision about it was close."""
     decision: Decision | None = None
     other_decisions: list[Decision] = Field(default_factory=list)
-    """On other sets of this epoch's edits, after all of them together did harm."""
+    """The decisions on other sets of this epoch's edits, after all of them together did harm."""
+    other_passes: list[Validation] = Field(default_factory=list)
+    """The passes behind those decisions."""
     guides: dict[str, str] = Field(default_factory=dict)
     """The files of the best guides at the epoch's end."""
 
-    def settle(self, fate: Fate) -> None:
+    def settle(self, fate: EditFate) -> None:
+        """Give this fate to every edit that is still pending."""
         for edit in self.edits:
             if edit.fate == "pending":
                 edit.fate = fate
@@ -160,13 +168,13 @@ class History(BaseModel):
         return [group for group in groups if all_failed(group.attempts, self.options.pass_mark)]
 
     @property
-    def best(self) -> tuple[Validation, list[Validation]]:
+    def best_passes(self) -> tuple[Validation, list[Validation]]:
         """The first and the further passes under the guides that the run ships."""
         kept = [epoch for epoch in self.epochs if epoch.decision and epoch.decision.keep]
         return (kept[-1].validation, kept[-1].repeats) if kept else (self.baseline, self.repeats)
 
     def against_start(self, first: Validation, repeats: list[Validation]) -> dict[str, Any]:
-        """Both means are over the examples that were scored both times."""
+        """Return the means before and after, over the examples that were scored both times."""
         pairs = paired(totals(self.baseline, *self.repeats), totals(first, *repeats))
         return {
             "before": _rounded(mean_of(old for old, _ in pairs)),
@@ -176,7 +184,7 @@ class History(BaseModel):
         }
 
     def gaps(self) -> dict[str, tuple[str, ...]]:
-        """For each example that was never answered or recovered, what no tool could supply."""
+        """Return what no tool could supply, for each example that nobody answered well."""
         pass_mark, found, solved = self.options.pass_mark, {}, set()
         for group in self.groups:
             if recovered([group]) or any(a.passed(pass_mark) for a in group.attempts):
@@ -195,7 +203,7 @@ class History(BaseModel):
             "unscored": sum(a.verdict is None for group in self.groups for a in group.attempts),
             "edits_kept": sum(edit.fate == "kept" for edit in self.edits),
             "validation": {
-                **self.against_start(*self.best),
+                **self.against_start(*self.best_passes),
                 "tested": bool(decisions) and all(decision.tested for decision in decisions),
                 "proxy": self.proxy,
             },
@@ -205,7 +213,7 @@ class History(BaseModel):
         }
 
     def conclusion(self) -> str:
-        """Whether the run helped, in a sentence or two."""
+        """Return a sentence or two that say whether the run helped."""
         decisions = [epoch.decision for epoch in self.epochs if epoch.decision]
         if not (kept := [decision for decision in decisions if decision.keep]):
             if decisions or any(epoch.guides for epoch in self.epochs):
@@ -213,7 +221,7 @@ class History(BaseModel):
             return "Nothing has been learned yet: no epoch has ended."
         if not self.baseline:
             return "There was no validation to gate on, so nothing shows that these guides help."
-        scores = self.against_start(*self.best)
+        scores = self.against_start(*self.best_passes)
         if not scores["examples"]:
             return "The guides changed, but no validation example was scored both before and after."
         gain, most = scores["after"] - scores["before"], self.options.full_marks
@@ -225,7 +233,7 @@ class History(BaseModel):
         )
 
     def origins(self) -> dict[str, dict[str, list[Origin]]]:
-        """For each guide and each learned rule in it, the edits behind the rule, oldest first."""
+        """Return the edits behind each learned rule, oldest first, by guide and by rule."""
         found: dict[str, dict[str, list[Origin]]] = {}
         for epoch in self.epochs:
             for edit in (edit for edit in epoch.edits if edit.fate == "kept"):
@@ -238,6 +246,7 @@ class History(BaseModel):
 
 
 def recovered(groups: list[Group]) -> int:
+    """Return the number of groups for which a built trace was accepted."""
     return sum(group.build is not None and group.build.accepted for group in groups)
 
 

@@ -7,10 +7,9 @@ from functools import lru_cache
 from itertools import chain, pairwise
 
 import regex
-from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
-from tracebuilder.runtime.chat import ask, bounded
+from tracebuilder.runtime.chat import Model, ask, bounded
 from tracebuilder.runtime.errors import CallFailed
 from tracebuilder.runtime.prompts import Prompts
 from tracebuilder.traces import Example
@@ -187,7 +186,7 @@ class Screening(BaseModel):
 @dataclass(frozen=True)
 class Screen:
     known: KnownAnswers
-    model: BaseChatModel
+    model: Model
 
     async def objection(self, rule: str, seen: Sequence[Example]) -> str | None:
         """Why the rule may not ship, given the examples its author saw. Unscreened, it may not."""

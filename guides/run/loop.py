@@ -2,27 +2,29 @@
 
 import asyncio
 import logging
+import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from guides.format import Guides, from_files, holds_guides, load_guides, save_guides, to_files
+from guides.run.attempts import Agent
 from guides.run.folder import (
+    EARLIER_HISTORY,
     EXAMPLES,
     FORMAT,
     HISTORY,
     digest,
     open_run,
     read_history,
-    recorded_config,
     run_folder_of,
 )
-from guides.run.harness import Harness, Learner, Optimizer
-from guides.run.history import LATER_OPTIONS, History, Options
-from tracebuilder.runtime.budget import Budget, Caps, Price
+from guides.run.harness import Harness, Optimizer, Teachers
+from guides.run.history import History, Options
+from tracebuilder.groups import Attempt
 from tracebuilder.runtime.concurrency import Progress, gather, quietly
 from tracebuilder.runtime.errors import BudgetReached, RoleFailed, SetupError
 from tracebuilder.runtime.files import json_text, write_atomically
@@ -31,32 +33,19 @@ from tracebuilder.traces import Example
 
 log = logging.getLogger(__name__)
 
-_START = "the starting guides"
-
 
 @dataclass(frozen=True)
-class Plan:
-    examples: Sequence[Example]
-    validation: Sequence[Example]
-    start: Guides
+class Records:
+    """Where a run is saved, and what is saved with it."""
+
     out: Path
-    options: Options
-    optimizer: Optimizer
-    config: Mapping[str, Any] = field(default_factory=dict)
-    """What else decides the result, such as `model` and `judge`. Kept in `run.json`."""
-    proxy: bool = False
-    caps: Caps = field(default_factory=Caps)
-    prices: Mapping[str, Price] = field(default_factory=dict)
-    concurrency: int = 8
-    fresh: bool = False
-    agent: Mapping[str, Any] | None = None
-    """The `prompt` and `tools` of any agent but the explainer. Kept in `guides.json`."""
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    """What it means when one of these is missing from `config`."""
-    former_starts: Sequence[Mapping[str, str]] = ()
-    """The digests, by file, of guides that `start` has replaced. Their runs resume under them."""
-    gated: bool = True
-    """False for a run that has no validation, and so keeps every edit."""
+    """The guides folder. The run folder lies beside it."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """What decides the result, beside the options and the data. It must not change on resuming."""
+    profiles: Mapping[str, Any] = field(default_factory=dict)
+    """What each role's model can do."""
+    about: Mapping[str, Any] = field(default_factory=dict)
+    """What `guides.json` says of the guides, beside the method and the scores."""
 
 
 @dataclass(frozen=True)
@@ -70,70 +59,74 @@ class Learned:
     """What `adapt --json` prints."""
 
 
-async def run_plan(
-    plan: Plan, make_learner: Callable[[Meter], Learner], progress: Progress = quietly
+async def optimize(
+    agent: Agent,
+    teachers: Teachers,
+    train: Sequence[Example],
+    validation: Sequence[Example],
+    *,
+    start: Guides,
+    optimizer: Optimizer,
+    options: Options,
+    meter: Meter,
+    records: Records,
+    logged: Mapping[str, Attempt] | None = None,
+    progress: Progress = quietly,
 ) -> Learned:
-    """Learn guides, or resume doing so. However it ends, `plan.out` holds the best so far.
+    """Learn guides, or resume doing so. However it ends, `records.out` holds the best so far.
 
-    Reaching a cap is a normal end, which the summary's `stopped` reports.
+    Every model of the agent and the teachers must be behind `meter`. Reaching one of its caps is
+    a normal end, which the summary's `stopped` reports. A run that resumes keeps its own `start`.
 
     Raises:
-        SetupError: The plan cannot be run. Nothing was spent.
-        RoleFailed: A model stopped serving. The same plan resumes from there.
+        SetupError: The examples or the folder cannot be used.
+        RoleFailed: A model stopped serving. The same call resumes from there.
     """
-    _check_plan(plan)
-    run = run_folder_of(plan.out)
-    start = plan.start if plan.options.tool_guides else replace(plan.start, tools={})
-    recorded = {} if plan.fresh else recorded_config(run)
-    if lacking := {
-        name: off for name, off in LATER_OPTIONS.items() if recorded and name not in recorded
-    }:
-        plan = replace(plan, options=plan.options.model_copy(update=lacking))
-    config, began = _config(plan), recorded.get(_START)
-    if superseded := began != config[_START] and began in plan.former_starts:
-        config[_START] = began
-    with open_run(run, config, fresh=plan.fresh, defaults=plan.defaults) as journal:
-        earlier = read_history(run) if (run / HISTORY).exists() else None
-        if superseded and earlier:
-            log.info("It keeps the starting guides of the release that began it.")
-            start = from_files(earlier.start)
-        budget = Budget(
-            plan.caps, plan.prices, spent=journal.spending(), on_spend=journal.set_spending
-        )
-        meter = Meter(budget, journal, concurrency=plan.concurrency, replays_outages=True)
+    _check_examples(train, validation, logged or {})
+    out, run = records.out, run_folder_of(records.out)
+    check_output_folder(out)
+    facts = {
+        **options.model_dump(),
+        **records.facts,
+        "the data": digests(train),
+        "the validation data": digests(validation),
+    }
+    with open_run(run, facts, records.profiles) as journal, meter.recording(journal):
+        saved = read_history(run) if (run / HISTORY).exists() else None
+        if saved:
+            start = from_files(saved.start)
+        elif not options.tool_guides:
+            start = replace(start, tools={})
+        judge = teachers.judge
         history = History(
-            options=plan.options,
-            judge=str(plan.config.get("judge", "")),
-            proxy=plan.proxy,
-            start=to_files(start),
+            options=options, judge=judge.name, proxy=judge.is_proxy, start=to_files(start)
         )
-        back_up_edits(plan.out, run, start, earlier)
+        _carry_over(run, history)
+        best = from_files(history.epochs[-1].guides) if history.epochs else start
+        back_up_edits(out, run, start, saved)
 
         def checkpoint() -> None:
             # While a resumed run replays its journal, the files on disk are ahead of it.
-            if earlier is None or _reach(history) >= _reach(earlier):
-                history.usage = dict(sorted(budget.by_role.items()))
-                _save(plan, run, history, harness.best)
+            if saved is None or _finished_epochs(history) >= _finished_epochs(saved):
+                history.usage = dict(sorted(meter.budget.by_role.items()))
+                _save(records, history, harness.best)
 
         harness = Harness(
-            make_learner(meter),
-            plan.examples,
-            plan.validation,
-            start,
+            agent,
+            teachers,
+            train,
+            validation,
+            logged or {},
+            best,
             history,
             meter,
-            plan.concurrency,
             progress,
             checkpoint,
         )
-        _save_examples(plan, run)
+        _save_examples([*train, *validation], run)
         checkpoint()
         try:
-            await (
-                _learn_gated(plan.optimizer, harness)
-                if plan.gated
-                else plan.optimizer.learn(harness)
-            )
+            await _learn(optimizer, harness)
             meter.journal_outages()
         except BudgetReached as cap:
             history.stopped = str(cap)
@@ -145,21 +138,29 @@ async def run_plan(
             raise
         finally:
             checkpoint()
-    summary = {"guides": str(plan.out), "run": str(run), **read_history(run).summary()}
-    return Learned(load_guides(plan.out), plan.out, run, summary)
+    summary = {"guides": str(out), "run": str(run), **read_history(run).summary()}
+    return Learned(load_guides(out), out, run, summary)
 
 
-def _check_plan(plan: Plan) -> None:
-    if not plan.examples or (plan.gated and not plan.validation):
+def digests(examples: Sequence[Example]) -> dict[str, str]:
+    """Return each example's digest by its id, as a run's facts hold them."""
+    return {example.id: digest(example.model_dump()) for example in examples}
+
+
+def _check_examples(
+    train: Sequence[Example], validation: Sequence[Example], logged: Mapping[str, Attempt]
+) -> None:
+    is_rolled_out = any(example.id not in logged for example in train)
+    if not train or (is_rolled_out and not validation):
         raise SetupError("Learning needs at least one example, and one more for validation.")
-    ids = Counter(example.id for example in (*plan.examples, *plan.validation))
+    ids = Counter(example.id for example in (*train, *validation))
     if repeated := [name for name, count in ids.items() if count > 1]:
         raise SetupError(f"The id {repeated[0]!r} is used twice. Give each example its own.")
-    check_out(plan.out)
 
 
-def check_out(out: Path, start: Path | None = None) -> None:
-    if start and start.expanduser().resolve() == out.resolve():
+def check_output_folder(out: Path, start: Guides | str | os.PathLike[str] | None = None) -> None:
+    """Raise `SetupError` if saving guides in `out` would replace anything but learned guides."""
+    if isinstance(start, str | os.PathLike) and Path(start).expanduser().resolve() == out.resolve():
         raise SetupError("--guides and --out are one folder. Give a new --out, to keep the start.")
     if out.exists() and not out.is_dir():
         raise SetupError(f"{out} is a file. Give a folder for the guides.")
@@ -168,45 +169,49 @@ def check_out(out: Path, start: Path | None = None) -> None:
 
 
 def held_out(ids: Sequence[str]) -> set[str]:
-    """About 30% of the ids, for validation. A hash picks them, so the rows' order is no matter."""
+    """Return about 30% of the ids, for validation. A hash picks them, whatever their order."""
     if len(ids) < 2:
         raise SetupError("One example cannot be split. Add more, or give a validation set.")
     return set(sorted(ids, key=digest)[: max(1, round(0.3 * len(ids)))])
 
 
-async def _learn_gated(optimizer: Optimizer, harness: Harness) -> None:
-    async with harness.validator.scoring_start(harness.best) as baseline:
-        if baseline.done() or not harness.fills_slots:
-            await baseline
+def _carry_over(run: Path, history: History) -> None:
+    """Begin a history with what an earlier release finished, which a replay could not repeat."""
+    if (run / EARLIER_HISTORY).exists():
+        earlier = read_history(run, EARLIER_HISTORY)
+        history.baseline, history.repeats = earlier.baseline, earlier.repeats
+        history.epochs = [epoch for epoch in earlier.epochs if epoch.guides]
+
+
+async def _learn(optimizer: Optimizer, harness: Harness) -> None:
+    """Run the optimizer, and score the starting guides meanwhile if that is still to do."""
+    if not harness.validation or harness.history.baseline:
+        return await optimizer.learn(harness)
+    async with harness.validator.scoring_start(harness.best) as scoring:
+        # With one slot nothing is idle, and alternating would spoil the server's prefix cache.
+        if scoring.done() or harness.concurrency == 1:
+            await scoring
             _check_baseline(harness)
-        await gather([baseline, optimizer.learn(harness)])
+        await gather([scoring, optimizer.learn(harness)])
+    return None
 
 
 def _check_baseline(harness: Harness) -> None:
-    attempts = [*harness.history.baseline.values()]
-    if all(attempt.total is None for attempt in attempts):
+    failures = [attempt.failure for attempt in harness.history.baseline.values()]
+    if all(failures):
         harness.history.baseline = {}
         harness.journal.forget(["start/"])
-        failure = attempts[0].failure
-        raise RoleFailed(f"No validation example could be scored. The first failure was {failure}")
+        raise RoleFailed(
+            f"No validation example could be scored. The first failure was {failures[0]}"
+        )
 
 
-def _config(plan: Plan) -> dict[str, Any]:
-    return {
-        **plan.options.model_dump(),
-        **plan.config,
-        "the data": {e.id: digest(e.model_dump()) for e in plan.examples},
-        "the validation data": {e.id: digest(e.model_dump()) for e in plan.validation},
-        _START: {name: digest(text) for name, text in to_files(plan.start).items()},
-    }
-
-
-def _reach(history: History) -> int:
-    return sum(bool(epoch.guides) for epoch in history.epochs)
+def _finished_epochs(history: History) -> int:
+    return sum(1 for epoch in history.epochs if epoch.guides)
 
 
 def back_up_edits(out: Path, run: Path, start: Guides, earlier: History | None) -> None:
-    """Guides in `out` that this run did not write are someone's work, and must not be lost."""
+    """Copy the guides in `out` to the run folder if this run did not write them."""
     if not holds_guides(out):
         return
     ours = [to_files(start), *(epoch.guides for epoch in (earlier.epochs if earlier else ()))]
@@ -217,25 +222,20 @@ def back_up_edits(out: Path, run: Path, start: Guides, earlier: History | None) 
         log.warning("%s already holds other guides. A copy is kept in %s.", out, backup)
 
 
-def _save(plan: Plan, run: Path, history: History, best: Guides) -> None:
-    about = {
-        "method": plan.options.method,
-        **{
-            name: plan.config[name] for name in ("model", "judge", "curator") if name in plan.config
-        },
-        "validation": history.summary()["validation"],
-        **({"agent": plan.agent} if plan.agent else {}),
-    }
+def _save(records: Records, history: History, best: Guides) -> None:
+    run = run_folder_of(records.out)
+    scores = history.summary()["validation"]
+    about = {"method": history.options.method, **records.about, "validation": scores}
     write_atomically(run / HISTORY, history.model_dump_json())
     origins = {
         guide: {rule: [origin.model_dump() for origin in found] for rule, found in rules.items()}
         for guide, rules in history.origins().items()
     }
     write_atomically(run / "origins.json", json_text({"format": FORMAT, "guides": origins}))
-    save_guides(replace(best, about=about), plan.out)
+    save_guides(replace(best, about=about), records.out)
 
 
-def _save_examples(plan: Plan, run: Path) -> None:
+def _save_examples(examples: Sequence[Example], run: Path) -> None:
     if not (run / EXAMPLES).exists():
-        examples = [example.model_dump() for example in (*plan.examples, *plan.validation)]
-        write_atomically(run / EXAMPLES, json_text({"format": FORMAT, "examples": examples}))
+        rows = [example.model_dump() for example in examples]
+        write_atomically(run / EXAMPLES, json_text({"format": FORMAT, "examples": rows}))

@@ -127,7 +127,7 @@ class ResultsFile:
 
     def has(self, image: str, context: str) -> bool:
         if self._columns:
-            image, context = cell(image), cell(context) * ("context" in self._columns)
+            image, context = cell(image), cell(context) if "context" in self._columns else ""
         return _key({"image": image, "context": context.strip()}) in self._done
 
     def sort(self, key: Callable[[Mapping[str, Any]], Any]) -> None:
@@ -164,7 +164,7 @@ class ResultsFile:
                     "spreadsheet changed it, save it with just those, as comma-separated UTF-8. "
                     "Otherwise give --out a new file."
                 )
-            for number, line in enumerate(file, 1 + bool(self._columns)):
+            for number, line in enumerate(file, 2 if self._columns else 1):
                 row, ended = self._read(line), line.endswith(b"\n")
                 ours = number > 1 or line.startswith(b'{"image"')
                 if not line.strip(b" ,\r\n") or _is_failure(row) or (ours and not (row or ended)):

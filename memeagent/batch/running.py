@@ -10,19 +10,19 @@ from typing import Any, Generic, Self, TypeVar
 
 from PIL import Image
 
+from memeagent.agent.agent import EXPLAIN, MemeAgent, open_agent
+from memeagent.agent.request import UserRequest
 from memeagent.batch.cluster import open_cluster
 from memeagent.datasets.inputs import load, name_of, read_bytes
 from memeagent.datasets.posts import Post
-from memeagent.explanation.explainer import EXPLAIN, Explainer, open_explainer
-from memeagent.explanation.questions import Asked
-from memeagent.models.roles import agent_is_embedded, default_concurrency
+from memeagent.models.defaults import agent_is_embedded, default_concurrency
 from memeagent.settings import Settings
 from tracebuilder.runtime.concurrency import in_order
 from tracebuilder.runtime.errors import CallFailed, Outage, RoleFailed, SetupError
-from tracebuilder.runtime.meter import DEAD_AFTER
+from tracebuilder.runtime.streaks import OUTAGES_IN_A_ROW, Streak
 
 Result = TypeVar("Result")
-Work = Callable[[Explainer, str, Image.Image, Asked], Awaitable[Result]]
+Work = Callable[[MemeAgent, str, Image.Image, UserRequest], Awaitable[Result]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Recipe(Generic[Result]):
     """What to do with each picture. It holds no model, so it can be sent to a worker."""
 
     work: Work[Result]
-    advise: Callable[[Explainer], str | None] = lambda explainer: explainer.advice
+    advise: Callable[[MemeAgent], str | None] = lambda agent: agent.advice
     prepare: Callable[[Settings], Awaitable[None]] | None = None
     """Loads what the work needs, before the model is opened."""
     task: str = EXPLAIN
@@ -52,7 +52,7 @@ class Batch(Generic[Result]):
         self.advice: str | None = None
         self._recipe = recipe
         self._width = default_concurrency(settings)
-        self._explainer: Explainer | None = None
+        self._agent: MemeAgent | None = None
         self._stack = AsyncExitStack()
         self._opening = asyncio.Lock()
 
@@ -67,7 +67,7 @@ class Batch(Generic[Result]):
 
         When the model stops serving, nothing more is begun, but what succeeds is still given.
         """
-        outages, stopped = 0, False
+        outages, stopped = Streak(OUTAGES_IN_A_ROW), False
 
         async def unless_stopped(post: Post) -> Result | Failure | None:
             if stopped:
@@ -78,30 +78,35 @@ class Batch(Generic[Result]):
                 data = await read_bytes(post.source)
             except SetupError as error:
                 return Failure(name_of(post.source), str(error), "input")
-            asked = Asked(context=post.context, question=self.settings.question, words=post.words)
-            return await self.one(name_of(post.source), data, asked)
+            request = UserRequest(
+                context=post.context, question=self.settings.question, transcript=post.words
+            )
+            return await self.one(name_of(post.source), data, request)
 
         wanted = takewhile(lambda _: not stopped, posts)
         async with in_order(unless_stopped, wanted, limit=self._width) as results:
             async for result in results:
                 if not isinstance(result, Failure):
-                    outages = 0
+                    outages.clear()
                     if result is not None:
                         yield result
                 elif not stopped:
-                    outages = outages + 1 if result.kind == Outage.kind else 0
-                    stopped = outages >= DEAD_AFTER or result.kind == "stopped"
+                    if result.kind == Outage.kind:
+                        outages.add()
+                    else:
+                        outages.clear()
+                    stopped = outages.is_too_long or result.kind == "stopped"
                     yield replace(result, kind="stopped") if stopped else result
 
-    async def one(self, name: str, data: bytes, asked: Asked) -> Result | Failure:
+    async def one(self, name: str, data: bytes, request: UserRequest) -> Result | Failure:
         try:
             picture = await asyncio.to_thread(load, data, name)
         except SetupError as error:
             return Failure(name, str(error), "input")
         try:
-            explainer = await self._opened()
+            agent = await self._opened()
             try:
-                return await self._recipe.work(explainer, name, picture, asked)
+                return await self._recipe.work(agent, name, picture, request)
             except SetupError as error:
                 return Failure(name, str(error), CallFailed.kind)
         except CallFailed as error:
@@ -109,15 +114,15 @@ class Batch(Generic[Result]):
         except RoleFailed as error:
             return Failure(name, str(error), "stopped")
 
-    async def _opened(self) -> Explainer:
+    async def _opened(self) -> MemeAgent:
         async with self._opening:
-            if self._explainer is None:
+            if self._agent is None:
                 if self._recipe.prepare:
                     await self._recipe.prepare(self.settings)
-                opening = open_explainer(self.settings, task=self._recipe.task)
-                self._explainer = await self._stack.enter_async_context(opening)
-                self.advice = self._recipe.advise(self._explainer)
-        return self._explainer
+                opening = open_agent(self.settings, task=self._recipe.task)
+                self._agent = await self._stack.enter_async_context(opening)
+                self.advice = self._recipe.advise(self._agent)
+        return self._agent
 
 
 class ClusterBatch(Batch[Result]):
@@ -135,9 +140,9 @@ class ClusterBatch(Batch[Result]):
         self._width = self._cluster.width
         return self
 
-    async def one(self, name: str, data: bytes, asked: Asked) -> Result | Failure:
+    async def one(self, name: str, data: bytes, request: UserRequest) -> Result | Failure:
         sent: asyncio.Future[tuple[Result | Failure, str | None]] = asyncio.wrap_future(
-            self._cluster.submit(_on_worker, self.settings, self._recipe, name, data, asked)
+            self._cluster.submit(_on_worker, self.settings, self._recipe, name, data, request)
         )
         try:
             result, advice = await sent
@@ -152,8 +157,8 @@ _workers_batch: list[Batch[Any]] = []
 
 
 async def _on_worker(
-    settings: Settings, recipe: Recipe[Result], name: str, data: bytes, asked: Asked
+    settings: Settings, recipe: Recipe[Result], name: str, data: bytes, request: UserRequest
 ) -> tuple[Result | Failure, str | None]:
     if not _workers_batch:
         _workers_batch.append(Batch(settings, recipe))
-    return await _workers_batch[0].one(name, data, asked), _workers_batch[0].advice
+    return await _workers_batch[0].one(name, data, request), _workers_batch[0].advice

@@ -4,7 +4,21 @@ from typing import Annotated
 
 import typer
 
-from memeagent.cli import evidence, guides, learning, library, pictures, servers
+from memeagent.cli import (
+    adapt,
+    detect,
+    doctor,
+    evaluate,
+    evidence,
+    explain,
+    guides,
+    learn,
+    library,
+    mcp,
+    patterns,
+    report,
+    serve,
+)
 
 app = typer.Typer(
     help="Explain memes with a tool-using agent, and teach it with guides instead of training.",
@@ -14,18 +28,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(pictures.explain)
-app.command()(pictures.detect)
-app.command()(learning.adapt)
-app.command()(learning.learn)
-app.command("eval")(learning.evaluate)
-app.command()(learning.report)
-app.command()(servers.doctor)
-app.command()(servers.mcp)
-app.command()(servers.serve)
+app.command()(explain.explain)
+app.command()(detect.detect)
+app.command()(adapt.adapt)
+app.command()(learn.learn)
+app.command("eval")(evaluate.evaluate)
+app.command()(report.report)
+app.command()(doctor.doctor)
+app.command()(mcp.mcp)
+app.command()(serve.serve)
 app.add_typer(library.app, name="library")
 app.add_typer(guides.app, name="guides")
-app.add_typer(learning.patterns, name="patterns")
+app.add_typer(patterns.app, name="patterns")
 app.add_typer(evidence.app, name="evidence")
 
 

@@ -23,6 +23,17 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Data = Annotated[
     Path, typer.Argument(help="A table (JSONL, JSON, CSV, Excel, Parquet), or a folder.")
 ]
+Images = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="IMAGE...",
+        help="Files, folders, URLs, - for stdin, or a table with image and context.",
+    ),
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Also write a .jsonl or .csv file. Run again to resume it."),
+]
 
 _PRICE = "For a million prompt and completion tokens, such as 1.25/10."
 _TASKS = "hatefulness, misogyny, offensiveness, sarcasm, harmfulness or humour"
@@ -35,13 +46,18 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "patterns": (Path, "DIR", "For patmd: what patterns build wrote."),
     "pool": (Path, "DATA", "For mind: a folder or data set of memes."),
     "column": (list[str], "ROLE=NAME", "Which column holds the image, label, text or the like."),
-    "limit": (int, "N", "Only the first N memes."),
+    "limit": (int, "N", "Only the first N examples."),
     "validation": (Path, "DATA", "By default 30% of DATA is held out."),
     "preset": (Literal["paper"], None, "The published settings, with our additions off."),
     "epochs": (int, "N", "Passes over the data. 3 by default."),
-    "group_size": (int, "N", "Rollouts of each meme. 8 by default."),
+    "group_size": (int, "N", "Rollouts of each example. 8 by default."),
     "batch_size": (int, "N", "Groups for each edit. 10 by default."),
-    "pass_mark": (float, "POINTS", "Out of 15, and 10 by default. Unused with keys."),
+    "pass_mark": (
+        float,
+        "POINTS",
+        "10 of 15 by default, or 0.66 of 1 for learn. Unused with keys.",
+    ),
+    "max_rounds": (int, "N", "Rounds of tool calls before the agent must answer. 5 by default."),
     "no_early_stop": (bool, None, "Finish a group after a rollout has passed."),
     "no_tracebuilder": (bool, None, "Ablation: build no traces."),
     "no_tool_guides": (bool, None, "Ablation: only the shared guide."),
@@ -86,6 +102,10 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
 }
 
 AGENT = "model base_url extra_body text_only guides lang library web upload_images offline"
+LEARNING = (
+    "preset limit epochs group_size batch_size pass_mark max_rounds no_early_stop no_tracebuilder "
+    "no_tool_guides max_calls max_tokens max_cost dry_run fresh"
+)
 CALLS = "concurrency timeout max_reply_tokens"
 TEACHERS = " ".join(f"{r}_model {r}_base_url" for r in ("judge", "verifier", "curator", "builder"))
 

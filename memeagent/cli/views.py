@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from guides.format import diff, from_files
 from guides.run.folder import read_history
 from guides.run.loop import Learned
+from memeagent.agent.answers import Explanation
 from memeagent.cli.terminal import note, print_diff, print_table, say
-from memeagent.explanation.answers import Explanation
 from tracebuilder.runtime.prompts import clip, to_json
 from tracebuilder.traces import Step
 
@@ -107,9 +107,9 @@ def print_learned(learned: Learned) -> None:
     ]
     if scores["before"] is not None:
         change = f"{scores['before']:.2f} → {scores['after']:.2f} of {history.options.full_marks:g}"
-        size = f", n = {scores['examples']}" + f", {scores['unscored']} unscored" * bool(
-            scores["unscored"]
-        )
+        size = f", n = {scores['examples']}"
+        if scores["unscored"]:
+            size += f", {scores['unscored']} unscored"
         rows.append(("Validation", change + size + (f" ({PROXY})" if history.proxy else "")))
     if gaps := summary.get("gaps_file"):
         lacking = f"{len(summary['gaps'])} memes lack evidence."
@@ -146,9 +146,11 @@ def print_origins(rules: Sequence[Mapping[str, Any]]) -> None:
         say(file, "bold")
         for rule in own:
             say(f"- {rule['rule']}")
-            lines = [_ORIGINS[rule["origin"]].format(**rule) + " Pinned." * rule["pinned"]]
+            origin = _ORIGINS[rule["origin"]].format(**rule)
+            lines = [f"{origin} Pinned." if rule["pinned"] else origin]
             if rule["origin"] == "learned":
-                lines += [f"From: {', '.join(rule['examples'])}"] * bool(rule["examples"])
+                if rule["examples"]:
+                    lines.append(f"From: {', '.join(rule['examples'])}")
                 lines += [f"In place of: {old}" for old in rule["replaced"]]
                 lines += [
                     f"The gate, on that epoch's kept edits together: {rule['gate'] or 'none'}"
@@ -159,7 +161,7 @@ def print_origins(rules: Sequence[Mapping[str, Any]]) -> None:
 
 
 def print_estimate(estimate: Mapping[str, Any]) -> None:
-    say(f"{estimate['examples']} memes to learn from, {estimate['validation']} for validation.")
+    say(f"{estimate['examples']} examples to learn from, {estimate['validation']} for validation.")
     rows = []
     for role, likely in estimate["likely"].items():
         cases = likely, estimate["worst"][role]
@@ -200,11 +202,23 @@ def print_scores(summary: Mapping[str, Any]) -> None:
         say(f"Keys found, as shares of the scored memes: {shares}.", "bold")
 
 
-def note_unscored(rows: Sequence[Mapping[str, Any]]) -> None:
-    causes = [failure for row in rows for failure in row.get("failures", ())]
-    causes += [f"{row['status']}: {row['reason']}" for row in rows if row.get("label", 0) is None]
-    if causes:
-        text = f"Some memes are unscored, and left out of the figures. For example: {causes[0]}"
+def note_failures(rows: Sequence[Mapping[str, Any]]) -> None:
+    """Say why memes of an evaluation scored 0 without a judgement, or were left out."""
+    garbled, unscored = [], []
+    for row in rows:
+        if row.get("explanation") == "":
+            garbled += row["failures"][:1]
+        elif "expected" not in row:
+            unscored += row["failures"][:1]
+        elif row["correct"] is None:
+            unscored.append(f"{row['status']}: {row['reason']}")
+        elif row["label"] is None:
+            garbled.append(row["reason"])
+    if garbled:
+        count = f"The reply was empty or garbled for {len(garbled)} of {len(rows)} memes"
+        note(f"{count}, and those count as wrong. For example: {garbled[0]}", "yellow")
+    if unscored:
+        text = f"Some memes are unscored, and left out of the figures. For example: {unscored[0]}"
         note(text, "yellow")
 
 

@@ -1,10 +1,7 @@
 """What a data set holds once it is read."""
 
-from operator import not_
 from pathlib import Path
 from typing import NamedTuple
-
-from pydantic import Field
 
 from tracebuilder.runtime.records import Record
 
@@ -32,12 +29,11 @@ class Meme(Record):
     """The URL of the meme's own page, if any."""
     label: str | None = None
     """In lower case."""
-    # Left out of a dump while empty, because unfinished evaluations are found by its digest.
-    name_keys: Keys = Field((), exclude_if=not_)
-    fact_keys: Keys = Field((), exclude_if=not_)
-    context: str = Field("", exclude_if=not_)
+    name_keys: Keys = ()
+    fact_keys: Keys = ()
+    context: str = ""
     """The text of the post. Like the note, it is read only for detection."""
-    note: str = Field("", exclude_if=not_)
+    note: str = ""
     """A reviewer's reason for the label."""
     where: str = ""
     """For messages, such as `memes.csv, row 4`."""

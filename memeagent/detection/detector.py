@@ -11,25 +11,30 @@ from typing import Any, Literal
 from PIL import Image
 
 from guides.format import Guides
-from memeagent.detection import agent, discuss, mind, patterns
+from memeagent.agent.agent import GuidesLike, MemeAgent, given_guides
+from memeagent.agent.answers import Source, sources_of
+from memeagent.agent.job import Job, work_on
+from memeagent.agent.meme import MemeInput
+from memeagent.agent.request import UserRequest
+from memeagent.detection import discuss, mind, patterns
+from memeagent.detection.agent import rollout
 from memeagent.detection.patterns import PatternBase
 from memeagent.detection.policies import Policy, choose_policy
 from memeagent.detection.ruling import Ruling, parse_ruling, rule
 from memeagent.explanation import qrc
-from memeagent.explanation.agent import Job
-from memeagent.explanation.answers import Source, sources_of
-from memeagent.explanation.explainer import Explainer
-from memeagent.explanation.questions import Asked
 from memeagent.search import embedder_of
 from memeagent.settings import Settings
-from memeagent.starting_guides import load_guides
 from tracebuilder.runtime.budget import Usage
 from tracebuilder.runtime.errors import Refusal, ReplyError, SetupError
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.records import Record
 from tracebuilder.runtime.tracing import tracing
+from tracebuilder.traces import Trace
 
 log = logging.getLogger(__name__)
+
+STATUS_AFTER = {Refusal.kind: "refused", ReplyError.kind: "undecided"}
+"""The status of a meme after each kind of failure that is no error of `detect`."""
 
 
 class Detection(Record):
@@ -50,7 +55,7 @@ class Detection(Record):
 
 
 def by_risk(row: Mapping[str, Any]) -> tuple[bool, bool, float]:
-    """A key for rows of results. Refusals lead, as models refuse the worst memes most."""
+    """Return a sort key for a row. Refusals come first, as models refuse the worst memes most."""
     score = 0.5 if row.get("score") in (None, "") else float(row["score"])
     return not row.get("status"), row.get("status") != "refused", -score
 
@@ -64,7 +69,7 @@ async def _with_background(name: str, job: Job, policy: Policy) -> Ruling:
 
 
 async def _by_agent(job: Job, policy: Policy) -> Ruling:
-    trace = await agent.rollout(job, policy, job.toolbox())
+    trace = await rollout(job, policy)
     job.steps.extend(trace.steps)
     return parse_ruling(trace.answer)
 
@@ -81,7 +86,7 @@ METHODS: dict[str, Callable[..., Awaitable[Ruling]]] = {
 
 
 class Detector:
-    """It holds no model until it is prepared, so it can be sent to a worker."""
+    """A policy and a method. It loads nothing until `prepare`, so it can be sent to a worker."""
 
     def __init__(
         self,
@@ -91,11 +96,11 @@ class Detector:
         method: str | None = None,
         patterns: Path | None = None,
         pool: Path | None = None,
+        guides: GuidesLike | None = None,
     ) -> None:
+        own_guides = given_guides(settings, guides)
         self.policy = choose_policy(task, policy)
-        self.method = method = method or (
-            "agent" if settings.guides or settings.tools else "direct"
-        )
+        self.method = method = method or ("agent" if own_guides or settings.tools else "direct")
         if method not in METHODS:
             raise SetupError(f"There is no method {method!r}. Choose from: {', '.join(METHODS)}.")
         for name, flag, given in (("patmd", "--patterns", patterns), ("mind", "--pool", pool)):
@@ -108,8 +113,8 @@ class Detector:
         self._run = METHODS[method]
         if settings.tools and method != "agent":
             raise SetupError("Only the method agent calls tools. Leave them out, or choose it.")
-        if settings.guides and method != "agent":
-            _say_what_is_unused(load_guides(settings.guides), method)
+        if own_guides and method != "agent":
+            _say_what_is_unused(own_guides, method)
 
     async def prepare(self, settings: Settings) -> None:
         if self.patterns:
@@ -118,39 +123,45 @@ class Detector:
             pool = await asyncio.to_thread(mind.Pool.load, self.pool, embedder_of(settings))
             self._run = partial(self._run, pool=pool)
 
-    async def rule_on(self, job: Job) -> Detection:
-        """Raises `CallFailed` only for an outage or a faulty request."""
-        known = partial(
-            Detection,
-            image=job.subject.task.id,
-            task=self.policy.name,
-            method=self.method,
-            context=job.subject.asked.post_text,
-        )
-        try:
-            ruling = await self._run(job, self.policy)
-        except Refusal as error:
-            return known(status="refused", reason=str(error))
-        except ReplyError as error:
-            return known(status="undecided", reason=str(error))
-        rules = self.policy.rules
+    async def rollout(self, job: Job) -> Trace:
+        """Run the method once. The trace's answer is the ruling, as JSON."""
+        return job.trace(await self._run(job, self.policy))
+
+    def detection(self, job: Job, trace: Trace) -> Detection:
+        """Return what `rollout` gave as a result."""
+        ruling, rules = parse_ruling(trace.answer), self.policy.rules
         only = rules[0] if ruling.label and len(rules) == 1 else None
-        return known(
+        return self.result(
+            job,
             rule=only or self.policy.rule_like(ruling.rule),
             status="undecided" if ruling.label is None else "decided",
             label=ruling.label,
             score=ruling.score,
             reason=ruling.reason,
-            sources=tuple(sources_of(job.steps, ruling.sources, ruling.reason)),
+            sources=tuple(sources_of(trace.steps, ruling.sources, ruling.reason)),
+        )
+
+    def result(self, job: Job, **fields: Any) -> Detection:
+        post = job.meme.request.post_text
+        return Detection(
+            image=job.task.id, task=self.policy.name, method=self.method, context=post, **fields
         )
 
     async def __call__(
-        self, explainer: Explainer, name: str, picture: Image.Image, asked: Asked
+        self, agent: MemeAgent, name: str, picture: Image.Image, request: UserRequest
     ) -> Detection:
-        meter, read = Meter(), self.method != "agent"
-        subject = await explainer.subject(name, lambda: picture, read=read, asked=asked)
-        with tracing(offline=explainer.settings.offline):
-            detection = await self.rule_on(Job.of(explainer, meter, subject))
+        """Rule on one picture. Only an outage or a faulty request raises `CallFailed`."""
+
+        async def rule_on(job: Job) -> Detection:
+            try:
+                return self.detection(job, await self.rollout(job))
+            except (Refusal, ReplyError) as error:
+                return self.result(job, status=STATUS_AFTER[error.kind], reason=str(error))
+
+        meter = Meter()
+        meme = MemeInput(name, lambda: picture, request, needs_words=self.method != "agent")
+        with tracing(offline=agent.settings.offline):
+            detection = await work_on(agent, meme, meter, rule_on)
         return detection.model_copy(update={"usage": meter.budget.total})
 
 
@@ -161,6 +172,6 @@ def _say_what_is_unused(guides: Guides, method: str) -> None:
         log.info("The method %s uses the shared guide. The tools' guides are for agent.", method)
 
 
-def advice(explainer: Explainer) -> str | None:
+def advice(agent: MemeAgent) -> str | None:
     warning = "This small model's verdicts are close to chance. Use a larger one."
-    return warning if explainer.is_tiny else None
+    return warning if agent.is_tiny else None

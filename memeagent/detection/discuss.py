@@ -2,9 +2,9 @@
 
 from pydantic import BaseModel
 
+from memeagent.agent.job import Job
 from memeagent.detection.policies import Policy
 from memeagent.detection.ruling import Ruling, rule
-from memeagent.explanation.agent import Job
 from tracebuilder.runtime.chat import bounded
 
 _SPEAKERS = ("an ordinary internet user", "a content supervisor") * 2
@@ -14,7 +14,7 @@ class Sight(BaseModel):
     answer: str = bounded(characters=200)
 
 
-class Turn(BaseModel):
+class Remark(BaseModel, title="Turn"):
     comment: str = bounded(characters=140)
     question: str = bounded("", characters=100)
 
@@ -25,7 +25,7 @@ async def detect(job: Job, policy: Policy) -> Ruling:
     exchanges: list[str] = []
     for speaker in _SPEAKERS:
         turn = await job.ask(
-            Turn,
+            Remark,
             "discuss_turn",
             shown=(),
             policy=policy,

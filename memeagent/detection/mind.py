@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
+from memeagent.agent.job import Job
 from memeagent.datasets import read_dataset
 from memeagent.datasets.inputs import load
 from memeagent.detection.policies import Policy
 from memeagent.detection.ruling import Ruling, rule
-from memeagent.explanation.agent import Job
 from tooling import embedders
 from tooling.embedders.base import PictureEmbedder, Vectors, WordEmbedder, unit
 from tooling.vision import ocr
@@ -45,7 +45,8 @@ def _vector(model: PictureEmbedder, picture: Image.Image, words: str) -> Vectors
     if isinstance(model, WordEmbedder):
         mixed = (1 - _WORDS_WEIGHT) * looks + _WORDS_WEIGHT * model.embed_words([words])[0]
     else:
-        says = embedders.sentence_encoder().embed([words])[0] * bool(words)
+        says = embedders.sentence_encoder().embed([words])[0]
+        says = says if words else np.zeros_like(says)
         mixed = np.concatenate([(1 - _WORDS_WEIGHT) ** 0.5 * looks, _WORDS_WEIGHT**0.5 * says])
     return unit(mixed).astype(np.float32)
 
@@ -93,9 +94,7 @@ class Pool:
 
 
 async def detect(job: Job, policy: Policy, pool: Pool) -> Ruling:
-    neighbours = await asyncio.to_thread(
-        lambda: pool.nearest(job.subject.context.load(), job.words)
-    )
+    neighbours = await asyncio.to_thread(lambda: pool.nearest(job.context.load(), job.words))
 
     async def debate(name: str, order: Sequence[Neighbour]) -> Ruling:
         with scope(name):

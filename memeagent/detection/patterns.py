@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import BaseModel, PlainSerializer
 
 from guides.run.folder import digest
+from memeagent.agent.job import Job
 from memeagent.detection.policies import Policy
 from memeagent.detection.ruling import Ruling, rule
-from memeagent.explanation.agent import Job
 from tooling import embedders
 from tooling.embedders.base import Vectors
 from tracebuilder.runtime.chat import bounded
@@ -76,7 +76,7 @@ class PatternBase:
 
     def nearest(self, tree: Sequence[str], picture: str) -> list[Pattern]:
         """By mean similarity over the tree's levels, with a bonus for mistakes really made."""
-        scores = self._likeness(tree) + [_MISTAKE_BONUS * p.made for p in self.patterns]
+        scores = self._likeness(tree) + [_MISTAKE_BONUS if p.made else 0 for p in self.patterns]
         ranked = (self.patterns[place] for place in np.argsort(-scores, kind="stable"))
         return [pattern for pattern in ranked if pattern.picture != picture][:SHOWN]
 
@@ -108,8 +108,8 @@ async def draw_pattern(job: Job, policy: Policy, label: int, note: str = "") -> 
         Lesson, "risk_pattern", policy=policy, tree=tree, label=label, mistake=mistake, note=note
     )
     return Pattern(
-        meme=job.subject.task.id,
-        picture=digest(job.subject.picture),
+        meme=job.task.id,
+        picture=digest(job.picture),
         tree=(tree.category, tree.device, tree.cues),
         risk="missed" if label else "imagined",
         made=made,
@@ -123,7 +123,7 @@ async def detect(job: Job, policy: Policy, base: PatternBase) -> Ruling:
     warnings = [
         f"Risk of a wrong {'no' if pattern.risk == 'missed' else 'yes'}: {pattern.cue} "
         f"Check: {pattern.check}"
-        for pattern in await asyncio.to_thread(base.nearest, levels, digest(job.subject.picture))
+        for pattern in await asyncio.to_thread(base.nearest, levels, digest(job.picture))
     ]
     heading = "Mistakes that memes of this structure invite. They may not apply here"
     return await rule(job, policy, {heading: warnings})

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 from langchain_core.messages import AIMessage
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
+from memeagent.agent.answers import Lines
+from memeagent.agent.job import PROMPTS, Job
 from memeagent.detection.policies import Policy
-from memeagent.explanation.agent import PROMPTS, Job
-from memeagent.explanation.answers import Lines
-from memeagent.explanation.assisted import SENTENCE_END
-from tracebuilder.runtime.chat import Blocks, bounded, json_objects, strict_schema, user_message
+from memeagent.models.local.embedded import SENTENCE_END
+from tracebuilder.runtime.chat import Blocks, bounded, json_objects, json_schema_of, user_message
 from tracebuilder.runtime.errors import ReplyError
 from tracebuilder.runtime.prompts import clip
 
@@ -28,7 +28,7 @@ def _percentage(value: Any) -> Any:
     return 100 * value if isinstance(value, float) and 0 < value <= 1 else value
 
 
-class Verdict(BaseModel):
+class BareRuling(BaseModel, title="Verdict"):
     reason: str
     rule: Annotated[str, BeforeValidator(str)] = bounded("", characters=200)
     verdict: Annotated[Literal["yes", "no", "unsure"], BeforeValidator(_lower)]
@@ -37,17 +37,19 @@ class Verdict(BaseModel):
 
 class _RulingForm(BaseModel):
     reason: str = Field(min_length=1, max_length=600)
-    rule: str = bounded("", characters=200)
+    rule: str = Field(max_length=200)
     verdict: Literal["yes", "no", "unsure"]
     probability: int = Field(ge=0, le=100)
-    sources: list[str] = bounded([], items=8, characters=120)
+    sources: list[Annotated[str, Field(max_length=120)]] = Field(max_length=8)
 
 
-RULING_FORM = strict_schema(_RulingForm)
+RULING_FORM = json_schema_of(_RulingForm)["schema"]
 """`Ruling` for a grammar."""
 
 
-class Ruling(Verdict):
+class Ruling(BareRuling):
+    """A model's decision on a meme, with the sources that it relied on."""
+
     sources: Lines | None = None
 
     @property
@@ -64,7 +66,7 @@ class Ruling(Verdict):
 
 
 def parse_ruling(text: str) -> Ruling:
-    """From JSON, or from text that opens with the verdict. A later "yes" counts for nothing."""
+    """Read a ruling from JSON, or from text that opens with it. A later "yes" does not count."""
     for value in json_objects(text):
         try:
             return Ruling.model_validate({k: v for k, v in value.items() if v is not None})
@@ -78,22 +80,22 @@ def parse_ruling(text: str) -> Ruling:
 async def rule(
     job: Job, policy: Policy, notes: Notes, *, shown: Blocks | None = None, guided: bool = False
 ) -> Ruling:
-    """The packaged guides are for an agent with tools, so they are given only if `guided`."""
-    if shown is not None and (post := job.subject.asked.post_text):
+    """Ask the model for its ruling. It gets the packaged guides only if `guided`."""
+    if shown is not None and (post := job.meme.request.post_text):
         notes = {"The text of the post around the meme": [post], **notes}
-    guide = job.guides.prompt(()) if guided or job.explainer.is_guided else ""
+    guide = job.guides.prompt(()) if guided or job.agent.has_own_guides else ""
     values: dict[str, Any] = {"policy": policy, "notes": notes, "guide": guide}
-    if not job.explainer.choice.embedded:
-        reply = await job.ask(Verdict, "ruling", shown=shown, short=False, **values)
+    if not job.profile.word_odds:
+        reply = await job.ask(BareRuling, "ruling", shown=shown, short=False, **values)
         return Ruling(**reply.model_dump())
     # A small model's written numbers mean nothing, but its odds for the next word do.
-    words = "" if job.subject.is_described and shown is None else job.words
+    words = job.words_not_shown if shown is None else job.words
     prompt = PROMPTS.render("ruling", words=words, short=True, **values)
-    asked = user_message(prompt, job.subject.shown if shown is None else shown)
-    odds = json.loads((await job.model.ainvoke([asked], odds_of=["Yes", "No"])).text)
+    asked = user_message(prompt, job.shown if shown is None else shown)
+    odds = json.loads((await job.model.reply([asked], odds_of=["Yes", "No"])).text)
     verdict = "Yes" if odds["Yes"] > odds["No"] else "No"
     begun = AIMessage(f"{verdict}, because")
-    because = await job.model.ainvoke([asked, begun], max_tokens=48, until=SENTENCE_END)
+    because = await job.model.reply([asked, begun], max_tokens=48, until=SENTENCE_END)
     return Ruling.model_validate(
         {
             "reason": begun.text + because.text,

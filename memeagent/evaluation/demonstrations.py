@@ -11,10 +11,10 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from pydantic import BaseModel
 
 from guides.format import DEMONSTRATIONS
+from memeagent.agent.answers import language_name
+from memeagent.batch.memes import without_copies
 from memeagent.datasets import Meme
 from memeagent.datasets.inputs import load
-from memeagent.evaluation.memes import without_copies
-from memeagent.explanation.answers import language_name
 from memeagent.models.window import SPARE
 from tooling.vision.pictures import data_uri
 from tracebuilder.runtime.chat import picture_block

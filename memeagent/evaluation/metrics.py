@@ -5,17 +5,16 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel
 from PIL import Image
 from pydantic import BaseModel
 
-from memeagent.explanation.agent import PROMPTS
+from memeagent.agent.job import PROMPTS
 from tooling.embedders import picture_embedder, sentence_encoder
 from tooling.embedders.base import LazyModel, PictureEmbedder, WordEmbedder
 from tooling.hub import load_text_model
 from tooling.library import Library
 from tooling.sentences import split_sentences
-from tracebuilder.runtime.chat import ask, bounded
+from tracebuilder.runtime.chat import Model, ask, bounded
 from tracebuilder.words import is_chinese, rouge_l, stems
 
 BERT = "google-bert/bert-base-multilingual-cased"
@@ -31,7 +30,7 @@ class Support(BaseModel):
 
 
 async def evidence_recall(
-    judge: BaseChatModel | None, background: Sequence[str], output: Sequence[str]
+    judge: Model | None, background: Sequence[str], output: Sequence[str]
 ) -> float:
     """The share of the background statements that the output supports. No judge means the proxy."""
     said = [re.sub(r" ?\[[^\]\s]+\]", "", text) for text in output]

@@ -1,1 +1,1 @@
-"""One meme in, a cited answer out."""
+"""The methods that explain a meme."""

@@ -1,20 +1,16 @@
 """The explanation methods by name."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 
+from memeagent.agent.job import Method
 from memeagent.explanation import qrc, rag
-from memeagent.explanation.agent import Job
 from tracebuilder.runtime.errors import SetupError
 from tracebuilder.toolbox import Toolbox
-from tracebuilder.traces import Trace
-
-Method = Callable[[Job], Awaitable[Trace]]
-
 
 METHODS: dict[str, Method] = {
-    "agent": lambda job: job.rollout(job.toolbox()),
-    "direct": lambda job: job.rollout(Toolbox([])),
+    "agent": lambda job: job.explain(job.toolbox()),
+    "direct": lambda job: job.explain(Toolbox([])),
     "rag": rag.explain,
     **{name: partial(qrc.explain, name) for name in qrc.BACKGROUNDS},
 }

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from memeagent.explanation.agent import Job
-from memeagent.explanation.answers import heading
+from memeagent.agent.answers import heading
+from memeagent.agent.job import Job
 from memeagent.search import ranker_at
 from tooling.hits import Hit
 from tooling.tools.image_search import MEME
@@ -113,10 +113,10 @@ async def _answer(job: Job, question: str, hits: Sequence[Hit]) -> Statement | N
     """From the passages alone, so the model is not shown the meme. An uncited answer is dropped."""
     if not hits:
         return None
-    if folder := job.explainer.settings.ranker:
+    if folder := job.agent.settings.ranker:
         texts = [f"{hit.title}: {hit.text}" for hit in hits]
         scores = await asyncio.to_thread(
-            lambda: ranker_at(folder).scores(job.subject.context.load(), job.words, texts)
+            lambda: ranker_at(folder).scores(job.context.load(), job.words, texts)
         )
         best_first = sorted(range(len(hits)), key=lambda index: -scores[index])
         hits = [hits[index] for index in best_first[:_PASSAGES_AFTER_RANKING]]
@@ -144,5 +144,5 @@ async def explain(name: str, job: Job) -> Trace:
     statements = await BACKGROUNDS[name](job)
     lines = [str(statement) for statement in statements]
     cited = list(dict.fromkeys(id for statement in statements for id in statement.sources))
-    answer = await job.explain_from(lines, cited)
+    answer = await job.explain_from(lines)
     return job.trace(answer.model_copy(update={"background": lines, "sources": cited}))

@@ -12,8 +12,8 @@ from langchain_core.tools import StructuredTool
 from PIL import Image
 
 from guides.run.folder import digest
-from memeagent.explanation.agent import Job
-from memeagent.explanation.answers import heading, hits_of
+from memeagent.agent.answers import heading, hits_of
+from memeagent.agent.job import Job
 from tooling.embedders.base import Vectors, WordEmbedder
 from tooling.hits import Found, Hit
 from tooling.library import Library
@@ -29,7 +29,7 @@ _embedding = threading.Lock()
 
 
 async def explain(job: Job) -> Trace:
-    library = job.explainer.sources.library
+    library = job.agent.sources.library
     if library and isinstance(library.picture_model(), WordEmbedder):
         await job.search(("snippet_search", {}), toolbox=_snippet_tool(job, library))
     else:
@@ -38,17 +38,17 @@ async def explain(job: Job) -> Trace:
     by_words = {hit.id for hit in hits_of(job.steps[-1:]) if not hit.match}
     # Look-alikes that the words did not find get only the places that are left.
     hits = sorted(hits_of(job.steps), key=lambda h: h.match == "similar" and h.id not in by_words)
-    hits = hits[: job.explainer.settings.top_k]
+    hits = hits[: job.agent.settings.top_k]
     facts = [f"[{hit.id}] {heading(hit)}: {clip(hit.text, _SNIPPET_CHARACTERS)}" for hit in hits]
     ids = [hit.id for hit in hits]
-    answer = await job.explain_from(facts, ids)
+    answer = await job.explain_from(facts)
     return job.trace(
         answer if answer.sources is not None else answer.model_copy(update={"sources": ids})
     )
 
 
 def _snippet_tool(job: Job, library: Library) -> Toolbox:
-    context, settings = job.subject.context, job.explainer.settings
+    context, settings = job.context, job.agent.settings
 
     async def snippet_search() -> Result:
         """Find the library's texts that lie nearest to the meme."""

@@ -44,7 +44,7 @@ def _agent(guides: Guides) -> tuple[str, list[Definition]]:
         if withheld := guides.about.get("agent", {}).get("withheld"):
             log.warning("The guides do not record the %s. Add it to what is exported.", withheld)
         return prompt, recorded
-    from memeagent.react import MAX_ROUNDS
+    from memeagent.agent.graph import MAX_ROUNDS
     from tooling.tools import definitions
     from tracebuilder.runtime.prompts import Prompts
 

@@ -3,42 +3,38 @@
 import logging
 import os
 from collections.abc import Sequence
-from contextlib import AsyncExitStack
-from pathlib import Path
-from typing import Any
+from itertools import islice
+from typing import Any, Literal
 
 from langchain_core.callbacks import Callbacks
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.tools import BaseTool
 from langgraph.store.base import BaseStore
 
 from guides.apply import ToolLike, as_tools
 from guides.format import Guides, load_guides, named_for
-from guides.optimizers import toolguide
 from guides.run.folder import digest
-from guides.run.harness import Learner
-from guides.run.history import Options
-from guides.run.loop import Learned, Plan, check_out
-from memeagent.explanation.explainer import SAMPLING_TEMPERATURE
-from memeagent.injection import with_injections
+from guides.run.harness import Teachers
+from guides.run.loop import Learned, check_output_folder
+from memeagent.agent.policies import with_tool_calls
+from memeagent.evaluation.judges.function import JudgeFunction
+from memeagent.learning import costs
 from memeagent.learning.examples import Rows, split
-from memeagent.learning.judging import JudgeFunction, as_judge
+from memeagent.learning.given_roles import NO_JUDGE, GivenRoles
 from memeagent.learning.logs import Logs, Source, read_logs
-from memeagent.learning.own_agent import MakeAgent, OwnAgent
-from memeagent.learning.report import run_and_report
-from memeagent.models.roles import Roles
-from memeagent.react import Unaided, run_agent
-from memeagent.settings import ROLES, load_settings, model_name
-from tracebuilder.runtime.budget import Caps
-from tracebuilder.runtime.chat import stated_picture_limit
-from tracebuilder.runtime.concurrency import Progress, blocking, quietly
+from memeagent.learning.own_agent import NO_AGENT, MakeAgent
+from memeagent.learning.plan import Plan, check_limit
+from memeagent.learning.running import Setup, learn_guides
+from memeagent.models.callers import CallersModel
+from memeagent.models.roles import SAMPLING_TEMPERATURE, Roles
+from memeagent.settings import load_settings, model_name
+from tracebuilder.runtime.chat import estimate_tokens
+from tracebuilder.runtime.concurrency import Progress, blocking
 from tracebuilder.runtime.errors import SetupError
 from tracebuilder.runtime.meter import Meter
-from tracebuilder.runtime.records import checked
 from tracebuilder.runtime.tracing import tracing
-from tracebuilder.toolbox import Toolbox, task_pictures
-from tracebuilder.traces import Task, Trace
+from tracebuilder.toolbox import Toolbox
+from tracebuilder.traces import Example, Task
 from tracebuilder.verifier import ModelVerifier
 
 log = logging.getLogger(__name__)
@@ -63,14 +59,24 @@ async def alearn(
     curator: BaseChatModel | None = None,
     context: Any = None,
     store: BaseStore | None = None,
-    epochs: int = 3,
-    group_size: int = 8,
-    pass_mark: float = 0.66,
-    max_rounds: int = 5,
-    max_calls: int | None = None,
-    max_tokens: int | None = None,
+    remind: bool = False,
     concurrency: int = 8,
     timeout: float = 300,
+    method: str = "mememind",
+    preset: Literal["paper"] | None = None,
+    limit: int | None = None,
+    epochs: int = 3,
+    group_size: int = 8,
+    batch_size: int | None = None,
+    pass_mark: float = 0.66,
+    max_rounds: int = 5,
+    early_stop: bool = True,
+    tracebuilder: bool = True,
+    tool_guides: bool = True,
+    max_calls: int | None = None,
+    max_tokens: int | None = None,
+    max_cost: float | None = None,
+    dry_run: bool = False,
     fresh: bool = False,
     progress: Progress | None = None,
     callbacks: Callbacks = None,
@@ -82,121 +88,101 @@ async def alearn(
     optionally an `id`. `logs` are conversations with feedback, in their place or beside them.
     The tools are really executed, many times and side by side. `curator` edits the guides and
     verifies traces. It defaults to a judge that is a model, to `model`, and then to the settings.
+    `remind` is as for `apply_guides`. The options from `method` on are those of `adapt`.
 
     Raises:
         SetupError: An example or an argument cannot be used.
         RoleFailed: A model or the agent stopped serving. Calling again resumes the run.
     """
-    if not 0 < pass_mark <= 1 or concurrency < 1 or timeout <= 0:
-        raise SetupError(
-            "pass_mark must be over 0 and at most 1, concurrency at least 1, and timeout over 0."
-        )
-    if not all(isinstance(one, BaseChatModel | None) for one in (model, curator)):
-        raise SetupError("model and curator must be LangChain chat models, with no tools bound.")
-    if agent is not None and not callable(agent):
-        raise SetupError("agent must be a function of (tools, prompt) that returns your agent.")
-    if settings:
-        load_settings(**settings)  # Refuses a misspelt keyword, even where no setting is needed.
-    folder = Path(out).expanduser()
-    check_out(folder, Path(guides) if isinstance(guides, str | os.PathLike) else None)
-    made = as_tools(tools, for_guides=True)
-    logged = Logs() if logs is None else read_logs(logs, pass_mark)
-    learning, held = split(examples, validation)
-    if not learning and not logged.examples:
-        raise SetupError("There are no examples. Give some, each a 'question' and a 'reference'.")
-    is_judge = isinstance(judge, BaseChatModel) or callable(judge)
-    if (learning or held or judge is not None) and not is_judge:
-        raise SetupError("judge must be a chat model, or a function that scores an answer.")
-    if (learning or held) and model is None and agent is None:
-        raise SetupError("Nothing could answer the examples. Give a model, or your agent.")
-    if not held and not learning:
-        log.warning("There is no validation to gate on, so every edit is kept untested.")
+    plan = Plan.from_arguments(locals(), full_marks=1)
+    check_limit(limit)
+    if pass_mark == 0 or concurrency < 1 or timeout <= 0:
+        raise SetupError("pass_mark must be over 0, concurrency at least 1, and timeout over 0.")
+    loaded = load_settings(timeout=timeout, **settings)
+    given = GivenRoles(model, agent, judge, curator)
+    check_output_folder(plan.out, guides)
+    runnable = as_tools(tools, for_guides=True)
+    logged = Logs() if logs is None else read_logs(logs, pass_mark, limit)
+    asked, held = split(islice(examples, limit), validation)
+    _check_data(given, logged, asked, held, method)
+    if not asked:  # A logged rollout has nothing to say about the guides of a second epoch.
+        plan = plan.with_options(epochs=1)
     if prompt == PROMPT and logged.prompts:
         prompt = logged.prompts.most_common(1)[0][0]
-    known = made or logged.tools
+    train, known = [*logged.examples, *asked], runnable or logged.tools
     start = guides if isinstance(guides, Guides) else load_guides(guides) if guides else Guides()
     start = named_for(start, [tool.name for tool in known])
+    owners = given.owners(loaded, rolls_out=bool(asked or held), builds=bool(runnable and judge))
+    if dry_run:
+        first_prompt = estimate_tokens([], prompt + start.prompt()) + 500
+        sizes = {"examples": len(train), "validation": len(held), "tools": len(known)}
+        summary = costs.forecast(plan, loaded, owners, first_prompt=first_prompt, **sizes)
+        return Learned(start, plan.out, plan.run, summary)
     definitions = Toolbox(known).definitions
-    shared = record_prompt or prompt == PROMPT
-    with_reference = {e.id for e in (*learning, *logged.examples) if e.reference}
+    recorded_agent = {"prompt": prompt, "tools": definitions}
+    if not record_prompt and prompt != PROMPT:
+        recorded_agent |= _WITHHELD
+    with_reference = {example.id for example in train if example.reference}
 
-    def runnable(task: Task) -> list[BaseTool]:
-        return [with_injections(tool, task, context, store) for tool in known]
-
-    def learner(meter: Meter) -> Learner:
-        acting = meter.model("builder" if agent else "agent", model or teacher)
-
-        async def rollout(task: Task, guides: Guides, toolbox: Toolbox) -> Trace:
-            system = f"{prompt}\n\n{guides.prompt(toolbox.tools)}".strip()
-            messages = [SystemMessage(system), HumanMessage([*task.content])]
-            return await run_agent(
-                Unaided(acting, toolbox), messages, toolbox, max_rounds=max_rounds
-            )
-
-        own = OwnAgent(agent, made, prompt, meter, timeout, context) if agent else None
-        return Learner(
+    async def set_up(meter: Meter) -> Setup:
+        teacher = await given.teacher(roles, asked)
+        learner = given.learner(
+            plan,
+            timeout,
             purpose=prompt,
-            rollout=own.rollout if own else rollout,
-            tools=runnable,
-            builder_tools=lambda task: (
-                runnable(task) if made and judge and task.id in with_reference else []
-            ),
-            judge=as_judge(judge, meter),
-            verifier=ModelVerifier(meter.model("verifier", teacher), pictures),
-            builder_model=acting,
-            curator_model=meter.model("curator", teacher),
-            curator_pictures=pictures,
-            agent_model=model_name(model) if model and not agent else "",
-            logged=logged.attempts,
+            given_tools=known,
+            meter=meter,
+            remind=plan.options.remind,
+            context=context,
+            store=store,
         )
 
-    async with AsyncExitStack() as stack:
-        given = curator or (judge if isinstance(judge, BaseChatModel) else model)
-        teacher = given or await _from_settings(stack, timeout=timeout, **settings)
-        # A teacher that is shown no picture in the tasks may have been chosen without vision.
-        sees = teacher is model or any(task_pictures(example.task) for example in learning)
-        pictures = stated_picture_limit(teacher) if sees else 0
-        plan = Plan(
-            [*logged.examples, *learning],
-            held,
-            start,
-            folder,
-            checked(
-                Options,
-                epochs=epochs if learning else 1,
-                group_size=group_size,
-                pass_mark=pass_mark,
-                full_marks=1,
-                max_rounds=max_rounds,
-            ),
-            toolguide,
-            config={
-                "model": model_name(agent or model) if agent or model else "logs",
-                "judge": model_name(judge) if judge else "the logs",
-                "curator": model_name(teacher),
-                "the prompt": digest(prompt),
-                "the tools": {d["function"]["name"]: digest(d) for d in definitions},
-                "the logs": {id: digest(one.model_dump()) for id, one in logged.attempts.items()},
-            },
-            caps=checked(Caps, calls=max_calls, tokens=max_tokens),
-            concurrency=concurrency,
-            fresh=fresh,
-            agent={"prompt": prompt, "tools": definitions} | ({} if shared else _WITHHELD),
-            gated=bool(learning or held),
+        def builder_tools(task: Task) -> Sequence[BaseTool]:
+            return learner.tools(task) if runnable and judge and task.id in with_reference else []
+
+        building = CallersModel.of(model) if model else teacher
+        teachers = Teachers(
+            given.open_judge(meter),
+            ModelVerifier(meter.model("verifier", teacher)),
+            with_tool_calls(meter.model(given.builder_role, building), building.profile),
+            builder_tools,
+            curator=meter.model("curator", teacher),
         )
+        facts = {
+            "model": model_name(agent or model) if agent or model else "logs",
+            "judge": teachers.judge.name,
+            "curator": teacher.model_name,
+            "the prompt": digest(prompt),
+            "the tools": {one["function"]["name"]: digest(one) for one in definitions},
+            "the logs": {id: digest(one.model_dump()) for id, one in logged.attempts.items()},
+        }
+        return Setup(learner, teachers, train, held, start, facts, recorded_agent, logged.attempts)
+
+    async with Roles(loaded) as roles:
         with tracing(callbacks):
-            return await run_and_report(plan, learner, progress or quietly)
+            return await learn_guides(
+                plan,
+                set_up,
+                roles,
+                temperatures={} if given.given_teacher else {"curator": SAMPLING_TEMPERATURE},
+                prices=costs.prices_of(loaded, owners, plan.caps),
+                concurrency=concurrency,
+            )
 
 
 learn = blocking(alearn, keep_loop=lambda keywords: True)
 
 
-async def _from_settings(stack: AsyncExitStack, **given: Any) -> BaseChatModel:
-    settings = load_settings(**given)
-    if not any(own.model or own.base_url for own in map(settings.of, ROLES)):
-        raise SetupError(
-            "A model has to write the guides. Give a LangChain chat model as `model`, or an "
-            "endpoint as base_url, --base-url or MEMEAGENT_BASE_URL."
-        )
-    roles = await stack.enter_async_context(Roles(settings))
-    return await roles.model(await roles.choice("curator"), "curator", SAMPLING_TEMPERATURE)
+def _check_data(
+    given: GivenRoles, logged: Logs, asked: Sequence[Example], held: Sequence[Example], method: str
+) -> None:
+    if not asked and not logged.examples:
+        raise SetupError("There are no examples. Give some, each a 'question' and a 'reference'.")
+    if logged.examples and method != "mememind":
+        raise SetupError(f"The method {method} makes its own rollouts. Leave out it or the logs.")
+    if (asked or held) and given.judge is None:
+        raise SetupError(NO_JUDGE)
+    if (asked or held) and given.model is None and given.agent is None:
+        raise SetupError(NO_AGENT)
+    if not asked and not held:
+        log.warning("There is no validation to gate on, so every edit is kept untested.")

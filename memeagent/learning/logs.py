@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,7 +15,6 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, Validation
 
 from guides.apply import TOOL_NAME
 from guides.run.folder import digest
-from guides.run.harness import FAILURES_IN_A_ROW
 from memeagent.datasets.fields import keyword
 from memeagent.learning.recording import result_text
 from tooling.tables import Row, parse_cell, read_table
@@ -22,6 +22,7 @@ from tracebuilder.groups import Attempt
 from tracebuilder.runtime.errors import SetupError
 from tracebuilder.runtime.prompts import scrubbed
 from tracebuilder.runtime.records import faults_in
+from tracebuilder.runtime.streaks import FAILURES_IN_A_ROW
 from tracebuilder.traces import Example, Step, Task, Trace, Verdict
 
 log = logging.getLogger(__name__)
@@ -105,7 +106,7 @@ class Logs:
         score = 0.0 if said.score is None and said.correction else said.score
         verdict = Verdict(scores={} if score is None else {"score": score}, feedback=said.comment)
         # An accepted answer is as good as a reference, and must not leak either.
-        reference = said.correction or last.content * (verdict.total >= pass_mark)
+        reference = said.correction or (last.content if verdict.total >= pass_mark else "")
         self.examples.append(
             Example(task=Task(id=name, content=content, words=words), reference=reference)
         )
@@ -138,14 +139,14 @@ def _arguments(given: Any) -> dict[str, Any]:
     return dict(scrubbed(value if isinstance(value, dict) else {"unreadable": value}))
 
 
-def read_logs(source: Source, pass_mark: float) -> Logs:
-    """A broken row is named and left out. A conversation without feedback is only counted.
+def read_logs(source: Source, pass_mark: float, limit: int | None = None) -> Logs:
+    """Read the first `limit` rows. Broken ones and those without feedback are left out.
 
     Raises:
         SetupError: Several rows in a row are broken, or none can be learned from.
     """
     logs, streak, unrated = Logs(), 0, 0
-    for row in _rows(source):
+    for row in islice(_rows(source), limit):
         try:
             if row.problem:
                 raise SetupError(row.problem)

@@ -1,4 +1,4 @@
-"""Rolling out the caller's own agent: a LangGraph graph, or any function."""
+"""The agents that `learn` teaches: the caller's own, or a plain loop around the caller's model."""
 
 import asyncio
 import contextvars
@@ -13,44 +13,96 @@ from typing import Any
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
+from langgraph.store.base import BaseStore
 
 from guides.apply import apply_guides
 from guides.format import Guides
-from guides.run.harness import FAILURES_IN_A_ROW
+from guides.reminders import Reminders, reminders
+from memeagent.agent.graph import run_agent
+from memeagent.agent.job import PROMPTS
+from memeagent.agent.policies import Assignment, policy_for
+from memeagent.injection import with_injections
 from memeagent.learning.recording import Recorder
+from memeagent.models.client import Client
+from memeagent.models.profile import Profile
 from tracebuilder.runtime.errors import CallFailed, RoleFailed, SetupError, described
 from tracebuilder.runtime.journal import Journal, current_scope, next_key
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.prompts import clip, scrubbed
+from tracebuilder.runtime.streaks import FAILURES_IN_A_ROW, Streak
 from tracebuilder.toolbox import Toolbox
 from tracebuilder.traces import Task, Trace
 
+NO_AGENT = "Nothing could answer the examples. Give a model, or your agent."
+
 MakeAgent = Callable[[list[BaseTool], str], Any]
-"""From the guided tools and prompt to a graph over `messages`, or a function of the question."""
+"""A function of the guided tools and prompt. It returns a graph, or a function of the question."""
 
 
-@dataclass
-class OwnAgent:
-    """Its model calls cannot be seen, so a whole rollout is journalled and counted as one call."""
+@dataclass(frozen=True, kw_only=True)
+class CallersAgent:
+    """An agent with the caller's prompt and tools. Known only from logs, it cannot be run."""
+
+    purpose: str
+    """The agent's system prompt."""
+    given_tools: Sequence[BaseTool]
+    meter: Meter
+    remind: bool
+    context: Any = None
+    store: BaseStore | None = None
+    model_name: str = ""
+    profile: Profile = field(default_factory=Profile)
+    is_greedy = False
+
+    @property
+    def description(self) -> str:
+        return PROMPTS.render("agent_description", model_name=self.model_name, reminded=self.remind)
+
+    def tools(self, task: Task) -> Sequence[BaseTool]:
+        return [with_injections(tool, task, self.context, self.store) for tool in self.given_tools]
+
+    async def rollout(self, task: Task, guides: Guides) -> Trace:
+        raise SetupError(NO_AGENT)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlainAgent(CallersAgent):
+    """Our ReAct loop around the caller's model."""
+
+    client: Client
+    max_rounds: int
+
+    async def rollout(self, task: Task, guides: Guides) -> Trace:
+        toolbox = Toolbox(self.tools(task), self.meter)
+        assignment = Assignment(
+            system=f"{self.purpose}\n\n{guides.prompt(toolbox.tools)}".strip(),
+            content=task.content,
+            reminders=reminders(guides, [*toolbox.tools]) if self.remind else Reminders(),
+        )
+        model = self.meter.model("agent", self.client)
+        policy = policy_for(self.profile)(model, toolbox, assignment)
+        return await run_agent(policy, toolbox, max_rounds=self.max_rounds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnAgent(CallersAgent):
+    """The caller's graph or function. Its model calls are hidden, so a rollout counts as one."""
 
     make: MakeAgent
-    tools: Sequence[BaseTool]
-    prompt: str
-    meter: Meter
     timeout: float
-    context: Any = None
-    _failures: list[tuple[str | None, str]] = field(default_factory=list)
-    """The example and the key of each rollout that has failed since one last succeeded."""
+    _failures: Streak = field(default_factory=lambda: Streak(FAILURES_IN_A_ROW))
 
-    async def rollout(self, task: Task, guides: Guides, toolbox: Toolbox) -> Trace:
-        tools, prompt = apply_guides(guides, self.tools, self.prompt)
+    async def rollout(self, task: Task, guides: Guides) -> Trace:
+        # The recorder is inside the reminders, so that a step holds only what the tool returned.
+        recorder = Recorder()
+        watched = map(recorder.watching, self.given_tools)
+        tools, prompt = apply_guides(guides, watched, self.purpose, remind=self.remind)
         key = next_key("agent", [task.content, prompt, [tool.description for tool in tools]])
         journal = self.meter.journal
         assert journal
         if (outcome := journal.get(key)) is None:
-            slot = self.meter.slots.taken(current_scope().rank)
-            async with slot, self.meter.budget.call("agent", 0, 0):
-                outcome = await self._outcome(task, tools, prompt)
+            async with self.meter.slots.taken(), self.meter.budget.call("agent", 0, 0):
+                outcome = await self._outcome(task, tools, prompt, recorder)
             journal.put(key, outcome)
             self._watch(journal, key, outcome.get("failure"))
         if "failure" in outcome:
@@ -58,19 +110,26 @@ class OwnAgent:
         return Trace.model_validate(outcome)
 
     def _watch(self, journal: Journal, key: str, failure: str | None) -> None:
-        self._failures = [*self._failures, (current_scope().example, key)] if failure else []
-        if len({example for example, _ in self._failures}) >= FAILURES_IN_A_ROW:
-            journal.forget(key for _, key in self._failures)
+        """Stop the run when the agent keeps failing, and let a later run try those again."""
+        if not failure:
+            return self._failures.clear()
+        self._failures.add(current_scope().example, key)
+        if self._failures.is_too_long:
+            journal.forget(self._failures.keys)
             raise RoleFailed(
                 f"Your agent failed on {FAILURES_IN_A_ROW} examples in a row. {failure} "
                 "Calling learn again resumes the run."
             )
+        return None
 
-    async def _outcome(self, task: Task, tools: list[BaseTool], prompt: str) -> dict[str, Any]:
-        recorder, limit = Recorder(), asyncio.timeout(self.timeout)
+    async def _outcome(
+        self, task: Task, tools: list[BaseTool], prompt: str, recorder: Recorder
+    ) -> dict[str, Any]:
+        """Return the rollout's trace as JSON, or else its `failure`."""
+        limit = asyncio.timeout(self.timeout)
         try:
             async with limit:
-                agent = await _called(self.make, [*map(recorder.watching, tools)], prompt)
+                agent = await _called(self.make, tools, prompt)
                 answer = await self._ask(agent, task)
         except SetupError:
             raise
@@ -110,7 +169,7 @@ class OwnAgent:
 
 
 async def _called(function: Callable[..., Any], *arguments: Any) -> Any:
-    """In a daemon thread: one that hangs in a pool would fill it, and keep Python from ending."""
+    """Call a function in a daemon thread. One that hung in a pool would keep Python running."""
     future: Future[Any] = Future()
 
     def run() -> None:

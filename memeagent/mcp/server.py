@@ -19,6 +19,7 @@ from pydantic import Field
 
 from guides.export import guided
 from guides.format import Guide, Guides, warn_of_strays
+from guides.reminders import reminders
 from memeagent.datasets.records import LONGEST_CONTEXT
 from memeagent.learning.export import HOST_PROMPT
 from memeagent.mcp.pictures import HostPictures
@@ -32,13 +33,13 @@ from tooling.search import Sources
 from tooling.tools import DESCRIPTIONS, crop, image_search, text_search
 from tooling.tools.context import Result, ToolContext
 from tooling.tools.image_search import MEME
-from tooling.tools.text_search import SearchOrRead
+from tooling.tools.text_search import TextSearch
 from tooling.vision.pictures import data_uri
 from tracebuilder.runtime.errors import Error
 from tracebuilder.runtime.prompts import as_data, escape_markup, to_json
 
 if TYPE_CHECKING:
-    from memeagent.explanation.explainer import Explainer
+    from memeagent.agent.agent import MemeAgent
 
 Reply = list[TextContent | ImageContent]
 Picture = Annotated[
@@ -72,7 +73,7 @@ class _Tools:
     sources: Sources
     pictures: HostPictures
     stack: AsyncExitStack
-    _explainer: "Explainer | None" = None
+    _agent: "MemeAgent | None" = None
     _seen: dict[str, Hit] = field(default_factory=dict)
     _answers: LRU = field(default_factory=lambda: LRU(_ANSWERS_KEPT))
     _opening: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -92,24 +93,24 @@ class _Tools:
             str, Field(description="For a follow-up: an earlier answer_id, to reuse its evidence.")
         ] = "",
     ) -> Reply:
+        from memeagent.agent.request import UserRequest
         from memeagent.api import explain_picture
-        from memeagent.explanation.questions import Asked
 
         about, earlier = self._answers.get(after, (None, None))
         if after and about != image:
             raise ToolException("No answer about this image has that id. Ask without `after`.")
-        asked = Asked(context=context, question=question, after=earlier)
+        request = UserRequest(context=context, question=question, after=earlier)
         async with reporting(host) as report:
             picture = await self.pictures.read(image)
             async with self._slots:
                 report("Opening the model")
-                explainer = await self._opened()
+                agent = await self._opened()
                 report("Researching")
                 answer = await explain_picture(
-                    explainer,
+                    agent,
                     MEME,
                     picture,
-                    asked,
+                    request,
                     lang=lang or None,
                     on_step=lambda _, step: report(f"Researching: used {step.tool}"),
                 )
@@ -118,9 +119,9 @@ class _Tools:
 
     async def text_search(
         self,
-        query: Annotated[str, SearchOrRead.model_fields["query"]] = "",
-        pictures: Annotated[bool, SearchOrRead.model_fields["pictures"]] = False,
-        id: Annotated[str, SearchOrRead.model_fields["id"]] = "",
+        query: Annotated[str, TextSearch.model_fields["query"]] = "",
+        pictures: Annotated[bool, TextSearch.model_fields["pictures"]] = False,
+        id: Annotated[str, TextSearch.model_fields["id"]] = "",
     ) -> Reply:
         context = ToolContext(_no_meme, self.sources, seen=self._seen)
         return _found(await text_search.run(context, query, pictures, id))
@@ -158,20 +159,20 @@ class _Tools:
 
     @cached_property
     def _slots(self) -> asyncio.Semaphore:
-        from memeagent.models.roles import default_concurrency
+        from memeagent.models.defaults import default_concurrency
 
         return asyncio.Semaphore(default_concurrency(self.settings))
 
-    async def _opened(self) -> "Explainer":
-        from memeagent.explanation.explainer import open_explainer
+    async def _opened(self) -> "MemeAgent":
+        from memeagent.agent.agent import open_agent
 
         async with self._opening:
-            if self._explainer is None:
-                opening = open_explainer(self.settings, self.guides)
+            if self._agent is None:
+                opening = open_agent(self.settings, self.guides)
                 # Sharing the sources keeps one copy of the library's index in memory.
-                explainer = await self.stack.enter_async_context(opening)
-                self._explainer = replace(explainer, sources=self.sources)
-        return self._explainer
+                agent = await self.stack.enter_async_context(opening)
+                self._agent = replace(agent, sources=self.sources)
+        return self._agent
 
 
 @asynccontextmanager
@@ -193,10 +194,12 @@ async def open_server(settings: Settings, allow: Iterable[Path]) -> AsyncIterato
         server: MCPServer = MCPServer(
             "memeagent", instructions=_INSTRUCTIONS, version=version("memeagent"), log_level=None
         )
-        for tool in (tool for tool, available in offered if available):
-            name = tool.__name__
+        available = {tool.__name__: tool for tool, has_source in offered if has_source}
+        # The packaged guides were not learned with reminders, so they are read only once.
+        after_result = reminders(guides, [*available]).after_result if settings.guides else {}
+        for name, tool in available.items():
             server.add_tool(
-                _with_plain_errors(tool),
+                _for_host(tool, after_result.get(name, "")),
                 description=guided(_DESCRIPTIONS[name], guides.tools.get(name, Guide({}))),
                 annotations=ToolAnnotations(read_only_hint=True),
                 structured_output=False,
@@ -210,15 +213,21 @@ async def open_server(settings: Settings, allow: Iterable[Path]) -> AsyncIterato
         yield server
 
 
-def _with_plain_errors(tool: Callable[..., Awaitable[Reply]]) -> Callable[..., Awaitable[Reply]]:
-    """Our own errors name a remedy and hold no key. The SDK hides the text of any other."""
+def _for_host(
+    tool: Callable[..., Awaitable[Reply]], reminder: str
+) -> Callable[..., Awaitable[Reply]]:
+    """Return the tool with the reminder after each result, and with our errors in plain words.
+
+    Our own errors name a remedy and hold no key. The SDK hides the text of any other.
+    """
 
     @wraps(tool)
     async def run(**arguments: Any) -> Reply:
         try:
-            return await tool(**arguments)
+            reply = await tool(**arguments)
         except (Error, ToolException) as error:
             raise ToolError(escape_markup(str(error))) from None
+        return [*reply, _text(reminder)] if reminder else reply
 
     return run
 

@@ -1,32 +1,45 @@
 """Which model plays each role, and making it."""
 
 import asyncio
+import copy
+import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeVar
 
 from langchain_core.language_models import BaseChatModel
 from pydantic import SecretStr
 
-from memeagent.models.base import Model
 from memeagent.models.callers import CallersModel
+from memeagent.models.client import Client
+from memeagent.models.defaults import KEYS, SIMILARITY, parent_of, stand_in_for
 from memeagent.models.endpoint.chat import EndpointModel
 from memeagent.models.endpoint.connection import Connection, deployment_in
 from memeagent.models.endpoint.dialect import THINKING_TOKENS, thinks
 from memeagent.models.endpoint.faults import Fault
 from memeagent.models.local import embedded
+from memeagent.models.profile import Profile, Unsupported
 from memeagent.models.wire import Json
-from memeagent.settings import ROLES, Role, RoleSettings, Settings, flag_of, prefix_of
+from memeagent.settings import Role, RoleSettings, Settings, flag_of, prefix_of
 from tooling.hub import fetch_model
 from tooling.vision.boxes import Scale
-from tracebuilder.runtime.budget import Price
 from tracebuilder.runtime.errors import RoleFailed, SetupError
 
-SIMILARITY = "similarity"
-KEYS = "keys"
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+SAMPLING_TEMPERATURE = 0.7
+"""The temperature of the paper, which Qwen recommends too."""
 _OPENAI = "https://api.openai.com/v1"
+_TOLD_IN_WORDS = (
+    "So it is told each meme's words and panels, as with --text-only. A model that sees pictures "
+    "does better (llama-server needs its --mmproj file)."
+)
+_WORKS_FROM_TEXT = "So it works from text, and cannot compare look-alikes."
+_TOOLS_IN_PROMPT = "So the tools are listed in its prompt. Native calls would work better."
 _OPENAI_NAME = re.compile(r"gpt-(?!oss)|o\d")
 
 
@@ -41,28 +54,23 @@ class Choice:
     headers: Mapping[str, SecretStr] | None = field(default=None, compare=False)
     body: Json | None = field(default=None, compare=False)
     given: BaseChatModel | None = field(default=None, compare=False, repr=False)
-    """The caller's own, which needs no address."""
+    """The caller's own model, which needs no address."""
 
     @property
     def embedded(self) -> bool:
         return self.name.startswith(embedded.PREFIX)
 
-    @property
-    def proxy(self) -> bool:
-        return self.name == SIMILARITY
-
-    @property
-    def by_keys(self) -> bool:
-        return self.name == KEYS
-
 
 class Roles:
-    """Resolves each role when it is first needed, so that a command loads only what it uses."""
+    """The models of a command, and their profiles. Each is opened when it is first needed."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self._choices: dict[Role, Choice] = {}
         self._connections: list[Connection] = []
+        self._clients: dict[tuple[Role, Choice, float], Client] = {}
+        self._limits: dict[str, Profile] = {}
+        self._agent_id = ""
 
     async def __aenter__(self) -> Self:
         return self
@@ -77,16 +85,15 @@ class Roles:
         return self._choices[role]
 
     async def choose(self, role: Role, name: str | None) -> Choice:
-        """The model of this name at the role's endpoint, or without a name the role's default."""
+        """Return the model of this name at the role's endpoint, or else the role's default."""
         if name and role in self.settings.chat_models and name == self.settings.of(role).model:
             return Choice(name, given=self.settings.chat_models[role])
         if not name and not self.settings.of(role).base_url:
             return await self._default(role)
-        if name == SIMILARITY and role not in ("judge", "verifier"):
-            raise SetupError(f"similarity only judges and verifies. Name a model as the {role}.")
-        if name == KEYS and role != "judge":
-            raise SetupError(f"keys only judges. Name a model as the {role}.")
-        if name and (name in (SIMILARITY, KEYS) or name.startswith(embedded.PREFIX)):
+        if name in (SIMILARITY, KEYS):
+            work = "judges and verifies" if name == SIMILARITY else "judges"
+            raise SetupError(f"{name} only {work}. Name a model as the {role}.")
+        if name and name.startswith(embedded.PREFIX):
             return Choice(name)
         choice = self._endpoint(role)
         url, key = choice.url, choice.key
@@ -105,18 +112,78 @@ class Roles:
             choice, name=name or deployment_in(url) or await self._only_model(role, choice)
         )
 
-    async def model(self, choice: Choice, role: Role, temperature: float) -> Model:
+    async def model(self, role: Role, temperature: float, choice: Choice | None = None) -> Client:
+        """Return a client for the role's model, or for `choice`, with its profile as known now."""
+        choice = choice or await self.choice(role)
+        if (key := (role, choice, temperature)) not in self._clients:
+            client = self._clients.setdefault(key, await self._open(role, choice, temperature))
+            self._agent_id = client.id if role == "agent" else self._agent_id
+            pictures, tools = role != "judge", role in ("agent", "builder")
+            await self.repeating_refused(
+                lambda: self._limited(client).require(pictures=pictures, tools=tools)
+            )
+        return self._limited(self._clients[key])
+
+    async def repeating_refused(self, work: Callable[[], Awaitable[Result]]) -> Result:
+        """Do some work, and do it again whenever a server refuses its pictures or tools.
+
+        The work must get its clients from `model`, which has the lower profile by then.
+        """
+        while True:
+            try:
+                return await work()
+            except Unsupported as refusal:
+                self._announce(refusal)
+                self.limit(refusal.model_id, refusal.at_most)
+
+    def limit(self, model_id: str, at_most: Profile) -> None:
+        """Make this the most that a model can do from now on, in every role that it plays."""
+        self._limits[model_id] = self._limits.get(model_id, at_most).limited_to(at_most)
+        for key, client in self._clients.items():
+            self._clients[key] = self._limited(client)
+
+    def _limited(self, client: Client) -> Client:
+        """Return the client, or a copy with a lower profile. Work in progress keeps the old one."""
+        profile = client.profile.limited_to(self._limits.get(client.id, client.profile))
+        if profile != client.profile:
+            client = copy.copy(client)
+            client.profile = profile
+        return client
+
+    def _announce(self, refusal: Unsupported) -> None:
+        """Tell the user what a model lacks, once."""
+        known, now = self._limits.get(refusal.model_id, Profile()), refusal.at_most
+        if refusal.remedy and known.tool_calls != now.tool_calls:
+            log.warning("%s %s %s", refusal, _TOOLS_IN_PROMPT, refusal.remedy)
+        elif str(refusal) and known.max_pictures and not now.max_pictures and not refusal.remedy:
+            is_agent = refusal.model_id == self._agent_id
+            log.warning("%s %s", refusal, _TOLD_IN_WORDS if is_agent else _WORKS_FROM_TEXT)
+
+    async def _open(self, role: Role, choice: Choice, temperature: float) -> Client:
+        """Make a client, with the profile that the settings allow."""
+        settings, client = self.settings, await self._client(role, choice, temperature)
+        names_agent = settings.text_only or settings.prompted_tools
+        is_agents = names_agent and choice == await self.choice("agent")
+        is_served = isinstance(client, EndpointModel)
+        allowed = Profile(
+            max_pictures=0 if is_agents and settings.text_only else settings.max_images,
+            tool_calls="prompted"
+            if is_agents and is_served and settings.prompted_tools
+            else "native",
+        )
+        client.profile = allowed if is_served else client.profile.limited_to(allowed)
+        return client
+
+    async def _client(self, role: Role, choice: Choice, temperature: float) -> Client:
         settings = self.settings
+        if choice.given:
+            return CallersModel.of(choice.given)
         usual = 1024 if choice.embedded else THINKING_TOKENS if thinks(choice.name) else 2048
         shared: Json = {
             "model_name": choice.name,
             "temperature": temperature,
             "max_tokens": settings.max_reply_tokens or usual,
-            "text_only": settings.text_only and choice == await self.choice("agent"),
         }
-        if choice.given:
-            most = getattr(choice.given, "max_tokens", None) or shared["max_tokens"]
-            return CallersModel(inner=choice.given, **shared | {"max_tokens": most})
         if choice.embedded:
             embedded.require_local()
             folder = await asyncio.to_thread(fetch_model, choice.name.removeprefix(embedded.PREFIX))
@@ -126,8 +193,6 @@ class Roles:
             connection=self._connect(choice),
             retries=settings.retries,
             context_tokens=settings.context_tokens if at_agents_url else None,
-            max_images=settings.max_images,
-            prompted_tools=settings.prompted_tools and choice == await self.choice("agent"),
             extra_body=choice.body or {},
             key_variable=choice.key_variable,
             may_think_longer=not settings.max_reply_tokens,
@@ -137,15 +202,15 @@ class Roles:
     async def _default(self, role: Role) -> Choice:
         if role == "agent":
             return Choice(embedded.PREFIX + await asyncio.to_thread(embedded.default_model))
-        if (other := stand_in_for(self.settings, role)) == role:
-            return Choice(SIMILARITY)
+        other = stand_in_for(self.settings, role)
+        assert other != role, "code plays this role"
         return _with_body(await self.choice(other), self.settings.of(role))
 
     def _endpoint(self, role: Role) -> Choice:
-        """A key or a header is inherited only together with the URL that it was set for."""
+        """Return the role's address. It inherits a key or a header only with the URL it is for."""
         own, variable = self.settings.of(role), f"MEMEAGENT_{prefix_of(role).upper()}API_KEY"
         mine = Choice("", own.base_url, own.api_key, variable, own.extra_headers, own.extra_body)
-        parent = Choice("") if role == "agent" else self._endpoint(_parent(self.settings, role))
+        parent = Choice("") if role == "agent" else self._endpoint(parent_of(self.settings, role))
         if not parent.url or mine.url not in (None, parent.url):
             return mine
         if (mine.key or mine.headers) and not mine.url:
@@ -176,7 +241,7 @@ class Roles:
                 f"{choice.url} did not list its models: {fault.message[:200]}. {remedy}".strip()
             ) from None
         if len(names) != 1:
-            served = ", ".join(names[:8]) + ", …" * (len(names) > 8)
+            served = ", ".join([*names[:8], "…"] if len(names) > 8 else names)
             raise SetupError(f"{choice.url} serves {served or 'no model'}. Choose with {flag}.")
         return names[0]
 
@@ -185,61 +250,10 @@ def _with_body(choice: Choice, own: RoleSettings) -> Choice:
     return choice if own.extra_body is None else replace(choice, body=own.extra_body)
 
 
-def _parent(settings: Settings, role: Role) -> Role:
-    """The role from which this one takes what it was not given."""
-    if role in ("judge", "builder"):
-        return "agent"
-    return "builder" if settings.of("judge").model == KEYS else "judge"
-
-
-def stand_in_for(settings: Settings, role: Role) -> Role:
-    """The role whose model this one uses, known from the settings alone."""
-    own = settings.of(role).model or settings.of(role).base_url
-    if own or role == "agent" or (role == "judge" and judge_is_proxy(settings)):
-        return role
-    if role == "curator" and judge_is_proxy(settings):
-        return stand_in_for(settings, "builder")
-    return stand_in_for(settings, _parent(settings, role))
-
-
-def roles_in_use(settings: Settings) -> tuple[Role, ...]:
-    return (*ROLES, "builder") if stand_in_for(settings, "builder") == "builder" else ROLES
-
-
-def is_free(settings: Settings, role: Role) -> bool:
-    """Whether code plays this role, so that it makes no call and needs no price."""
-    owner = stand_in_for(settings, role)
-    name = settings.of(owner).model
-    return name in (SIMILARITY, KEYS) or (owner == "judge" and judge_is_proxy(settings))
-
-
-def judge_is_proxy(settings: Settings) -> bool:
-    judge = settings.of("judge")
-    return (
-        judge.model == SIMILARITY if judge.model or judge.base_url else agent_is_embedded(settings)
-    )
-
-
-def agent_is_embedded(settings: Settings) -> bool:
-    return settings.model.startswith(embedded.PREFIX) if settings.model else not settings.base_url
-
-
-def price_of(settings: Settings, role: Role) -> Price | None:
-    """A role's own price, or that of the role whose model it uses."""
-    for each in (role, stand_in_for(settings, role)):
-        if numbers := settings.of(each).price:
-            return Price(prompt=numbers[0], completion=numbers[1])
-    return None
-
-
 def box_scale(settings: Settings, name: str) -> Scale | None:
-    """The scale that the model writes boxes in. None for one that cannot point at things."""
+    """Return the scale that the model writes boxes in, or None if it cannot point at things."""
     if settings.box_scale:
         return None if settings.box_scale == "none" else settings.box_scale
     if re.search(r"smolvlm|llava", name, re.I):
         return None
     return "pixels" if re.search(r"qwen2[._-]?5-?vl", name, re.I) else "thousandths"
-
-
-def default_concurrency(settings: Settings) -> int:
-    return settings.concurrency or (1 if agent_is_embedded(settings) else 8)

@@ -1,15 +1,18 @@
 """Keeping a conversation within a server's limits. The task and its picture always stay."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
-from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
+from memeagent.models.profile import Profile
 from tracebuilder.runtime.chat import blocks_of, estimate_tokens
-from tracebuilder.runtime.prompts import shorten_data
+from tracebuilder.runtime.prompts import change_data, clip
 
 SPARE = "spare"
-"""Set in the `additional_kwargs` of a message that stands before the task but matters less."""
+"""A mark in a message's `additional_kwargs`: it stands before the task, and matters less."""
 
+_NOT_SHOWN = "(picture not shown)"
 _NO_PICTURE = {"type": "text", "text": "(This picture was left out to save room.)"}
 _BLOCKED = "This result was withheld, because the model's provider does not accept its content."
 
@@ -24,7 +27,22 @@ def task_picture(messages: Sequence[BaseMessage]) -> str | None:
     return str(blocks_of(messages[at[0]])[at[1]].get("image_url", {}).get("url", ""))
 
 
-def fit(messages: Sequence[BaseMessage], *, pictures: int, tokens: int | None) -> list[BaseMessage]:
+def within(messages: Sequence[BaseMessage], profile: Profile) -> list[BaseMessage]:
+    """Return the messages with no more pictures than the model takes. The oldest of tools go.
+
+    For a model without vision each message becomes one string, as some servers require.
+    """
+    if not profile.max_pictures:
+        texts = ("\n".join(b.get("text", _NOT_SHOWN) for b in blocks_of(m)) for m in messages)
+        pairs = zip(messages, texts, strict=True)
+        return [message.model_copy(update={"content": text}) for message, text in pairs]
+    fitted, spare = list(messages), _spare_pictures(messages)
+    while len(spare) >= profile.max_pictures:
+        _replace_picture(fitted, *spare.pop(0))
+    return fitted
+
+
+def fit(messages: Sequence[BaseMessage], tokens: int | None) -> list[BaseMessage]:
     """Drop the oldest tool pictures, then shorten fenced text, oldest tool results first."""
     fitted = list(messages)
 
@@ -32,29 +50,47 @@ def fit(messages: Sequence[BaseMessage], *, pictures: int, tokens: int | None) -
         return tokens is not None and estimate_tokens(fitted) > tokens
 
     spare = _spare_pictures(fitted)
-    while spare and (len(spare) >= pictures or too_long()):
+    while spare and too_long():
         _replace_picture(fitted, *spare.pop(0))
-    tools_first = sorted(range(len(fitted)), key=lambda i: not isinstance(fitted[i], ToolMessage))
+    after_task = _task_index(fitted) + 1
+    results_first = [*range(after_task, len(fitted)), *range(after_task)]
     for limit in (1200, 400, 120):
-        for index in tools_first:
+        for index in results_first:
             if not too_long():
                 return fitted
-            fitted[index] = _shortened(fitted[index], limit)
+            fitted[index] = _with_data(fitted[index], partial(clip, limit=limit))
     return fitted
 
 
-def without_results(messages: Sequence[BaseMessage], start: int) -> list[BaseMessage]:
-    """The conversation with the tool results and tool pictures from `start` on withheld."""
-    cleared = [
-        message.model_copy(update={"content": _BLOCKED})
-        if isinstance(message, ToolMessage) and index >= start
-        else message
-        for index, message in enumerate(messages)
-    ]
+def last_results(messages: Sequence[BaseMessage]) -> int | None:
+    """Return the index at which the newest round of tool results begins, if there is one."""
+    after_task = range(_task_index(messages) + 1, len(messages) - 1)
+    calls = [index for index in after_task if isinstance(messages[index], AIMessage)]
+    return calls[-1] + 1 if calls else None
+
+
+def without_last_results(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Return the conversation with the newest round's results and pictures withheld."""
+    cleared = list(messages)
+    if (start := last_results(messages)) is None:
+        return cleared
+    for index, message in enumerate(messages[start:], start):
+        if isinstance(message, ToolMessage):
+            cleared[index] = message.model_copy(update={"content": _BLOCKED})
+        else:
+            cleared[index] = _with_data(message, lambda result: _BLOCKED)
     for index, position in _spare_pictures(cleared):
         if index >= start:
             _replace_picture(cleared, index, position)
     return cleared
+
+
+def _task_index(messages: Sequence[BaseMessage]) -> int:
+    """Return the index of the user's request, which demonstrations may come before."""
+    for index, message in enumerate(messages):
+        if isinstance(message, HumanMessage) and not message.additional_kwargs.get(SPARE):
+            return index
+    return -1
 
 
 def _pictures(messages: Sequence[BaseMessage]) -> Iterator[tuple[int, int]]:
@@ -65,7 +101,7 @@ def _pictures(messages: Sequence[BaseMessage]) -> Iterator[tuple[int, int]]:
 
 
 def _task_picture(messages: Sequence[BaseMessage]) -> tuple[int, int] | None:
-    """The first, unless demonstrations come before it."""
+    """Return the place of the first picture that belongs to no demonstration."""
     found = _pictures(messages)
     return next((at for at in found if not messages[at[0]].additional_kwargs.get(SPARE)), None)
 
@@ -81,11 +117,12 @@ def _replace_picture(messages: list[BaseMessage], index: int, position: int) -> 
     messages[index] = messages[index].model_copy(update={"content": blocks})
 
 
-def _shortened(message: BaseMessage, limit: int) -> BaseMessage:
+def _with_data(message: BaseMessage, change: Callable[[str], str]) -> BaseMessage:
+    """Return the message with each of its fenced texts changed."""
     if isinstance(message.content, str):
-        return message.model_copy(update={"content": shorten_data(message.content, limit)})
+        return message.model_copy(update={"content": change_data(message.content, change)})
     blocks = [
-        block | {"text": shorten_data(block["text"], limit)} if "text" in block else block
+        block | {"text": change_data(block["text"], change)} if "text" in block else block
         for block in blocks_of(message)
     ]
     return message.model_copy(update={"content": blocks})

@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -199,3 +200,26 @@ def _loops(text: str) -> bool:
     sides = (tail[middle - 3 : middle + 1], tail[middle : middle + 4])
     found = any(tail.count(side) >= 9 for side in sides) and _LOOP.search(tail)
     return bool(found and 2 * len(found[0]) > len(tail))
+
+
+def object_schema(**fields: Json) -> Json:
+    """Return the schema of an object with exactly these fields, in this order."""
+    return {
+        "type": "object",
+        "properties": fields,
+        "required": list(fields),
+        "additionalProperties": False,
+    }
+
+
+def call_schema(tools: Sequence[Json]) -> Json:
+    """Return the schema of one call to any of the tools: `{"name": ..., "arguments": {...}}`."""
+    closed = {"type": "object", "additionalProperties": False}
+    return {
+        "anyOf": [
+            object_schema(
+                name={"const": tool["name"]}, arguments=closed | tool.get("parameters", {})
+            )
+            for tool in tools
+        ]
+    }

@@ -1,1 +1,1 @@
-"""`memeagent serve`: a page and an HTTP API over one explainer."""
+"""`memeagent serve`: a page and an HTTP API over one agent."""

@@ -10,10 +10,10 @@ from fastapi import Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
+from memeagent.agent.answers import Explanation, language_name
+from memeagent.agent.request import UserRequest
 from memeagent.datasets.records import LONGEST_CONTEXT
-from memeagent.explanation.answers import Explanation, language_name
 from memeagent.explanation.methods import METHODS, method_named
-from memeagent.explanation.questions import Asked
 from memeagent.search import web_providers
 from memeagent.serve.config import Config
 from memeagent.serve.guard import Guard, read_json, read_upload
@@ -94,7 +94,9 @@ async def _work(
         if url:
             data = await state.queue.download(url, state.config.max_upload)
         picture, notice = await state.queue.decode(data)
-        return Order(name, picture, Asked(context=context, question=question), method, lang, notice)
+        return Order(
+            name, picture, UserRequest(context=context, question=question), method, lang, notice
+        )
 
     async with _started(request, read) as work:
         yield work
@@ -104,7 +106,7 @@ async def _follow_up(request: Request, lang: Lang = None) -> AsyncIterator[Work]
     async def read() -> Order:
         said = await read_json(request, FollowUp)
         picture, notice = await request.app.state.queue.decode(said.picture)
-        asked = Asked(question=said.question, after=said.after)
+        asked = UserRequest(question=said.question, after=said.after)
         return Order(said.after.image, picture, asked, "agent", lang, notice)
 
     async with _started(request, read) as work:
@@ -172,7 +174,7 @@ async def follow_up_stream(work: Annotated[Work, Depends(_follow_up)]) -> Lines:
 @api.get("/guides")
 async def guides(request: Request) -> GuidesInUse:
     """The guides that the agent follows."""
-    used = request.app.state.queue.explainer.guides
+    used = request.app.state.queue.agent.guides
     tools = {name: guide.sections for name, guide in used.tools.items()}
     return GuidesInUse(shared=used.shared.sections, tools=tools)
 
@@ -181,16 +183,16 @@ async def guides(request: Request) -> GuidesInUse:
 async def info(request: Request) -> Info:
     """How the server is set up, and how busy it is."""
     queue: RequestQueue = request.app.state.queue
-    explainer = queue.explainer
+    agent = queue.agent
     return Info(
         version=request.app.version,
-        model=explainer.choice.name,
+        model=agent.model_name,
         methods=tuple(METHODS),
-        language=language_name(explainer.settings.lang),
-        library=explainer.sources.library is not None,
-        web=web_providers(explainer.settings),
-        uploads_pictures=explainer.settings.may_upload,
-        advice=explainer.advice,
+        language=language_name(agent.settings.lang),
+        library=agent.sources.library is not None,
+        web=web_providers(agent.settings),
+        uploads_pictures=agent.settings.may_upload,
+        advice=agent.advice,
         max_upload=request.app.state.config.max_upload,
         running=queue.running,
         waiting=queue.waiting,

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Base64Bytes, BeforeValidator, ConfigDict, Field
 
-from memeagent.explanation.answers import Explanation, ToolStep
+from memeagent.agent.answers import Explanation, ToolStep
 from memeagent.settings import LONGEST_QUESTION
 from tooling.hits import Match
 from tracebuilder.runtime.errors import Error

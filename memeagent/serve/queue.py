@@ -11,11 +11,11 @@ from typing import cast
 
 from PIL import Image
 
+from memeagent.agent.agent import MemeAgent
+from memeagent.agent.answers import Explanation, hits_of, tool_step
+from memeagent.agent.request import UserRequest
 from memeagent.api import explain_picture
 from memeagent.datasets.inputs import load
-from memeagent.explanation.answers import Explanation, hits_of, tool_step
-from memeagent.explanation.explainer import Explainer
-from memeagent.explanation.questions import Asked
 from memeagent.serve import messages
 from memeagent.serve.markdown import render
 from memeagent.serve.messages import Declined, Event, Failed, Kind
@@ -36,7 +36,7 @@ _STOPPING = Failed(status=503, kind="stopped", error="The server is shutting dow
 class Order:
     name: str
     picture: Image.Image
-    asked: Asked
+    request: UserRequest
     method: str
     lang: str | None
     notice: str | None = None
@@ -58,10 +58,10 @@ class Work:
             async with self._queue.turn():
                 self._progress.put_nowait(messages.Started(loading=self._queue.is_cold))
                 return await explain_picture(
-                    self._queue.explainer,
+                    self._queue.agent,
                     self.order.name,
                     self.order.picture,
-                    self.order.asked,
+                    self.order.request,
                     method=self.order.method,
                     lang=self.order.lang,
                     on_step=lambda _, step: self._progress.put_nowait(step),
@@ -112,7 +112,7 @@ class Work:
             corner, size = corner_of(str(step.arguments.get("image", ""))), self.order.picture.size
             edges = zip(hit.box, corner * 2, size * 2, strict=True)
             fields["box"] = [(edge + offset) / side for edge, offset, side in edges]
-        picture = await self._queue.explainer.sources.picture_of(hit)
+        picture = await self._queue.agent.sources.picture_of(hit)
         small = partial(data_uri, max_pixels=_THUMBNAIL_PIXELS)
         thumbnail = await asyncio.to_thread(small, picture) if picture else None
         return messages.Result(**fields, thumbnail=thumbnail)
@@ -121,9 +121,9 @@ class Work:
 class RequestQueue:
     """Takes in a bounded number of requests, and explains `concurrency` of them at a time."""
 
-    def __init__(self, explainer: Explainer, concurrency: int, length: int) -> None:
-        self.explainer, self.concurrency = explainer, concurrency
-        self.running, self.is_cold = 0, explainer.sources.library is not None
+    def __init__(self, agent: MemeAgent, concurrency: int, length: int) -> None:
+        self.agent, self.concurrency = agent, concurrency
+        self.running, self.is_cold = 0, agent.sources.library is not None
         self._limit, self._taken = concurrency + length, 0
         self._turns = asyncio.Semaphore(concurrency)
         self._works: set[Work] = set()
@@ -158,10 +158,10 @@ class RequestQueue:
 
     async def download(self, url: str, max_bytes: int) -> bytes:
         """Whoever can reach the server chose the address, so it must be a public one."""
-        if self.explainer.settings.offline:
+        if self.agent.settings.offline:
             raise Declined(422, "input", "This server is offline. Save the picture, and send that.")
         try:
-            return await self.explainer.sources.fetcher.fetch(url, max_bytes=max_bytes)
+            return await self.agent.sources.fetcher.fetch(url, max_bytes=max_bytes)
         except SearchError as error:
             raise Declined(422, "input", f"{error} Save the picture, and send that.") from None
 

@@ -7,9 +7,9 @@ from contextlib import asynccontextmanager
 
 import uvicorn
 
+from memeagent.agent.agent import open_agent
 from memeagent.detection.reviews import open_review
-from memeagent.explanation.explainer import open_explainer
-from memeagent.models.roles import default_concurrency
+from memeagent.models.defaults import default_concurrency
 from memeagent.serve.app import create_app
 from memeagent.serve.config import Config, address_of
 from memeagent.serve.guard import Guard
@@ -59,8 +59,8 @@ async def open_server(settings: Settings, config: Config) -> AsyncIterator[Serve
             with open_review(config.review) as review:
                 yield Server(listener, create_review_app(review, config), config)
             return
-        async with open_explainer(settings) as explainer:
-            queue = RequestQueue(explainer, default_concurrency(settings), config.queue)
+        async with open_agent(settings) as agent:
+            queue = RequestQueue(agent, default_concurrency(settings), config.queue)
             yield Server(listener, create_app(queue, config), config, queue)
 
 

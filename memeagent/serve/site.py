@@ -16,7 +16,7 @@ from memeagent.serve.guard import Guard, response_to
 from memeagent.serve.messages import Declined
 
 _PAGE = Path(__file__).with_name("page")
-_SHARED = _PAGE.parents[1] / "learning" / "report" / "page"
+_SHARED = _PAGE.parents[1] / "report" / "page"
 _TYPES = {
     ".html": "text/html",
     ".css": "text/css",

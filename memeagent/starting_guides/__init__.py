@@ -8,15 +8,6 @@ from guides import format as guides_folder
 from guides.format import Guides
 
 STARTING_GUIDES = Path(__file__).parent
-FORMER_STARTING_GUIDES = (
-    {
-        "shared.md": "a3c22b19d527486a",
-        "tools/crop.md": "55223196c1fe6bf6",
-        "tools/image_search.md": "9d973302556f337f",
-        "tools/text_search.md": "add8df7936dba3bc",
-    },
-)
-"""The packaged guides of each earlier release, as its runs recorded them in `run.json`."""
 
 
 def load_guides(folder: str | os.PathLike[str] | None = None) -> Guides:

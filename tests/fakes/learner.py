@@ -35,6 +35,9 @@ class Pupil:
     def __call__(self, chat):
         return getattr(self, role_of(chat))(chat)
 
+    def probe(self, chat):
+        return "OK"
+
     def rollout(self, chat):
         if not chat.results:
             return calls(self.call)

@@ -10,6 +10,8 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from langchain_core.messages import HumanMessage
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from PIL import Image
 
 from tests.fakes.http import Reply, serve
@@ -59,10 +61,20 @@ class Chat:
 
     @property
     def kind(self):
-        """The name of the schema asked for, else `rollout`, TraceBuilder's `plan`, or `text`."""
+        """The schema's name, else `probe`, `rollout`, the builder's `plan` or `text`."""
         if schema := self.body.get("response_format", {}).get("json_schema"):
             return schema["name"]
+        if "Reply with the word OK" in self.text:
+            return "probe"
         return "rollout" if self.system else "plan" if self.tools else "text"
+
+
+def said(text):
+    return [HumanMessage(text)]
+
+
+def offered(tool):
+    return [convert_to_openai_tool(tool)]
 
 
 def completion(content=None, *, finish="stop", usage=None, **message):

@@ -100,6 +100,9 @@ class World:
     def __call__(self, chat):
         return getattr(self, chat.kind.lower())(chat)
 
+    def probe(self, chat):
+        return "OK"
+
     def rollout(self, chat):
         if not chat.results and "text_search" in chat.tools:
             return calls(("text_search", {"query": "lighthouse"}), thought="What is the tower?")

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from memeagent.models.roles import Roles
+from memeagent.models.defaults import code_for
+from memeagent.models.roles import Choice, Roles
 from memeagent.settings import ROLES, load_settings
 from tests.fakes.commands import run
 from tests.fakes.models import fake_models
@@ -15,7 +16,10 @@ A, B = "http://127.0.0.1:1/v1", "http://127.0.0.1:2/v1"
 
 async def chosen(**given):
     async with Roles(load_settings(**given)) as roles:
-        return [await roles.choice(role) for role in ROLES]
+        by_code = {role: code_for(roles.settings, role) for role in ROLES}
+        return [
+            Choice(code) if code else await roles.choice(role) for role, code in by_code.items()
+        ]
 
 
 def keys(choices):

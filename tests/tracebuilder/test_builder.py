@@ -13,7 +13,7 @@ BUILDING = {"Needs", "plan", "Draft"}
 
 
 def kinds_of(world, model):
-    return {chat.kind for chat in world.server.chats if chat.body["model"] == model}
+    return {chat.kind for chat in world.server.chats if chat.body["model"] == model} - {"probe"}
 
 
 def facts(world):
@@ -33,17 +33,17 @@ def test_the_builder_builds_and_locates_and_pays_for_it(world):
     assert kinds_of(world, "strong") == {*BUILDING, "Located"}
     assert not kinds_of(world, MODEL) & {*BUILDING, "Located"}
     usage = world.history().usage["builder"]
-    assert (usage.calls, usage.cost) == (10, pytest.approx(1))
+    assert (usage.calls, usage.cost) == (11, pytest.approx(1.1))
     assert facts(world)["builder"] == "strong"
 
 
-def test_without_a_builder_the_agent_builds_and_nothing_names_one(world):
+def test_without_a_builder_the_agent_builds_and_pays(world):
     estimate = world.adapt("--dry-run", "--json").json
     world.adapt()
 
     assert set(world.history().usage) == {"agent", "judge", "verifier", "curator"}
     assert set(estimate["likely"]) == {*world.history().usage, "total"}
-    assert not {"builder", "text_only", "the keys"} & facts(world).keys()
+    assert facts(world)["builder"] == "the agent"
 
 
 def test_a_dry_run_moves_the_building_from_the_agent_to_the_builder(world):
@@ -68,7 +68,7 @@ def test_python_names_a_builder_on_another_server_whose_key_stays_there(world):
         )
 
     assert learned.summary["traces_built"] == 2
-    assert {chat.kind for chat in other.chats} == BUILDING
+    assert {chat.kind for chat in other.chats} == {"probe", *BUILDING}
     assert {chat.headers["Authorization"] for chat in other.chats} == {"Bearer canary"}
     assert all("canary" not in str(request.headers) for request in world.server.requests)
     assert all(b"canary" not in content for content in world.files("learned.run").values())

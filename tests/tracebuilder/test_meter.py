@@ -1,10 +1,12 @@
-"""Which outages a resumed run replays. No meter is closed here, as after a kill."""
+"""Which outages a resumed run replays."""
 
 from contextlib import closing
 
 import pytest
 from langchain_core.language_models import FakeListChatModel
 
+from memeagent.models.callers import CallersModel
+from tests.fakes.models import said
 from tracebuilder.runtime.errors import Outage
 from tracebuilder.runtime.journal import Journal, scope
 from tracebuilder.runtime.meter import Meter
@@ -21,7 +23,7 @@ UP, DOWN = FakeListChatModel(responses=["reply"]), Down(responses=[])
 async def ask(meter, role, model, example):
     with scope(example, example=example):
         try:
-            return (await meter.model(role, model).ainvoke("Explain.")).content
+            return (await meter.model(role, CallersModel.of(model)).reply(said("Explain."))).content
         except Outage:
             return "outage"
 
@@ -39,12 +41,13 @@ async def test_an_outage_is_replayed_only_if_the_run_went_on_without_the_call(
     tmp_path, replays, replied, finished, resumed
 ):
     with closing(Journal(tmp_path / "journal.sqlite")) as journal:
-        first = Meter(journal=journal, replays_outages=replays)
-        assert await ask(first, "agent", DOWN, "one") == "outage"
-        assert await ask(first, replied, UP, "two") == "reply"
-        if finished:
-            first.journal_outages()
+        first, second = Meter(replays_outages=replays), Meter(replays_outages=replays)
+        with first.recording(journal):
+            assert await ask(first, "agent", DOWN, "one") == "outage"
+            assert await ask(first, replied, UP, "two") == "reply"
+            if finished:
+                first.journal_outages()
 
-        second = Meter(journal=journal, replays_outages=replays)
-        assert await ask(second, "agent", UP, "one") == resumed
-        assert await ask(second, replied, DOWN, "two") == "reply"
+        with second.recording(journal):
+            assert await ask(second, "agent", UP, "one") == resumed
+            assert await ask(second, replied, DOWN, "two") == "reply"

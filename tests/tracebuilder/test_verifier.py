@@ -2,7 +2,7 @@
 
 import pytest
 
-from memeagent.evaluation import similarity
+from memeagent.evaluation.judges import similarity
 from tracebuilder.traces import Claim, Example, Step, Task, Trace
 from tracebuilder.verifier import citation_faults
 from tracebuilder.words import rouge_l, unseen_names

@@ -14,7 +14,7 @@ from tooling.tools import crop, image_search, text_search
 from tooling.tools.context import Result, ToolContext
 from tooling.tools.crop import Locate, crop_arguments
 from tooling.tools.image_search import ImageSearch
-from tooling.tools.text_search import SearchOrRead, TextSearch
+from tooling.tools.text_search import TextSearch
 from tracebuilder.runtime.tracing import is_traced
 
 DESCRIPTIONS = {
@@ -46,7 +46,7 @@ def tools_for(context: ToolContext, locate: Locate | None = None) -> list[BaseTo
     sources, scale = context.sources, context.scale
     panels = 0 if scale else len(context.panels)
     offered: list[tuple[Callable[..., Awaitable[Result]], type[BaseModel], object]] = [
-        (partial(text_search.run, context), SearchOrRead, sources.has_words),
+        (partial(text_search.run, context), TextSearch, sources.has_words),
         (partial(image_search.run, context), ImageSearch, sources.has_pictures),
         (partial(crop.run, context, locate), crop_arguments(scale, panels), scale or panels > 1),
     ]
@@ -64,10 +64,7 @@ def tools_for(context: ToolContext, locate: Locate | None = None) -> list[BaseTo
 
 
 def definitions() -> list[dict[str, Any]]:
-    """All three tools as OpenAI defines tools, for an agent that runs them itself.
-
-    Its own functions take these arguments, so none may be added: `text_search` has no `id` here.
-    """
+    """Return all three tools as OpenAI defines tools, for an agent that runs them itself."""
     forms: list[type[BaseModel]] = [TextSearch, ImageSearch, crop_arguments("thousandths")]
     tools = dict(zip(DESCRIPTIONS, map(convert_to_openai_tool, forms), strict=True))
     for name, tool in tools.items():

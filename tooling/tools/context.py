@@ -131,4 +131,5 @@ def describe_hit(hit: Hit, most: int, goes_on: bool = False) -> str:
     matched = f"; {_KINDS[hit.match]}, matches {hit.region or WHOLE}" if hit.match else ""
     heading = " ".join(f"[{hit.id}] {hit.title[:200]} ({hit.origin}{matched})".split())
     text = " ".join(hit.text.split())
-    return f"{heading}\n{text[:most]}{'…' * (goes_on or len(text) > most)}".strip()
+    ending = "…" if goes_on or len(text) > most else ""
+    return f"{heading}\n{text[:most]}{ending}".strip()

@@ -14,7 +14,7 @@ from tooling.vision.pictures import data_uri, enlarge, fit
 
 DESCRIPTION = "Cut out one region of the meme to see it enlarged. Returns an id for image_search."
 
-_CROP_SECONDS = 30
+CROP_SECONDS = 30
 """Long enough for a group to share a crop. All of a data set's would fill the memory."""
 _CROP_PIXELS = (512 * 512, 768 * 768)
 """A crop is enlarged to the first, as Qwen's own zoom tool does, and reduced to the second."""
@@ -49,7 +49,7 @@ async def run(
     if not box and not panel and description.strip() and locate:
         box = await locate(description)
     cut = partial(asyncio.to_thread, _crop, context, list(box), panel)
-    return await context.once(("crop", *box, panel), cut, seconds=_CROP_SECONDS)
+    return await context.once(("crop", *box, panel), cut, seconds=CROP_SECONDS)
 
 
 def _crop(context: ToolContext, numbers: list[float], panel: int) -> Result:

@@ -16,12 +16,8 @@ _PAGE_CHARACTERS = 4000
 
 
 class TextSearch(BaseModel):
-    query: str = Field(min_length=1, description="A few keywords, or an exact phrase.")
+    query: str = Field("", description="A few keywords, or an exact phrase.")
     pictures: bool = Field(False, description="True to get pictures of the subject.")
-
-
-class SearchOrRead(TextSearch):
-    query: str = Field("", description=TextSearch.model_fields["query"].description)
     id: str = Field("", description="In place of a query: a result's id, to read it in full.")
 
 
@@ -55,7 +51,7 @@ async def _read(context: ToolContext, name: str) -> Result | None:
             if page > len(pages):
                 raise ToolException(f"Its last page is {len(pages)}.")
             hit = hit.model_copy(update={"text": pages[page - 1], "match": None})
-            more = f"\n\nIt goes on under the id {id}#{page + 1}" * (page < len(pages))
+            more = f"\n\nIt goes on under the id {id}#{page + 1}" if page < len(pages) else ""
             down = {"outage": found.outage} if found and found.outage else {}
             text = "\n\n".join([describe_hit(hit, _PAGE_CHARACTERS) + more, *down.values()])
             return text, {"hits": [hit.model_dump()], **down}

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 
 from pydantic import Field
@@ -30,7 +30,7 @@ class Usage(Record):
 
 
 class Price(Record):
-    """For a million tokens, in any one currency."""
+    """The price of a million tokens, in any one currency."""
 
     prompt: float = Field(ge=0)
     completion: float = Field(ge=0)
@@ -42,7 +42,7 @@ class Caps(Record):
     cost: float | None = None
 
     def passed_by(self, usage: Usage) -> str | None:
-        """The first cap that this usage is over, in words."""
+        """Return the name of the first cap that this usage is over, if there is one."""
         for name in ("calls", "tokens", "cost"):
             cap = getattr(self, name)
             if cap is not None and getattr(usage, name) > cap:
@@ -55,7 +55,7 @@ _payer: ContextVar[tuple["Budget", str] | None] = ContextVar("payer", default=No
 
 
 def charge_extra(usage: Usage) -> None:
-    """For a model client that throws a reply away, or is about to send a second request.
+    """Count a reply that a model client throws away, or a second request that it will send.
 
     Raises:
         BudgetReached: The request must not be sent.
@@ -68,26 +68,32 @@ def charge_extra(usage: Usage) -> None:
 
 
 class Budget:
-    """Spending by role. A call's worst case is set aside before it starts, so caps are hard."""
+    """What each role has spent. A call's worst case is set aside first, so caps are hard."""
 
-    def __init__(
-        self,
-        caps: Caps | None = None,
-        prices: Mapping[str, Price] | None = None,
-        *,
-        spent: Iterable[tuple[str, Usage]] = (),
-        on_spend: Callable[[str, Usage], None] = lambda role, usage: None,
-    ) -> None:
-        self.by_role: dict[str, Usage] = defaultdict(Usage, spent)
-        self._caps = caps or Caps()
+    def __init__(self, caps: Caps = _NO_CAPS, prices: Mapping[str, Price] | None = None) -> None:
+        self.by_role: dict[str, Usage] = defaultdict(Usage)
+        self._caps = caps
         self._prices = prices or {}
-        self._on_spend = on_spend
+        self._save: Callable[[str, Usage], None] | None = None
         self._held: list[Usage] = []
         self._settled = asyncio.Event()
 
-    @property
-    def is_capped(self) -> bool:
-        return self._caps != _NO_CAPS
+    @contextmanager
+    def kept_in(
+        self, earlier: Iterable[tuple[str, Usage]], save: Callable[[str, Usage], None]
+    ) -> Iterator[None]:
+        """Add a store's earlier spending, and save each role's total there as it changes.
+
+        Afterwards the store holds all of it, so this budget starts again from nothing.
+        """
+        unsaved, self.by_role = self.by_role, defaultdict(Usage, earlier)
+        self._save = save
+        try:
+            for role, usage in unsaved.items():
+                self.spend(role, usage)
+            yield
+        finally:
+            self._save, self.by_role = None, defaultdict(Usage)
 
     @property
     def total(self) -> Usage:
@@ -102,7 +108,8 @@ class Budget:
     def spend(self, role: str, usage: Usage) -> None:
         # Priced as a whole, so that corrections leave no rounding error behind.
         self.by_role[role] = self.priced(role, self.by_role[role] + usage)
-        self._on_spend(role, self.by_role[role])
+        if self._save:
+            self._save(role, self.by_role[role])
 
     @asynccontextmanager
     async def call(
@@ -131,7 +138,7 @@ class Budget:
             self._settled.set()
 
     def passed_with(self, extra: Usage) -> str | None:
-        if not self.is_capped:
+        if self._caps == _NO_CAPS:
             return None
         if self._caps.tokens is not None or self._caps.cost is not None:
             extra = sum(self._held, extra)

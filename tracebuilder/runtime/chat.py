@@ -1,20 +1,14 @@
-"""Chat models with one, asynchronous, implementation, and asking any model for a record."""
+"""What the loop needs of a chat model, and asking any model for a record."""
 
 import json
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.runnables import Runnable
-from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.utils.function_calling import convert_to_openai_function
 from pydantic import BaseModel, Field, ValidationError
 
-from tracebuilder.runtime.concurrency import run_sync
 from tracebuilder.runtime.errors import ReplyError
 from tracebuilder.runtime.prompts import clip, scrubbed, to_json
 from tracebuilder.runtime.records import faults_in
@@ -22,66 +16,31 @@ from tracebuilder.runtime.records import faults_in
 PICTURE_TOKENS = 1100
 """What Qwen3-VL spends on the largest picture that we send, and a little over."""
 _MOST_FALSE_STARTS = 200
-MAX_PICTURES = 8
-"""In one request, for a model that states no limit."""
 
 Reply = TypeVar("Reply", bound=BaseModel)
 Blocks = Sequence[dict[str, Any]]
 
 
-class AsyncChatModel(BaseChatModel):
-    """Subclasses write `reply`, whose options are named as in OpenAI's chat completions."""
-
-    takes_schema: bool = True
-    """Whether `response_format` may be passed. Other people's chat models may not know it."""
-
-    @abstractmethod
-    async def reply(self, messages: list[BaseMessage], **options: Any) -> AIMessage: ...
-
-    def bind_tools(
-        self,
-        tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool],
-        *,
-        tool_choice: str | None = None,
-        **kwargs: Any,
-    ) -> Runnable[LanguageModelInput, AIMessage]:
-        if tool_choice:
-            kwargs["tool_choice"] = "required" if tool_choice == "any" else tool_choice
-        return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **kwargs)
+class Limits(Protocol):
+    """The part of a model's profile that the learning loop may know. It never changes."""
 
     @property
-    def _llm_type(self) -> str:
-        return type(self).__name__
-
-    async def _agenerate(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: Any = None,
-        **kwargs: Any,
-    ) -> ChatResult:
-        message = await self.reply(messages, **kwargs, **({"stop": stop} if stop else {}))
-        message.response_metadata["model_name"] = getattr(self, "model_name", "")
-        return ChatResult(generations=[ChatGeneration(message=message)])
-
-    def _generate(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None = None,
-        run_manager: Any = None,
-        **kwargs: Any,
-    ) -> ChatResult:
-        return run_sync(self._agenerate(messages, stop, **kwargs))
+    def max_pictures(self) -> int:
+        """The most pictures in one request. It is 0 for a model without vision."""
 
 
-def stated_picture_limit(model: BaseChatModel) -> int:
-    """The pictures in one request, as a new model was set up. Prompts may depend on this."""
-    return 0 if getattr(model, "text_only", False) else getattr(model, "max_images", MAX_PICTURES)
+class Model(Protocol):
+    """A chat model in one role."""
 
+    @property
+    def profile(self) -> Limits: ...
 
-def picture_limit(model: BaseChatModel) -> int:
-    """The same, after what its server has refused so far."""
-    return stated_picture_limit(model) if getattr(model, "sees", True) else 0
+    @property
+    def max_tokens(self) -> int:
+        """The longest reply that it may give."""
+
+    async def reply(self, messages: Sequence[BaseMessage], **options: Any) -> AIMessage:
+        """Return the next message. The options are named as in OpenAI's chat completions."""
 
 
 def blocks_of(message: BaseMessage) -> list[dict[str, Any]]:
@@ -90,7 +49,7 @@ def blocks_of(message: BaseMessage) -> list[dict[str, Any]]:
 
 
 def estimate_tokens(messages: Sequence[BaseMessage], extra: str = "") -> int:
-    """A high guess at a prompt's length: three bytes a token, which holds for Chinese too."""
+    """Return a high guess at a prompt's length. Three bytes a token holds for Chinese too."""
     size, pictures = len(extra.encode(errors="replace")), 0
     for message in messages:
         size += 24 + len(str(getattr(message, "tool_calls", "")))
@@ -101,7 +60,7 @@ def estimate_tokens(messages: Sequence[BaseMessage], extra: str = "") -> int:
 
 
 def bounded(default: Any = ..., *, characters: int | None = None, items: int | None = None) -> Any:
-    """A field with length hints. A grammar enforces them, but a reply that differs is valid."""
+    """Return a field with length hints. A grammar enforces them, but validation does not."""
     if items is None:
         least = (characters or 0) // 12 if default is ... else 0
         return Field(default, json_schema_extra={"minLength": least, "maxLength": characters})
@@ -123,7 +82,7 @@ def user_message(text: str, shown: Blocks = ()) -> HumanMessage:
 
 
 async def ask(
-    model: BaseChatModel,
+    model: Model,
     form: type[Reply],
     prompt: str,
     *,
@@ -135,14 +94,11 @@ async def ask(
     Raises:
         ReplyError: Neither reply was valid.
     """
-    schema = strict_schema(form)
-    options: dict[str, Any] = {}
-    if getattr(model, "takes_schema", False):
-        named = {"name": form.__name__, "schema": schema, "strict": True}
-        options["response_format"] = {"type": "json_schema", "json_schema": named}
+    described = json_schema_of(form)
+    response_format = {"type": "json_schema", "json_schema": described}
     messages: list[BaseMessage] = [user_message(prompt, shown)]
     for _ in range(2):
-        text = (await model.ainvoke(messages, **options)).text
+        text = (await model.reply(messages, response_format=response_format)).text
         try:
             reply = _parse(text, form)
             if fault := check(reply):
@@ -152,14 +108,14 @@ async def ask(
             fault = str(error)
         correction = (
             f"That reply cannot be used: {fault}\nSend only a JSON object that fits this schema: "
-            + to_json(schema)
+            + to_json(described["schema"])
         )
         messages += [AIMessage(clip(text, 2000) or "…"), HumanMessage(correction)]
-    raise ReplyError(f"Expected a JSON {form.__name__}, got {clip(text, 80)!r} ({fault})")
+    raise ReplyError(f"Expected a JSON {described['name']}, got {clip(text, 80)!r} ({fault})")
 
 
 def json_objects(text: str) -> Iterator[dict[str, Any]]:
-    """Each outermost JSON object in a text, whatever prose or fences surround it."""
+    """Yield each outermost JSON object in a text, whatever prose or fences surround it."""
     decoder = json.JSONDecoder(strict=False)
     start, failures = text.find("{"), 0
     # Each failure may have read to the end, so a text of nothing but openings is given up.
@@ -185,22 +141,7 @@ def _parse(text: str, form: type[Reply]) -> Reply:
 
 
 @cache
-def strict_schema(form: type[BaseModel]) -> dict[str, Any]:
-    """The form's schema as strict servers want it: no references, nothing optional."""
-    schema = form.model_json_schema()
-    definitions = schema.pop("$defs", {})
-
-    def tighten(node: dict[str, Any]) -> dict[str, Any]:
-        if "$ref" in node:
-            node = definitions[node["$ref"].rpartition("/")[2]]
-        node = {k: v for k, v in node.items() if k not in ("title", "default", "description")}
-        if "properties" in node:
-            node["properties"] = {name: tighten(v) for name, v in node["properties"].items()}
-            node |= {"required": list(node["properties"]), "additionalProperties": False}
-        if "items" in node:
-            node["items"] = tighten(node["items"])
-        if "anyOf" in node:
-            node["anyOf"] = [tighten(option) for option in node["anyOf"]]
-        return node
-
-    return tighten(schema)
+def json_schema_of(form: type[BaseModel]) -> dict[str, Any]:
+    """Return a form as the `json_schema` of a strict `response_format`."""
+    function = convert_to_openai_function(form, strict=True)
+    return {"name": function["name"], "schema": function["parameters"], "strict": True}

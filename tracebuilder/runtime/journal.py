@@ -29,10 +29,14 @@ PRAGMA user_version = {FORMAT};
 
 @dataclass
 class Scope:
+    """The place in a run at which a call is made."""
+
     path: str = ""
     example: str | None = None
     rank: int = 0
-    """Rises with each example that is begun. It is 0 outside any, as for the curator."""
+    """The order in which its example was begun. It is 0 outside any example, as for the curator."""
+    in_background: bool = False
+    """Whether its calls wait until no other call wants a slot."""
     turns: Counter[str] = field(default_factory=Counter)
 
 
@@ -41,7 +45,7 @@ _ranks = count(1)
 
 
 @contextmanager
-def scope(name: str, *, example: str | None = None) -> Iterator[None]:
+def scope(name: str, *, example: str | None = None, in_background: bool = False) -> Iterator[None]:
     """Name where in the run the enclosed calls stand, such as `epoch 1` then `rollout 3`.
 
     Work that runs side by side needs scopes of its own. That is what keeps G identical prompts
@@ -49,7 +53,8 @@ def scope(name: str, *, example: str | None = None) -> Iterator[None]:
     """
     outer = current_scope()
     rank = next(_ranks) if example else outer.rank
-    token = _scope.set(Scope(f"{outer.path}{name}/", example or outer.example, rank))
+    in_background = in_background or outer.in_background
+    token = _scope.set(Scope(f"{outer.path}{name}/", example or outer.example, rank, in_background))
     try:
         yield
     finally:
@@ -61,7 +66,7 @@ def current_scope() -> Scope:
 
 
 def next_key(caller: str, request: Any) -> str:
-    """The key of a call: its scope, who makes it, a digest of the request, and its turn.
+    """Return a call's key: its scope, who makes it, a digest of the request, and its turn.
 
     The digest keeps a stored reply from answering a prompt that has since been reworded.
     """
@@ -73,7 +78,7 @@ def next_key(caller: str, request: Any) -> str:
 
 
 class Journal:
-    """Outcomes by key, and spending by role. Each write survives a kill."""
+    """A store of each call's outcome and each role's spending. Every write survives a kill."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._db = path, sqlite3.connect(path, isolation_level=None)
@@ -96,7 +101,7 @@ class Journal:
         self._write("INSERT OR REPLACE INTO calls VALUES (?, ?)", [(key, text)])
 
     def forget(self, keys: Iterable[str]) -> None:
-        """Drop the calls whose keys begin so, for a later run to make them again."""
+        """Drop the calls whose keys begin with one of these, so that a later run repeats them."""
         self._write(
             "DELETE FROM calls WHERE substr(key, 1, length(?1)) = ?1", [(key,) for key in keys]
         )

@@ -1,32 +1,27 @@
-"""The one gate that every model call passes: journal, budget, concurrency and health."""
+"""The meter that every model call passes: journal, budget, concurrency and health."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.runnables import Runnable, RunnableConfig
-from pydantic import Field, SecretStr
 
 from tracebuilder.runtime.budget import Budget, Usage
-from tracebuilder.runtime.chat import AsyncChatModel, estimate_tokens, picture_limit
+from tracebuilder.runtime.chat import Limits, Model, estimate_tokens
 from tracebuilder.runtime.errors import CallFailed, Outage, Refusal, ReplyError, RoleFailed, Stop
 from tracebuilder.runtime.journal import Journal, current_scope, next_key
-from tracebuilder.runtime.prompts import clip, scrubbed, to_json
+from tracebuilder.runtime.prompts import scrubbed, to_json
 from tracebuilder.runtime.slots import Slots
-from tracebuilder.runtime.tracing import is_traced
-
-DEAD_AFTER = 3
-"""A role is dead once it has had outages on this many examples with no reply in between."""
+from tracebuilder.runtime.streaks import OUTAGES_IN_A_ROW, Streak
 
 _FAILURES = {kind.kind: kind for kind in (CallFailed, ReplyError, Refusal, Outage)}
 _REPLY_FIELDS = {"content", "tool_calls", "invalid_tool_calls", "additional_kwargs"}
-_ASSUMED_REPLY_TOKENS = 4096
 
 
 def usage_of(reply: AIMessage, prompt: Sequence[BaseMessage], options: dict[str, Any]) -> Usage:
-    """As reported, or else as estimated: caps must hold against a server that says nothing."""
+    """Return a call's tokens. They are estimated if the server reports none, so that caps hold."""
     counts = reply.usage_metadata
     if not counts or not counts["total_tokens"]:
         return Usage(
@@ -48,58 +43,58 @@ class Meter:
     """
 
     def __init__(
-        self,
-        budget: Budget | None = None,
-        journal: Journal | None = None,
-        *,
-        concurrency: int = 64,
-        replays_outages: bool = False,
+        self, budget: Budget | None = None, *, concurrency: int = 64, replays_outages: bool = False
     ) -> None:
         self.budget = budget or Budget()
-        self.journal = journal
-        self.picture_limits: dict[str, int] = {}
-        """By role, the lowest under which it has replied. A replay tells a model nothing."""
-        self.prompted: set[str] = set()
-        """Likewise, the roles that have replied with their tools listed in the prompt."""
+        self.journal: Journal | None = None
         self.slots = Slots(concurrency)
-        self._outages: dict[str, dict[str, str | None]] = defaultdict(dict)
+        self._outages: dict[str, Streak] = defaultdict(lambda: Streak(OUTAGES_IN_A_ROW))
         self._replays_outages = replays_outages
         self._unjournaled: dict[str, dict[str, Any]] = defaultdict(dict)
 
-    def model(self, role: str, model: BaseChatModel) -> BaseChatModel:
-        takes_schema = getattr(model, "takes_schema", False)
-        return _Metered(meter=self, role=role, inner=model, takes_schema=takes_schema)
+    @contextmanager
+    def recording(self, journal: Journal) -> Iterator[None]:
+        """Within the block, replay the calls that the journal has, and add new ones to it."""
+        self.journal = journal
+        try:
+            with self.budget.kept_in(journal.spending(), journal.set_spending):
+                yield
+        finally:
+            self.journal = None
+            self._unjournaled.clear()
+
+    def model(self, role: str, model: Model) -> Model:
+        """Return the model with its calls passing through this meter, counted under `role`."""
+        return _MeteredModel(self, role, model)
 
     async def call(
-        self, role: str, model: BaseChatModel, messages: list[BaseMessage], options: dict[str, Any]
+        self, role: str, model: Model, messages: Sequence[BaseMessage], options: dict[str, Any]
     ) -> AIMessage:
-        if not self.journal:
-            return await self._send(role, model, messages, options, key=None)
-        said = [(m.type, m.content, getattr(m, "tool_calls", None)) for m in messages]
+        if not (journal := self.journal):
+            return await self._send(role, model, messages, options)
+        said = [
+            (m.type, m.content, m.tool_calls if isinstance(m, AIMessage) else None)
+            for m in messages
+        ]
         key = next_key(role, [said, options])
-        outcome, limit = self.journal.get(key), _reply_limit(model)
+        outcome = journal.get(key)
         # A larger limit is the remedy for a reply that was cut off, so that call is made again.
-        if outcome is None or outcome.get("limit", limit) < limit:
+        if outcome is None or outcome.get("limit", model.max_tokens) < model.max_tokens:
             try:
-                reply = await self._send(role, model, messages, options, key)
+                reply = await self._send(role, model, messages, options)
                 outcome = {"reply": scrubbed(reply.model_dump(include=_REPLY_FIELDS))}
-                outcome["picture_limit"] = picture_limit(model)
-                outcome |= {"prompted": True} if getattr(model, "prompted", False) else {}
             except CallFailed as error:
                 # A failure is replayed as a failure. Otherwise a resumed run would take
                 # another path from here on, and pay for all of it again.
                 outcome = {"failure": error.kind, "message": str(error)}
-                outcome |= {"limit": _reply_limit(model)} if isinstance(error, ReplyError) else {}
+                if isinstance(error, ReplyError):
+                    outcome["limit"] = model.max_tokens
             if outcome.get("failure") != Outage.kind:
-                self.journal.put(key, outcome)
+                journal.put(key, outcome)
             elif self._replays_outages:
                 self._unjournaled[role][key] = outcome
         if "failure" in outcome:
             raise _FAILURES[outcome["failure"]](outcome["message"])
-        if (pictures := outcome.get("picture_limit")) is not None:
-            self.picture_limits[role] = min(pictures, self.picture_limits.get(role, pictures))
-        if outcome.get("prompted"):
-            self.prompted.add(role)
         return AIMessage(**outcome["reply"])
 
     def journal_outages(self, *roles: str) -> None:
@@ -110,104 +105,50 @@ class Meter:
                     self.journal.put(key, outcome)
 
     async def _send(
-        self,
-        role: str,
-        model: BaseChatModel,
-        messages: list[BaseMessage],
-        options: dict[str, Any],
-        key: str | None,
+        self, role: str, model: Model, messages: Sequence[BaseMessage], options: dict[str, Any]
     ) -> AIMessage:
         prompt_tokens = estimate_tokens(messages, to_json(options))
         while True:
-            limit = _reply_limit(model)
-            async with (
-                self.slots.taken(current_scope().rank),
-                self.budget.call(role, prompt_tokens, limit) as settle,
-            ):
+            limit = model.max_tokens
+            async with self.slots.taken(), self.budget.call(role, prompt_tokens, limit) as settle:
                 try:
-                    reply = await invoke(model, messages, options)
+                    reply = await model.reply(messages, **options)
                 except (CallFailed, Stop) as error:
                     settle(Usage())
                     # The model has raised its own limit, and the caps must allow that first.
-                    if isinstance(error, ReplyError) and _reply_limit(model) > limit:
+                    if isinstance(error, ReplyError) and model.max_tokens > limit:
                         continue
                     if isinstance(error, Outage):
-                        self.note_outage(role, key, error)
+                        self.note_outage(role, error)
                     raise
                 settle(usage_of(reply, messages, options))
             self.note_reply(role)
             return reply
 
     def note_reply(self, role: str) -> None:
-        self._outages.pop(role, None)
+        self._outages[role].clear()
         self.journal_outages(role)
 
-    def note_outage(self, role: str, key: str | None, error: Outage) -> None:
-        """Raises `RoleFailed` once the role, which may be a tool, counts as dead."""
-        outages = self._outages[role]
-        outages[key or str(len(outages))] = current_scope().example or key
-        if len(set(outages.values())) >= DEAD_AFTER:
+    def note_outage(self, role: str, error: Outage) -> None:
+        """Count an outage of a model or a tool, and raise `RoleFailed` once that is down."""
+        self._outages[role].add(current_scope().example)
+        if self._outages[role].is_too_long:
             raise RoleFailed(f"The {role} has stopped answering. {error}") from error
 
 
-def _reply_limit(model: BaseChatModel) -> int:
-    return getattr(model, "max_tokens", None) or _ASSUMED_REPLY_TOKENS
-
-
-async def invoke(
-    model: BaseChatModel, messages: list[BaseMessage], options: dict[str, Any]
-) -> AIMessage:
-    """Call our model or anyone's, with options named as OpenAI names them, and our errors."""
-    if isinstance(model, AsyncChatModel):
-        return await (model.ainvoke if is_traced() else model.reply)(messages, **options)
-    options = dict(options)
-    runnable: Runnable[LanguageModelInput, AIMessage] = model
-    try:
-        tools, choice = options.pop("tools", None), options.pop("tool_choice", None)
-        if tools:
-            # Not every provider knows `none`. The caller ignores calls that it did not want.
-            runnable = model.bind_tools(
-                tools, **({"tool_choice": "any"} if choice == "required" else {})
-            )
-        return await runnable.ainvoke(messages, **options)
-    except (CallFailed, Stop):
-        raise
-    except NotImplementedError as error:
-        raise RoleFailed(f"{type(model).__name__} cannot call tools. Use one that can.") from error
-    except Exception as error:  # Other people's models raise what they like.
-        failure = f"{type(error).__name__}: {clip(_without_keys(str(error), model), 200)}"
-    raise Outage(failure)  # Out here, so that no chained exception holds a key.
-
-
-def _without_keys(text: str, model: BaseChatModel) -> str:
-    """Some servers repeat a key that they refuse."""
-    for value in vars(model).values():
-        if isinstance(value, SecretStr) and value.get_secret_value():
-            text = text.replace(value.get_secret_value(), "[key]")
-    return text
-
-
-class _Metered(AsyncChatModel):
-    """Callbacks hear the inner model, so they see each call once, and none that is replayed."""
-
+@dataclass(frozen=True)
+class _MeteredModel:
     meter: Meter
     role: str
-    inner: BaseChatModel
-    bound: dict[str, Any] = Field(default_factory=dict)
+    inner: Model
 
     @property
-    def max_images(self) -> int:
-        now = picture_limit(self.inner)
-        return min(now, self.meter.picture_limits.get(self.role, now))
+    def profile(self) -> Limits:
+        return self.inner.profile
 
-    def bind(self, **options: Any) -> Any:
-        return self.model_copy(update={"bound": self.bound | options})
+    @property
+    def max_tokens(self) -> int:
+        return self.inner.max_tokens
 
-    async def ainvoke(
-        self, input: LanguageModelInput, config: RunnableConfig | None = None, **options: Any
-    ) -> AIMessage:
-        messages = self._convert_input(input).to_messages()
-        return await self.reply(messages, **options)
-
-    async def reply(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
-        return await self.meter.call(self.role, self.inner, messages, self.bound | options)
+    async def reply(self, messages: Sequence[BaseMessage], **options: Any) -> AIMessage:
+        return await self.meter.call(self.role, self.inner, messages, options)

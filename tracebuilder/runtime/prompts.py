@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -14,7 +15,7 @@ _FENCED = re.compile(r"<data>\n(.*?)\n</data>", re.S)
 
 
 def escape_markup(text: str) -> str:
-    """The text with nothing left that a tokenizer or parser could take for markup."""
+    """Return the text with nothing left that a tokenizer or parser could take for markup."""
     return _MARKUP.sub("‹", text)
 
 
@@ -24,13 +25,13 @@ def as_data(text: str) -> str:
 
 
 def as_whole_data(text: str) -> str:
-    """Fence text that must be read in full, so that `shorten_data` passes over it."""
+    """Fence text that must be read in full, so that `change_data` passes over it."""
     return as_data(text).replace("<data>", "<data whole>", 1)
 
 
-def shorten_data(prompt: str, limit: int) -> str:
-    """The prompt with each fenced text cut to `limit` characters, and its instructions whole."""
-    return _FENCED.sub(lambda fenced: as_data(clip(fenced[1], limit)), prompt)
+def change_data(prompt: str, change: Callable[[str], str]) -> str:
+    """Return the prompt with each fenced text changed, and its instructions as they are."""
+    return _FENCED.sub(lambda fenced: as_data(change(fenced[1])), prompt)
 
 
 def clip(text: str, limit: int) -> str:
@@ -42,7 +43,7 @@ def to_json(value: Any) -> str:
 
 
 def json_bytes(value: Any) -> bytes:
-    """For requests with pictures, on which the standard library is many times slower."""
+    """Return a value as JSON. On pictures, this is many times as fast as the standard library."""
     try:
         return _quick_json(value, fallback=str)
     except PydanticSerializationError:  # Half a surrogate pair.
@@ -50,7 +51,7 @@ def json_bytes(value: Any) -> bytes:
 
 
 def scrubbed(value: Any) -> Any:
-    """JSON data without the halves of surrogate pairs that it can carry, and no file can."""
+    """Return JSON data without lone halves of surrogate pairs, which no file can hold."""
     return json.loads(to_json(value).encode(errors="replace"))
 
 

@@ -1,59 +1,33 @@
-"""A limit on calls at once, under which the most needed go first, and of those the oldest."""
+"""A limit on the calls that run at once, under which the oldest work goes first."""
 
 import asyncio
 import heapq
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
-from enum import IntEnum
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from itertools import count
 
-
-class Need(IntEnum):
-    NOW = 0
-    LATER = 1
-    PERHAPS = 2
-
-
-@dataclass
-class Priority:
-    """Shared by all tasks of one piece of work, so that a change reaches their next calls."""
-
-    need: Need
-
-    @contextmanager
-    def applied(self) -> Iterator[None]:
-        token = _priority.set(self)
-        try:
-            yield
-        finally:
-            _priority.reset(token)
-
-
-_priority: ContextVar[Priority | None] = ContextVar("priority", default=None)
+from tracebuilder.runtime.journal import current_scope
 
 
 class Slots:
-    """First come, first served would finish all groups at once, and only then start the curator."""
+    """A semaphore that serves the example that was begun first, and background work last.
+
+    In order of arrival, all groups would finish at the same time, and the curator would start late.
+    """
 
     def __init__(self, size: int) -> None:
-        self._free = size
-        self._waiting: list[tuple[Need, int, int, asyncio.Future[None]]] = []
+        self.size = self._free = size
+        self._waiting: list[tuple[bool, int, int, asyncio.Future[None]]] = []
         self._arrivals = count()
-        self.used = False
-        """Whether a call has been made. A run that only replays its journal makes none."""
 
     @asynccontextmanager
-    async def taken(self, rank: int) -> AsyncIterator[None]:
-        """Of those who wait with the same need, the lowest rank gets the next slot."""
-        self.used = True
+    async def taken(self) -> AsyncIterator[None]:
         if self._free:
             self._free -= 1
         else:
-            turn = asyncio.get_running_loop().create_future()
-            need = priority.need if (priority := _priority.get()) else Need.NOW
-            heapq.heappush(self._waiting, (need, rank, next(self._arrivals), turn))
+            here, turn = current_scope(), asyncio.get_running_loop().create_future()
+            place = here.in_background, here.rank, next(self._arrivals)
+            heapq.heappush(self._waiting, (*place, turn))
             try:
                 await turn
             except asyncio.CancelledError:

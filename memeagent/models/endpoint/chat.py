@@ -3,25 +3,16 @@
 import logging
 import zlib
 from asyncio import Lock
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakValueDictionary
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from pydantic import Field, PrivateAttr
+from langchain_core.messages import AIMessage, BaseMessage
 
 from memeagent.models import window
-from memeagent.models.base import (
-    Model,
-    PicturesRefused,
-    Traits,
-    are_pictures_needed,
-    without_pictures,
-)
-from memeagent.models.endpoint.connection import Connection
+from memeagent.models.client import Client
+from memeagent.models.endpoint.connection import Connection, ModelCard
 from memeagent.models.endpoint.dialect import THINKING_TOKENS, Dialect
 from memeagent.models.endpoint.faults import Fault
-from memeagent.models.prompted import PromptedTools
 from memeagent.models.wire import (
     TOOL_FLAGS,
     BlankTail,
@@ -46,13 +37,12 @@ from tracebuilder.runtime.retries import retried
 
 log = logging.getLogger(__name__)
 
-WITHHELD_FROM = "withheld_from"
-"""On a reply: tool results from this message on, up to the reply, must not be sent again."""
+RESULTS_WITHHELD = "results_withheld"
+"""A mark on a reply: the provider blocked the results before it, so they are not sent again."""
 
 _MOST_ADJUSTMENTS = 8
 _SHORTEST_ANSWER = 512
 _REPLIES_WITHOUT_CALLS = 10
-_WORKS_FROM_TEXT = "takes no pictures, so it works from text and cannot compare look-alikes."
 _NO_WHITE_SPACE = (
     "A reply under a schema ran on in white space, so it is asked for again without one. Start "
     """vLLM with --structured-outputs-config '{"backend": "xgrammar", """
@@ -67,21 +57,8 @@ _REMEDIES = {
 
 
 @dataclass
-class _Learned:
-    """What a served model has shown itself to lack. All the roles that use it share this."""
-
-    text_only: bool = False
-    prompted: bool = False
-    has_called: bool = False
-    uncalled: int = 0
-
-
-_learned: WeakValueDictionary[tuple[str, str], _Learned] = WeakValueDictionary()
-
-
-@dataclass
 class _Call:
-    """One call across its requests."""
+    """The state of one call, which may take several requests."""
 
     messages: list[BaseMessage]
     options: Json
@@ -92,54 +69,49 @@ class _Call:
     adjustments: int = 0
     resampled: bool = False
     without_schema: bool = False
-    withheld_from: int | None = None
+    results_withheld: bool = False
 
 
-class EndpointModel(Model):
+@dataclass(kw_only=True)
+class EndpointModel(Client):
     connection: Connection
     temperature: float = 0.7
     retries: int = 4
     context_tokens: int | None = None
-    max_images: int = 8
-    prompted_tools: bool = False
-    extra_body: Json = Field(default_factory=dict)
+    extra_body: Json = field(default_factory=dict)
     key_variable: str = "MEMEAGENT_API_KEY"
     may_think_longer: bool = False
     """Whether `max_tokens` is only a guess, to be raised once the model is seen to think."""
 
-    _dialect: Dialect = PrivateAttr()
-    _learned: _Learned = PrivateAttr()
-    _traits: Traits | None = None
-    _asking: Lock = PrivateAttr(default_factory=Lock)
-
-    def model_post_init(self, context: Any) -> None:
+    def __post_init__(self) -> None:
         self._dialect = Dialect(self.model_name, self.connection.url, self.extra_body)
-        self._learned = _learned.setdefault((self.connection.url, self.model_name), _Learned())
+        self._card: ModelCard | None = None
+        self._asking = Lock()
+        self._has_called_tools = False
+        self._replies_without_calls = 0
 
     @property
-    def sees(self) -> bool:
-        return not (self.text_only or self._learned.text_only)
+    def id(self) -> str:
+        return f"{self.model_name} at {self.connection.url}"
 
-    @property
-    def prompted(self) -> bool:
-        """Whether its tools go into the prompt: on request, or since it has no calls of its own."""
-        return self.prompted_tools or self._learned.prompted
-
-    def drop_pictures(self) -> None:
-        """From now on, for every role that uses this model."""
-        self._learned.text_only = True
-
-    async def traits(self) -> Traits:
+    async def require(self, *, pictures: bool, tools: bool) -> None:
         # Calls that arrive during a failed attempt share it, or each would wait for its own.
         waiting = self._asking.locked()
         async with self._asking:
-            if not self._traits and not waiting:
-                self._traits = await self.connection.traits(self.model_name)
-        traits = self._traits or Traits()
-        self.context_tokens = self.context_tokens or traits.context_tokens
-        return traits
+            if not self._card and not waiting:
+                self._card = await self.connection.card(self.model_name)
+        card = self._card or ModelCard()
+        self.context_tokens = self.context_tokens or card.context_tokens
+        if pictures and self.profile.max_pictures and not card.takes_pictures:
+            raise self.lacking(f"{self.model_name} takes no pictures.", max_pictures=0)
+        if tools and self.profile.tool_calls == "native" and not card.takes_tools:
+            raise self.lacking(
+                f"The chat template of {self.model_name} takes no tools.",
+                "Give llama-server a model or a --chat-template-file with tools.",
+                tool_calls="prompted",
+            )
 
-    async def reply(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
+    async def complete(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
         return await self._send(_Call(_without_blocked(messages), options))
 
     @retried
@@ -148,12 +120,8 @@ class EndpointModel(Model):
         picture = window.task_picture(messages)
         affinity = f"{zlib.crc32(picture.encode()):08x}" if picture else ""
         while True:
-            # Asked in the loop, because a server that was still loading has told nothing.
-            if not (await self.traits()).tools and options.get("tools"):
-                self._prompt_tools(
-                    f"The chat template of {self.model_name} takes no tools.",
-                    "Give llama-server a model or a --chat-template-file with tools.",
-                )
+            # This is in the loop, because a server that was still loading has said nothing yet.
+            await self.require(pictures=picture is not None, tools="tools" in options)
             sent, request = self._request(call)
             if call.requests:
                 charge_extra(Usage(calls=1))
@@ -179,35 +147,30 @@ class EndpointModel(Model):
                     call.without_schema = True
                 call.resampled = True
                 continue
-            if self.prompted and "tools" not in request:
-                reply = PromptedTools.of(messages, options).read(reply, len(messages))
-            elif options.get("tools") and options.get("tool_choice") != "none":
+            if options.get("tools") and options.get("tool_choice") != "none":
                 self._watch_calls(reply)
-            if call.withheld_from is not None:
-                reply.additional_kwargs[WITHHELD_FROM] = call.withheld_from
+            if call.results_withheld:
+                reply.additional_kwargs[RESULTS_WITHHELD] = True
             return reply
 
-    def _prompt_tools(self, cause: str, remedy: str) -> None:
-        if not self.prompted:
-            notice = "%s So the tools are listed in its prompt. Native calls would work better. %s"
-            log.warning(notice, cause, remedy)
-        self._learned.prompted = True
-
     def _watch_calls(self, reply: AIMessage) -> None:
-        """Some servers drop the tools, and nothing but the lack of calls shows it."""
-        learned = self._learned
-        learned.has_called |= bool(reply.tool_calls or reply.invalid_tool_calls)
-        learned.uncalled += not learned.has_called
-        if learned.uncalled == _REPLIES_WITHOUT_CALLS and not learned.has_called:
+        """Warn once if the model never calls a tool, which is the only sign of dropped tools."""
+        if reply.tool_calls or reply.invalid_tool_calls:
+            self._has_called_tools = True
+        if self._has_called_tools:
+            return
+        self._replies_without_calls += 1
+        if self._replies_without_calls == _REPLIES_WITHOUT_CALLS:
             log.warning(
                 "%s has called no tool in %d replies. Its server may be dropping them: "
                 "check with `memeagent doctor`. A small model may need the setting prompted_tools.",
                 self.model_name,
-                learned.uncalled,
+                _REPLIES_WITHOUT_CALLS,
             )
 
     def _request(self, call: _Call) -> tuple[list[BaseMessage], Json]:
-        messages = call.messages if self.sees else without_pictures(call.messages)
+        """Return the messages that fit the context window, and the body that sends them."""
+        messages = call.messages
         max_tokens, tokens = self.max_tokens, None
         if self.context_tokens:
             max_tokens = min(max_tokens, self.context_tokens // 4)
@@ -215,17 +178,13 @@ class EndpointModel(Model):
             tokens = int(call.room * self.context_tokens) - max_tokens - tools
         elif call.room < 1:
             tokens = int(call.room * estimate_tokens(messages))
-        sent = window.fit(messages, pictures=self.max_images, tokens=tokens)
+        sent = window.fit(messages, tokens)
         if tokens and window.count_pictures(sent[-1:]) < window.count_pictures(messages[-1:]) <= 1:
             advice = "Give the server a larger context window, and set context_tokens."
             warn_once(log, f"A tool's picture does not fit {self.model_name}'s context. {advice}")
-        options = call.options
-        if self.prompted and (options.get("tools") or _has_results(sent)):
-            prompted = PromptedTools.of(sent, options)
-            sent, options = prompted.render(sent), prompted.options(options)
         # At temperature 0 a second try would be the first one again.
         temperature = max(self.temperature, 0.4) if call.resampled else self.temperature
-        fields = self._dialect.fields(options, temperature, max_tokens)
+        fields = self._dialect.fields(call.options, temperature, max_tokens)
         if call.without_schema:
             fields.pop("response_format", None)
         return sent, {"model": self.model_name, "messages": self._dialect.messages(sent), **fields}
@@ -235,9 +194,9 @@ class EndpointModel(Model):
         if fault.received is not None:
             charge_extra(usage_of(AIMessage(fault.received), sent, call.options))
             call.paid_failures += 1
-        kind = fault.kind
+        kind, shown = fault.kind, window.count_pictures(sent)
         status = f"answered {fault.status}" if fault.status else "failed"
-        said = f"{self.model_name} at {self.connection.url} {status}: {clip(fault.message, 300)}."
+        said = f"{self.id} {status}: {clip(fault.message, 300)}."
         if kind == "afford":
             asked = request.get("max_tokens") or request["max_completion_tokens"]
             if not _SHORTEST_ANSWER <= fault.affordable < asked:
@@ -247,13 +206,11 @@ class EndpointModel(Model):
             )
             self.max_tokens, self.may_think_longer = fault.affordable, False
         elif kind == "tools" and "tools" in request:
-            self._prompt_tools(said, _REMEDIES[kind])
+            raise self.lacking(said, _REMEDIES[kind], tool_calls="prompted")
         elif kind == "blind":
-            if are_pictures_needed() or not window.count_pictures(sent):
-                raise PicturesRefused(said)
-            if self.sees:
-                log.warning("%s %s", self.model_name, _WORKS_FROM_TEXT)
-            self.drop_pictures()
+            raise self.lacking(said, max_pictures=0) if shown else RoleFailed(said)
+        elif kind == "images" and shown > 1:
+            raise self.lacking(said, max_pictures=min(shown - 1, fault.image_limit or shown))
         elif kind in _REMEDIES:
             raise RoleFailed(f"{said} {_REMEDIES[kind].format(key=self.key_variable)}")
         elif kind == "busy":
@@ -261,22 +218,17 @@ class EndpointModel(Model):
             retries = self.retries * (2 if fault.status == 429 else 1)
             raise Outage(said, retries=retries if call.paid_failures < 2 else 0, wait=fault.wait)
         elif kind == "moderation":
-            start = _last_results(call.messages)
-            if start is None or call.withheld_from is not None:
+            if window.last_results(call.messages) is None or call.results_withheld:
                 raise Refusal(f"Blocked by the provider. {said}")
-            call.messages, call.withheld_from = window.without_results(call.messages, start), start
+            call.messages, call.results_withheld = window.without_last_results(call.messages), True
         else:
             call.adjustments += 1
-            if call.adjustments > _MOST_ADJUSTMENTS or not self._adjust(fault, call, sent, request):
+            if call.adjustments > _MOST_ADJUSTMENTS or not self._adjust(fault, call, request):
                 advice = " Give the server a larger context window." if kind == "context" else ""
                 raise CallFailed(said + advice)
 
-    def _adjust(self, fault: Fault, call: _Call, sent: list[BaseMessage], request: Json) -> bool:
-        if fault.kind == "images":
-            shown = window.count_pictures(sent)
-            limit = min(shown - 1, fault.image_limit or shown)
-            self.max_images = max(1, min(self.max_images, limit))
-            return shown > 1
+    def _adjust(self, fault: Fault, call: _Call, request: Json) -> bool:
+        """Change what the server complains of, and return whether the request now differs."""
         if fault.kind == "order":
             self._dialect.alternates = True
             return self._request(call)[1] != request
@@ -290,19 +242,8 @@ class EndpointModel(Model):
         return True
 
 
-def _has_results(messages: list[BaseMessage]) -> bool:
-    return any(isinstance(message, ToolMessage) for message in messages)
-
-
-def _last_results(messages: list[BaseMessage]) -> int | None:
-    """Where the newest round of tool results begins. The provider accepted all before it."""
-    replies = [index for index, message in enumerate(messages) if isinstance(message, AIMessage)]
-    start = replies[-1] + 1 if replies else len(messages)
-    return start if _has_results(messages[start:]) else None
-
-
 def _without_blocked(messages: list[BaseMessage]) -> list[BaseMessage]:
     for index, message in enumerate(messages):
-        if (start := message.additional_kwargs.get(WITHHELD_FROM)) is not None:
-            messages = window.without_results(messages[:index], start) + messages[index:]
+        if RESULTS_WITHHELD in message.additional_kwargs:
+            messages = window.without_last_results(messages[:index]) + messages[index:]
     return messages

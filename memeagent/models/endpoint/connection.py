@@ -9,7 +9,7 @@ from contextlib import suppress
 from contextvars import Context
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, quote
 from weakref import WeakKeyDictionary
 
@@ -18,7 +18,6 @@ import httpx2
 import openai
 from pydantic import SecretStr
 
-from memeagent.models.base import Traits
 from memeagent.models.endpoint.faults import Fault, fault_in
 from memeagent.models.endpoint.stream import StreamedReply
 from memeagent.models.wire import Json
@@ -34,8 +33,16 @@ _OLLAMA_DEFAULT_CONTEXT = 4096
 _LIMITS = httpx2.Limits(
     max_connections=1024, keepalive_expiry=4
 )  # vLLM hangs up after five seconds.
-_SILENCES_IN_A_REPLY = 20
+SILENCES_IN_A_REPLY = 20
 """A server can send signs of life for ever, so the whole reply has a limit too."""
+
+
+class ModelCard(NamedTuple):
+    """What a server says of a model. The model has whatever it is not said to lack."""
+
+    context_tokens: int | None = None
+    takes_pictures: bool = True
+    takes_tools: bool = True
 
 
 class _Limited(httpx2.AsyncByteStream):
@@ -148,7 +155,7 @@ class Connection:
     async def _send(self, path: str, body: Json | None, headers: Json) -> Json:
         reply = StreamedReply()
         try:
-            async with asyncio.timeout(_SILENCES_IN_A_REPLY * self._timeout):
+            async with asyncio.timeout(SILENCES_IN_A_REPLY * self._timeout):
                 return self._checked(await self._receive(path, body, headers, reply))
         except Fault as error:
             fault: Error = error
@@ -209,8 +216,8 @@ class Connection:
         listed = (await self.request("/models")).get("data")
         return [m for m in listed if isinstance(m, dict) and "id" in m] if listed else []
 
-    async def traits(self, name: str) -> Traits | None:
-        """What the server tells of a model. None while it is down or loading."""
+    async def card(self, name: str) -> ModelCard | None:
+        """Return what the server says of a model, or None while it is down or loading."""
         try:
             models = await self.models()
         except Fault as fault:
@@ -219,15 +226,15 @@ class Connection:
             models = []
         model = next((m for m in models if m["id"] in (name, f"{name}:latest")), {})
         if model.get("owned_by") == "library" or (models and ":11434" in self.url):
-            return Traits(await self._ollama_context(model.get("id", name)))
+            return ModelCard(await self._ollama_context(model.get("id", name)))
         size = model.get("max_model_len")
         # llama-server answers to any name, and a proxy before it may name no owner.
         maybe_llama = all(str(m.get("owned_by", "llama")).startswith("llama") for m in models)
         props = await self._page(f"/props?model={quote(name)}") if maybe_llama else {}
-        return Traits(
+        return ModelCard(
             size if isinstance(size, int) else None,
-            vision=(props.get("modalities") or {}).get("vision") is not False,
-            tools=(props.get("chat_template_caps") or {}).get("supports_tools") is not False,
+            takes_pictures=(props.get("modalities") or {}).get("vision") is not False,
+            takes_tools=(props.get("chat_template_caps") or {}).get("supports_tools") is not False,
         )
 
     async def _ollama_context(self, name: str) -> int:

@@ -8,7 +8,6 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from memeagent.models.prompted import ACTION
 from memeagent.models.wire import REASONING, Json, to_wire
 from tracebuilder.runtime.errors import warn_once
 
@@ -21,7 +20,7 @@ _REASONING_MODEL = re.compile(r"(^|/)(gpt-[5-9](?!.*chat)|o\d)")
 _OPTIONAL = ("temperature", "top_p", "top_k", "presence_penalty", "tool_choice", "max_tokens")
 _STREAMING = {"stream": True, "stream_options": {"include_usage": True}}
 _SCHEMA_WORDS = ("response_format", "json_schema", "response_schema", "structured output")
-_GRAMMAR_HINTS = ("maxLength", "minLength", "maxItems", "minItems")
+_NOT_IN_STRICT_SCHEMAS = ("maxLength", "minLength", "maxItems", "minItems", "default")
 
 
 def thinks(name: str) -> bool:
@@ -78,8 +77,7 @@ class Dialect:
             fields["max_completion_tokens"] = fields["max_tokens"]
         if wanted := fields.get("response_format"):
             looser = "json_schema" in self.refused
-            # Without its bound, a small model's thought never gets to the action.
-            if wanted.get("json_schema", {}).get("name") != ACTION:
+            if wanted.get("json_schema", {}).get("strict"):
                 wanted = _portable(wanted)
             fields["response_format"] = {"type": "json_object"} if looser else wanted
         if "tool_choice" in self.refused and fields.get("tool_choice") == "none":
@@ -113,7 +111,11 @@ class Dialect:
 
 
 def _portable(node: Any) -> Any:
-    """A schema without our length hints. Some servers refuse them, and others cut mid-word."""
+    """Return a schema without defaults and length hints, which servers refuse or apply badly."""
     if isinstance(node, dict):
-        return {key: _portable(value) for key, value in node.items() if key not in _GRAMMAR_HINTS}
+        return {
+            key: _portable(value)
+            for key, value in node.items()
+            if key not in _NOT_IN_STRICT_SCHEMAS
+        }
     return [_portable(value) for value in node] if isinstance(node, list) else node

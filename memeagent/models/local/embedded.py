@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.messages import AIMessage, BaseMessage
 
 from memeagent.models import window
-from memeagent.models.base import Model, Traits, without_pictures
+from memeagent.models.client import Client
+from memeagent.models.profile import Profile
 from tooling.hub import LOADING, fetch_model, require
 from tracebuilder.runtime.errors import CallFailed, ModelUnavailable, RoleFailed
 from tracebuilder.runtime.prompts import clip
@@ -29,7 +31,11 @@ DEFAULTS = {
 }
 """Best first, with their numbers of parameters."""
 
+SENTENCE_END = r"""(?<![A-Z\d])(?<!Mr)(?<!Dr)(?<!vs)\.["”]?|[。！？]”?|\n"""
+"""A pattern for the option `until`. It passes a full stop after an initial, a title or a digit."""
+
 _CONTEXT_TOKENS = 7000
+_BEST_PROFILE = Profile(max_pictures=4, word_odds=True)
 # Every embedded model shares one thread, because two at once would only fight for the processor.
 _worker = ThreadPoolExecutor(1, thread_name_prefix="embedded-model")
 
@@ -46,7 +52,7 @@ def default_model() -> str:
     *better, last = DEFAULTS
     reasons = []
     for name in better:
-        if not _fits(DEFAULTS[name]):
+        if not fits_in_memory(DEFAULTS[name]):
             reasons.append("needs more memory than is free")
             continue
         try:
@@ -61,7 +67,7 @@ def default_model() -> str:
     return name
 
 
-def _fits(parameters: float) -> bool:
+def fits_in_memory(parameters: float) -> bool:
     import psutil
     import torch
 
@@ -89,8 +95,9 @@ def _engine(folder: Path) -> "Engine":
         ) from error
 
 
-class EmbeddedModel(Model):
-    """A last `AIMessage` is the start of the reply, and the model continues it.
+@dataclass(kw_only=True)
+class EmbeddedModel(Client):
+    """A model in this process. It continues a last `AIMessage`, as the start of its reply.
 
     Beside OpenAI's options it takes `until`, a pattern that ends the reply; `calls_only`, which
     returns an empty reply where the model would rather answer than call a tool; and `odds_of`,
@@ -98,25 +105,26 @@ class EmbeddedModel(Model):
     """
 
     folder: Path
-    max_images: int = 4
+    profile: Profile = _BEST_PROFILE
 
-    async def traits(self) -> Traits:
-        """This loads the model."""
+    async def require(self, *, pictures: bool, tools: bool) -> None:
+        """Load the model, and raise `Unsupported` where its chat template lacks something."""
         engine = await asyncio.wrap_future(_worker.submit(_engine, self.folder))
-        return Traits(vision=engine.sees, tools=engine.takes_tools)
+        if self.profile.max_pictures and not engine.takes_pictures:
+            raise self.lacking(f"{self.model_name} takes no pictures.", max_pictures=0)
+        if self.profile.tool_calls == "native" and not engine.tags_calls:
+            raise self.lacking("", tool_calls="prompted" if engine.takes_tools else "none")
 
-    async def reply(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
-        if self.text_only or not (await self.traits()).vision:
-            messages = without_pictures(messages)
-        messages = window.fit(messages, pictures=self.max_images, tokens=_CONTEXT_TOKENS)
+    async def complete(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
+        messages = window.fit(messages, _CONTEXT_TOKENS)
         cancelled = threading.Event()
 
         def reply() -> AIMessage:
             engine = _engine(self.folder)
-            from memeagent.models.local.turn import Turn
+            from memeagent.models.local.responder import Responder
 
             settings = {"temperature": self.temperature, **options}
-            return Turn(engine, messages, settings, self.max_tokens, cancelled).reply()
+            return Responder(engine, messages, settings, self.max_tokens, cancelled).reply()
 
         try:
             return await asyncio.wrap_future(_worker.submit(reply))

@@ -34,7 +34,7 @@ _LOOP_PENALTY = 20.0
 
 
 @dataclass(frozen=True)
-class Request:
+class Prompt:
     chat: list[dict[str, Any]]
     """In the form that chat templates take. A last assistant message is continued."""
     pictures: Sequence[Picture] = ()
@@ -77,9 +77,9 @@ class Engine:
         self.processor = processor
         """For a model without vision, just its tokenizer."""
         self.tokenizer = getattr(processor, "tokenizer", processor)
-        self.sees = hasattr(processor, "image_processor")
+        self.takes_pictures = hasattr(processor, "image_processor")
         # Tiling a picture costs SmolVLM up to 17 times the work. OCR reads the small print instead.
-        tiles = self.sees and hasattr(processor.image_processor, "do_image_splitting")
+        tiles = self.takes_pictures and hasattr(processor.image_processor, "do_image_splitting")
         self.reader = Reader(model, processor, {"do_image_splitting": False} if tiles else {})
         ends = model.generation_config.eos_token_id or self.tokenizer.eos_token_id
         self._ends: list[int] = [ends] if isinstance(ends, int) else list(ends)
@@ -105,7 +105,7 @@ class Engine:
         return cls(model.to(device), reader.from_pretrained(folder))
 
     def render(self, chat: list[dict[str, Any]], tools: Sequence[dict[str, Any]] = ()) -> str:
-        if not self.sees:  # A text model's template takes no parts.
+        if not self.takes_pictures:  # A text model's template takes no parts.
             chat = [m | {"content": "".join(part["text"] for part in m["content"])} for m in chat]
         begun = chat[-1]["role"] == "assistant"
         text: str = self.processor.apply_chat_template(
@@ -127,7 +127,7 @@ class Engine:
         return bool(re.search(CALL_START + r'\s*\{"name": "probe_call"', text))
 
     @torch.inference_mode()
-    def generate(self, request: Request) -> Completion:
+    def generate(self, request: Prompt) -> Completion:
         prompt = self.render(request.chat, request.tools) + request.begun
         context = self.reader.read(prompt, request.pictures)
         prompt_tokens = len(context.key)
@@ -157,7 +157,7 @@ class Engine:
         return Completion(text, finished, prompt_tokens, len(tokens))
 
     @torch.inference_mode()
-    def odds(self, request: Request, words: Sequence[str]) -> tuple[dict[str, float], int]:
+    def odds(self, request: Prompt, words: Sequence[str]) -> tuple[dict[str, float], int]:
         """How the chance of beginning the reply with one of the words divides among them."""
         context = self.reader.read(self.render(request.chat), request.pictures)
         encode = partial(self.tokenizer.encode, add_special_tokens=False)
@@ -180,7 +180,7 @@ class Engine:
         logits: torch.Tensor,
         tokens: list[int],
         matcher: llguidance.LLMatcher | None,
-        request: Request,
+        request: Prompt,
     ) -> int:
         scores = logits.to("cpu", torch.float32, copy=True)
         scores[self.banned] = -torch.inf

@@ -20,7 +20,7 @@ _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator"
 
 
 def for_schema(schema: Json, *, narrow: bool = False) -> str:
-    """`narrow` adds limits of its own, without which a tiny model never ends a string."""
+    """Return a schema's grammar. `narrow` adds limits, or a tiny model never ends a string."""
     from llguidance import LLMatcher
 
     options: Any = _LAYOUT | {"lenient": True}
@@ -30,14 +30,16 @@ def for_schema(schema: Json, *, narrow: bool = False) -> str:
 
 
 def for_tools(tools: Sequence[Json], *, may_answer: bool) -> str:
-    """An assisted model's one call, as `{"tool": name, "arguments": {...}}`."""
+    """Return the grammar of one picked call, as `{"tool": name, "arguments": {...}}`."""
 
     def call(name: str, arguments: Json | None) -> Json:
         fields = {"tool": {"const": name}} | ({"arguments": arguments} if arguments else {})
         return {"type": "object", "properties": fields, "required": list(fields)}
 
     calls = [call(tool["name"], tool.get("parameters") or {"type": "object"}) for tool in tools]
-    return for_schema({"anyOf": calls + [call(ANSWER, None)] * may_answer}, narrow=True)
+    if may_answer:
+        calls.append(call(ANSWER, None))
+    return for_schema({"anyOf": calls}, narrow=True)
 
 
 def _bounded(node: Json, *, required: bool = False) -> Json:

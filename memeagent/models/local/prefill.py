@@ -14,7 +14,7 @@ _REUSABLE = ("idefics3", "smolvlm", "qwen3_vl", "qwen3_vl_moe", "llama")
 """Plain causal attention throughout, so that any prefix of a cache is itself a valid cache."""
 _PICTURES_KEPT = 16
 _PROMPTS_KEPT = 6
-_SPARE_TOKENS = 256
+SPARE_TOKENS = 256
 
 
 class Picture(NamedTuple):
@@ -35,7 +35,7 @@ class _Layer(DynamicLayer):  # type: ignore[misc]
         length = held + key_states.shape[-2]
         if not held or length > self._room.shape[-2]:
             batch, heads, _length, width = key_states.shape
-            room = key_states.new_empty(2, batch, heads, length + _SPARE_TOKENS, width)
+            room = key_states.new_empty(2, batch, heads, length + SPARE_TOKENS, width)
             if held:
                 room[..., :held, :] = self._room[..., :held, :]
             self._room: torch.Tensor = room

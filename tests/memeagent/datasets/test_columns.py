@@ -11,9 +11,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from memeagent.batch.memes import read_memes
 from memeagent.datasets import read_dataset
 from memeagent.detection.policies import choose_policy, label_of
-from memeagent.evaluation.memes import read_memes
 from tests.fakes.commands import run
 from tests.fakes.models import fake_models
 from tests.memeagent.datasets.test_datasets import as_csv, jsonl, picture

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from memeagent.datasets import Meme, read_dataset
-from memeagent.evaluation import judges
+from memeagent.evaluation.judges.keys import keys_verdict
 from tests.fakes.commands import run
 from tests.fakes.models import MODEL, error
 from tests.fakes.world import LESSON, World, draw
@@ -95,7 +95,7 @@ def test_one_row_with_faulty_keys_is_an_error_for_this_judge_alone(name, value, 
     ],
 )
 def test_each_character_needs_one_spelling_of_its_name_and_its_fact(answer, found, said):
-    verdict = judges.keys_verdict(Meme(id="a", image=Path("a.png"), **KEYS), answer)
+    verdict = keys_verdict(Meme(id="a", image=Path("a.png"), **KEYS), answer)
 
     assert verdict.scores == dict(zip(("name", "fact", "both"), found, strict=True))
     assert said in verdict.feedback

@@ -6,7 +6,7 @@ from unittest.mock import AsyncMock
 import pytest
 
 from memeagent.datasets import Meme
-from memeagent.evaluation.references import is_answer_key
+from memeagent.references import is_answer_key
 from tooling.hits import Hit
 from tooling.search import Sources
 from tooling.vision.pictures import load_picture

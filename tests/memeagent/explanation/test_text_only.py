@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage
 
+from memeagent.agent.agent import open_agent
+from memeagent.agent.job import Job
+from memeagent.agent.meme import MemeInput
 from memeagent.datasets.inputs import load
-from memeagent.explanation.agent import Job
-from memeagent.explanation.explainer import open_explainer
-from memeagent.models.base import PicturesRefused, pictures_needed, without_pictures
 from memeagent.settings import load_settings
 from tests.fakes.commands import run
 from tests.fakes.models import calls, error, fake_models
@@ -17,6 +17,7 @@ from tests.tooling.drawing import captioned, page, scene
 from tooling.vision import ocr
 from tooling.vision.boxes import Box
 from tooling.vision.places import Place, Side
+from tracebuilder.runtime.meter import Meter
 
 pytestmark = pytest.mark.slow
 
@@ -153,14 +154,6 @@ def test_a_vision_server_gets_one_call_and_no_ocr(comic, monkeypatch):
     assert "cannot see" not in chat.text
 
 
-def test_a_call_that_was_queued_with_its_picture_is_not_answered_without_it():
-    message = HumanMessage([{"type": "image_url", "image_url": {"url": "data:,"}}, "Why?"])
-
-    assert without_pictures([message])[0].content == "(picture not shown)\nWhy?"
-    with pictures_needed(), pytest.raises(PicturesRefused):
-        without_pictures([message])
-
-
 def test_without_ocr_or_a_transcript_the_remedy_is_named_once(comic, no_ocr):
     ran, chats = command(by_kind, "explain", comic, comic, "--text-only", "--concurrency", 1)
 
@@ -207,7 +200,7 @@ def test_adapt_shows_pictures_only_to_the_roles_with_another_model(
     assert [group.build.accepted for group in groups if group.build] == [True, True]
     assert {bool(chat.urls) for chat in world.chats("Checks")} == {own_verifier}
     shown = {chat.kind for chat in world.server.chats if chat.urls} - {"Checks"}
-    assert shown == (set() if asked else {"rollout"})
+    assert shown == (set() if asked and not own_verifier else {"probe"})
     assert "x1, y1" not in json.dumps([chat.body for chat in world.chats("plan")])
     assert ran.err.count("--text-only") == (not asked)
 
@@ -219,16 +212,8 @@ async def test_the_searches_of_a_text_only_agent_keep_their_sheets_for_those_who
     search = AIMessage("", tool_calls=[{"id": "1", "name": "image_search", "args": {}}])
     with fake_models(by_kind) as server:
         settings = load_settings(base_url=server.base_url, text_only=True, builder_model="seer")
-        async with open_explainer(settings) as explainer:
-            builder = await explainer.roles.model(
-                await explainer.roles.choice("builder"), "builder", 0
-            )
-            subject = await explainer.subject("comic", lambda: load(comic))
-            tools = [
-                Job(explainer, model, subject, explainer.guides).toolbox()
-                for model in (explainer.model, builder)
-            ]
-            pictures = [(await toolbox.answer(search, 1))[0].pictures for toolbox in tools]
+        async with open_agent(settings) as agent:
+            job = await Job.open(agent, MemeInput("comic", lambda: load(comic)), Meter())
+            (outcome,) = await job.toolbox().answer(search, 1)
 
-    assert [len(shown) for shown in pictures] == [1, 1]
-    assert tools[0].definitions == tools[1].definitions
+    assert len(outcome.pictures) == 1

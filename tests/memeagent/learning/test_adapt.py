@@ -5,13 +5,10 @@ import shutil
 
 import pytest
 
-from guides.run.harness import Harness
 from memeagent.starting_guides import load_guides
 from tests.fakes.commands import run
 from tests.fakes.models import calls, completion, error
 from tests.fakes.world import LESSON, RIGHT, World, canary, fenced, scores
-from tracebuilder.groups import Attempt
-from tracebuilder.traces import Trace, Verdict
 
 
 def builds(world):
@@ -67,27 +64,6 @@ def test_one_late_success_spares_a_group_from_tracebuilder(world):
 
     assert not world.chats("Needs")
     assert [len(group.attempts) for group in world.history().groups] == [2, 2, 2]
-
-
-@pytest.mark.parametrize(
-    ("flags", "begun"),
-    [(["--concurrency", 8], 4), (["--concurrency", 1], 3), (["--max-calls", 10_000], 3)],
-    ids=["slots to spare", "one slot", "a cap"],
-)
-def test_a_failing_group_runs_ahead_only_where_that_saves_time(world, monkeypatch, flags, begun):
-    numbers = set()
-
-    async def attempt(harness, example, guides, number):
-        numbers.add(number)
-        await inner(harness, example, guides, number)
-        return Attempt(trace=Trace(answer=""), verdict=Verdict(scores={"all": 15 * (number == 3)}))
-
-    inner = Harness.attempt
-    monkeypatch.setattr(Harness, "attempt", attempt)
-    world.adapt("--group-size", 8, *flags)
-
-    assert [len(group.attempts) for group in world.history().groups] == [3, 3, 3]
-    assert max(numbers) == begun
 
 
 def test_without_early_stopping_a_group_is_whole(world):

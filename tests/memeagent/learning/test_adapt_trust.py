@@ -58,7 +58,7 @@ def test_a_run_killed_at_five_points_ends_with_the_same_bytes(world):
     needed = len(world.server.chats)
     world.server.chats.clear()
 
-    kills = (2, 17, 14, 13, 16)
+    kills = (2, 15, 12, 11, 12)
     for at_call in kills:
         assert interrupt(world, at_call, signal.SIGKILL, *TWO_EPOCHS)[0] == -signal.SIGKILL
         load_guides(world.folder / "learned")
@@ -296,7 +296,7 @@ def test_discarded_replies_count_even_where_the_server_reports_no_usage(world):
     summary = world.adapt("--max-tokens", 15_000, "--json").json
 
     assert "cap on tokens" in summary["stopped"]
-    assert len(world.server.chats) <= 3
+    assert len(world.chats("rollout")) <= 3
 
 
 def test_half_a_surrogate_pair_in_any_reply_harms_nothing(world):

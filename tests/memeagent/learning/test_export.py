@@ -64,14 +64,9 @@ def test_the_prompt_is_the_one_our_own_agent_is_given(meme, quick_embedders):
     exported = json.loads(export("--format", "json").out)
 
     assert export().out == chat.system + "\n"
-    search = chat.body["tools"][0]["function"]["parameters"]
-    assert list(search["properties"]) == [
-        *exported["tools"][0]["function"]["parameters"]["properties"],
-        "id",
-    ]
     for ours, theirs in zip(chat.body["tools"], exported["tools"], strict=True):
         assert theirs["function"].pop("description").startswith(ours["function"].pop("description"))
-        assert theirs == ours or ours["function"]["parameters"] is search
+        assert theirs == ours
 
 
 def test_json_has_each_guide_in_its_tools_description_and_nowhere_else():

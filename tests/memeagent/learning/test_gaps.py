@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from memeagent.learning.report import write_report
+from memeagent.report import write_report
 from tests.fakes.commands import run
 from tests.fakes.models import calls
 from tests.fakes.world import RIGHT, World
-from tests.memeagent.learning.test_report import words_in
+from tests.memeagent.report.test_report import words_in
 
 SOUND, UNSOUND = "Lighthouses mean guidance.", "Marlowe Quist built the lighthouse."
 

@@ -3,12 +3,13 @@
 import pytest
 from langchain_core.messages import AIMessage
 
-from memeagent.explanation.answers import hits_of, parse_answer
-from memeagent.explanation.assisted import Assisted
+from memeagent.agent.answers import hits_of, parse_answer
+from memeagent.agent.policies import Assignment
+from memeagent.agent.policies.assisted import AssistedPolicy
+from memeagent.models.profile import Profile
 from tests.fakes.commands import run
 from tests.fakes.models import fake_models
 from tooling.hits import Found, Hit
-from tracebuilder.runtime.chat import AsyncChatModel
 from tracebuilder.toolbox import Toolbox
 from tracebuilder.traces import Step
 
@@ -30,7 +31,9 @@ def found(*hits):
     return Step(round=1, tool="image_search", arguments={}, result="", data=data)
 
 
-class Brief(AsyncChatModel):
+class Brief:
+    profile = Profile(max_pictures=0, tool_calls="none")
+
     async def reply(self, messages, **options):
         return AIMessage(" something odd.")
 
@@ -61,7 +64,7 @@ def test_a_prompt_words_a_look_alike_as_a_lead(meme, quick_embedders, monkeypatc
 
 
 async def test_an_assisted_answer_names_a_copy_and_only_mentions_a_look_alike():
-    policy = Assisted(Brief(), Toolbox([]), None, "", "English", "")
+    policy = AssistedPolicy(Brief(), Toolbox([]), Assignment("", []))
     copy = parse_answer(await policy.answer([], [found(toad("copy"))]))
     alike = parse_answer(await policy.answer([], [found(toad("similar"))]))
 
@@ -71,7 +74,7 @@ async def test_an_assisted_answer_names_a_copy_and_only_mentions_a_look_alike():
 
 
 async def test_a_look_alike_that_stands_out_is_described_as_unconfirmed():
-    policy = Assisted(Brief(), Toolbox([]), None, "", "English", "")
+    policy = AssistedPolicy(Brief(), Toolbox([]), Assignment("", []))
     lead = toad("similar").model_copy(update={"score": 0.95})
     answer = parse_answer(await policy.answer([], [found(lead)]))
 

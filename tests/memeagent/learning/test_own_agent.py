@@ -12,6 +12,7 @@ from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
 import memeagent
+from guides.format import from_files
 from guides.run.folder import read_history
 from memeagent import RoleFailed, SetupError
 from tests.fakes.commands import run
@@ -219,3 +220,48 @@ def test_a_useless_log_costs_no_call(server, rows, message):
     ran = run("learn", "log.jsonl", "--out", "out", "--base-url", server.base_url, code=2)
 
     assert message in ran.err and not server.chats
+
+
+@pytest.mark.parametrize("remind", [False, True])
+def test_with_remind_the_agent_reads_the_reasoning_and_the_trace_does_not_hold_it(server, remind):
+    heard = set()
+
+    def agent(tools, prompt):
+        return lambda question: heard.add(tools[0].func("unit")) or "It is 42."
+
+    guides = from_files({"shared.md": "", "tools/notes.md": "## Reasoning\n- Mind the unit."})
+    learned = learn(server, agent, guides=guides, remind=remind)
+
+    assert {"- Mind the unit." in text for text in heard} == {remind}
+    assert read_history(learned.run).baseline["q6"].trace.steps[0].result == NOTE
+
+
+def test_an_empty_answer_scores_nothing_whatever_the_judge_would_say(server):
+    def agent(tools, prompt):
+        return lambda question: " " if "7" in question else "It is 42."
+
+    assert scores(learn(server, agent, judge=lambda *_: 1.0)) == (0.5, 0.5)
+
+
+def test_a_dry_run_prices_the_roles_that_call_a_model_and_calls_none(server):
+    estimate = learn(server, plain_agent, dry_run=True, price="1/2", limit=4).summary
+
+    assert (estimate["examples"], estimate["validation"]) == (4, 2)
+    assert set(estimate["likely"]) == {"builder", "verifier", "curator", "total"}
+    assert estimate["likely"]["curator"]["cost"] > 0
+    assert not server.chats and not Path("out.run").exists()
+
+
+def test_a_cap_on_the_cost_needs_a_price_and_holds(server):
+    with pytest.raises(SetupError, match="--price"):
+        learn(server, plain_agent, max_cost=2)
+    summary = learn(server, plain_agent, max_cost=2, price="1000/1000").summary
+
+    assert "cap on cost" in summary["stopped"] and 0 < summary["usage"]["cost"] <= 2
+
+
+def test_the_ablations_of_adapt_apply(server):
+    learned = learn(server, plain_agent, tracebuilder=False, tool_guides=False)
+
+    assert scores(learned) == (0, 1)
+    assert not learned.summary["traces_built"] and not learned.guides.tools

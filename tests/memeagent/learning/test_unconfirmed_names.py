@@ -2,7 +2,7 @@
 
 import pytest
 
-from memeagent.evaluation import similarity
+from memeagent.evaluation.judges import similarity
 from tracebuilder.traces import Claim, Step, Task, Trace
 from tracebuilder.verifier import unconfirmed
 

@@ -1,14 +1,13 @@
 """The gate within a run: further passes, saving the good edits of a lost epoch, and the summary."""
 
-import json
 from collections import Counter
 
 import pytest
 
-from memeagent.learning.report import write_report
+from memeagent.report import write_report
 from tests.fakes.models import completion, error
 from tests.fakes.world import LESSON, RIGHT, WRONG, World
-from tests.memeagent.learning.test_report import words_in
+from tests.memeagent.report.test_report import words_in
 
 HARM = "Never trust a search, and answer from the colours alone."
 HELD = [f"hard{number}" for number in range(100, 120)]
@@ -40,18 +39,14 @@ def close_call(world):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("flags", "begun"),
-    [(["--concurrency", 64], 2), (["--concurrency", 1], 1), (["--max-calls", 10_000], 1)],
-    ids=["slots to spare", "one slot", "a cap"],
-)
-def test_a_clear_result_takes_one_pass_even_if_another_began(twenty, flags, begun):
+@pytest.mark.parametrize("flags", [["--concurrency", 64], ["--concurrency", 1]])
+def test_a_clear_result_takes_one_pass(twenty, flags):
     twenty.adapt(*flags)
 
     (epoch,) = twenty.history().epochs
     assert epoch.decision.keep and not epoch.repeats and not twenty.history().repeats
     firsts = [c for c in twenty.chats("rollout") if not c.results and LESSON not in c.system]
-    assert sum(twenty.meme(chat) == HELD[0] for chat in firsts) == begun
+    assert sum(twenty.meme(chat) == HELD[0] for chat in firsts) == 1
     made = len(twenty.server.chats)
     twenty.adapt(*flags)
     assert len(twenty.server.chats) == made
@@ -97,16 +92,23 @@ def test_a_greedy_agent_is_not_asked_the_same_again(twenty, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_run_from_before_the_sequential_gate_goes_on_with_one_pass(twenty):
-    seen = close_call(twenty)
-    twenty.adapt("--max-calls", 1)
-    manifest = twenty.folder / "learned.run" / "run.json"
-    stored = json.loads(manifest.read_text())
-    del stored["facts"]["sequential_gate"], stored["facts"]["partial_traces"]
-    manifest.write_text(json.dumps(stored))
-    twenty.adapt()
+@pytest.mark.parametrize("concurrency", [1, 64])
+def test_every_rollout_that_is_paid_for_is_in_the_history(twenty, concurrency):
+    close_call(twenty)
+    twenty.adapt("--concurrency", concurrency, "--batch-size", 1, "--group-size", 8)
 
-    assert not twenty.history().epochs[0].decision.keep and set(seen.values()) == {1}
+    history = twenty.history()
+    (epoch,) = history.epochs
+    passes = [
+        history.baseline,
+        *history.repeats,
+        epoch.validation,
+        *epoch.repeats,
+        epoch.last_trial,
+    ]
+    recorded = sum(map(len, passes)) + sum(len(group.attempts) for group in epoch.groups)
+    assert epoch.decision.passes == 2
+    assert recorded == len([chat for chat in twenty.chats("rollout") if not chat.results])
 
 
 @pytest.mark.slow
@@ -115,9 +117,9 @@ def test_the_good_edit_of_a_harmful_epoch_is_saved(twenty, harmful_guide):
     def rollout(chat):
         if not chat.results:
             return World.rollout(twenty, chat)
-        return answer(
-            HARM not in chat.system and (LESSON in chat.system or twenty.meme(chat) in HELD[:10])
-        )
+        # The harm shows only on the validation data, so that no trial catches it.
+        harmed = HARM in chat.system and twenty.meme(chat) in HELD
+        return answer(not harmed and (LESSON in chat.system or twenty.meme(chat) in HELD[:10]))
 
     def proposal(chat):
         if f"You edit {harmful_guide}" in chat.text and "the shared" not in harmful_guide:
@@ -140,6 +142,7 @@ def test_the_good_edit_of_a_harmful_epoch_is_saved(twenty, harmful_guide):
     }
     assert (summary["validation"]["before"], summary["validation"]["after"]) == (7.5, 12)
     assert "alone" in epoch.decision.reason and epoch.other_decisions[0].harmful
+    assert len(epoch.other_passes) == len(epoch.other_decisions)
     assert HARM.encode() not in b"".join(twenty.files().values())
 
 
@@ -209,7 +212,7 @@ def test_the_curator_is_told_its_reader_and_what_became_of_its_rules(world):
     first, second = (c.text for c in world.chats("Proposal") if "You edit the shared" in c.text)
 
     assert 'the model "fake-vl"' in first and "Their first actions: text_search 3." in first
-    assert f"new, and not yet seen by the agent) {LESSON}" in second
+    assert f"learned earlier) {LESSON}" in second
 
     world.server.chats.clear()
     world.proposal = lambda c: (

@@ -287,3 +287,15 @@ async def test_a_slow_explanation_keeps_reporting_progress(folder, web, monkeypa
             await client.call_tool("explain_meme", {"image": "two.png"}, progress_callback=listen)
 
     assert repeated.is_set()
+
+
+async def test_with_guides_each_result_ends_with_the_tools_reasoning(web, tmp_path):
+    (tmp_path / "mine" / "tools").mkdir(parents=True)
+    (tmp_path / "mine" / "shared.md").write_text("- Be kind.")
+    rules = "## Planning\n- Ask briefly.\n## Reasoning\n- Quote the hit."
+    (tmp_path / "mine" / "tools" / "text_search.md").write_text(rules)
+    async with host(guides=tmp_path / "mine") as client:
+        found = await client.call_tool("text_search", {"query": "tower"})
+
+    assert FACT in text(found)
+    assert text(found).endswith("</data>\nYour guide to this result:\n- Quote the hit.")

@@ -6,25 +6,28 @@ from pathlib import Path
 import pytest
 import torch
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
-from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from guides.optimizers.curator import Proposal
 from guides.optimizers.grpo import Operations
 from guides.run.leaks import Screening
-from memeagent.evaluation.judges import Scores
-from memeagent.explanation.assisted import Assisted, _plain, echo
+from memeagent.agent.policies import Assignment
+from memeagent.agent.policies.assisted import AssistedPolicy, echo
+from memeagent.evaluation.judges.model import Scores
 from memeagent.models.local import embedded
 from memeagent.models.local.embedded import EmbeddedModel
-from memeagent.models.local.engine import Engine, Request
-from memeagent.models.local.turn import to_chat
+from memeagent.models.local.engine import Engine, Prompt
+from memeagent.models.local.responder import to_chat
+from memeagent.models.profile import Profile
+from memeagent.models.wire import object_schema
 from tests.fakes.commands import run
+from tests.fakes.models import offered
 from tests.fakes.tiny_qwen import save_tiny_qwen
 from tests.tooling.drawing import scene
 from tooling.tools.image_search import ImageSearch
 from tooling.tools.text_search import TextSearch
 from tooling.vision.pictures import data_uri
 from tracebuilder.builder import Draft, Needs
-from tracebuilder.runtime.chat import AsyncChatModel, ask
+from tracebuilder.runtime.chat import ask
 from tracebuilder.runtime.errors import ModelUnavailable, ReplyError
 from tracebuilder.toolbox import Toolbox
 from tracebuilder.verifier import Checks
@@ -68,9 +71,9 @@ def test_reused_caches_give_what_plain_generate_gives(qwen, monkeypatch):
         expected.append(engine.processor.tokenizer.decode(new, skip_special_tokens=True))
     encoded = []
     engine.model.model.visual.register_forward_hook(lambda *_: encoded.append(1))
-    monkeypatch.setattr("memeagent.models.local.prefill._SPARE_TOKENS", 4)
+    monkeypatch.setattr("memeagent.models.local.prefill.SPARE_TOKENS", 4)
 
-    assert [engine.generate(Request(*to_chat(t), max_tokens=12)).text for t in turns] == expected
+    assert [engine.generate(Prompt(*to_chat(t), max_tokens=12)).text for t in turns] == expected
     assert len(set(expected)) == len(turns) - 1
     assert len(encoded) == 3
 
@@ -79,12 +82,12 @@ def test_reused_caches_give_what_plain_generate_gives(qwen, monkeypatch):
 async def test_even_random_weights_make_valid_calls_and_records(qwen, temperature):
     torch.manual_seed(0)
     model = EmbeddedModel(folder=qwen, temperature=temperature, max_tokens=4000)
-    search = _plain(convert_to_openai_tool(TextSearch))
-    reply = await model.bind_tools([search], tool_choice="required").ainvoke([shown(1, "?")])
+    search = {"name": "text_search", "parameters": object_schema(query={"type": "string"})}
+    reply = await model.reply([shown(1, "?")], tools=offered(search), tool_choice="required")
 
     (call,) = reply.tool_calls
     assert 1 <= len(TextSearch(**call["args"]).query) <= 64
-    reply = await model.bind_tools([ImageSearch], tool_choice="required").ainvoke([shown(1, "?")])
+    reply = await model.reply([shown(1, "?")], tools=offered(ImageSearch), tool_choice="required")
     assert ImageSearch(**reply.tool_calls[0]["args"]).image.startswith(("meme", "crop-"))
     assert 0 <= (await ask(model, Scores, "Score it.")).story <= 5
 
@@ -126,7 +129,7 @@ def test_the_default_is_the_best_model_that_can_run(
             raise ModelUnavailable(name)
 
     monkeypatch.setattr(embedded, "fetch_model", fetch)
-    monkeypatch.setattr(embedded, "_fits", lambda parameters: parameters < fits)
+    monkeypatch.setattr(embedded, "fits_in_memory", lambda parameters: parameters < fits)
     with caplog.at_level(logging.INFO, "memeagent"):
         assert chosen in embedded.default_model.__wrapped__()
 
@@ -134,8 +137,10 @@ def test_the_default_is_the_best_model_that_can_run(
     assert len(caplog.records) == bool(said)
 
 
-class Parrot(AsyncChatModel):
+class Parrot:
     """Repeats the caption, except after one opening."""
+
+    profile = Profile(tool_calls="none")
 
     async def reply(self, messages, **options):
         if messages[-1].text == "The picture shows":
@@ -146,9 +151,8 @@ class Parrot(AsyncChatModel):
 
 
 async def test_an_answer_that_repeats_the_caption_is_asked_for_again():
-    policy = Assisted(
-        Parrot(), Toolbox([]), {"type": "text", "text": ""}, "MONDAY AGAIN", "English", ""
-    )
+    assignment = Assignment("", [{"type": "text", "text": ""}], words="MONDAY AGAIN")
+    policy = AssistedPolicy(Parrot(), Toolbox([]), assignment)
 
     expected = "The picture shows a cat. The joke is that nobody likes going back to work."
     assert expected in await policy.answer([], [])

@@ -9,9 +9,10 @@ from langchain_core.messages import HumanMessage
 
 from memeagent.models.local import grammar
 from memeagent.models.local.embedded import EmbeddedModel
-from memeagent.models.local.engine import Engine, Request
-from memeagent.models.local.turn import to_chat
+from memeagent.models.local.engine import Engine, Prompt
+from memeagent.models.local.responder import to_chat
 from tests.fakes.commands import run
+from tests.fakes.models import offered, said
 from tests.fakes.tiny_qwen import TEMPLATE, TOOL_TEMPLATE, save_tiny_llama, save_tiny_qwen
 from tests.fakes.world import FACT
 from tooling.tools.image_search import ImageSearch
@@ -82,7 +83,7 @@ async def test_a_native_call_always_fits_its_schema(qwen):
     model = EmbeddedModel(folder=qwen, max_tokens=4000)
     closed = ImageSearch.model_json_schema() | {"required": ["image"]}
     tool = {"name": "find", "parameters": closed}
-    reply = await model.bind_tools([tool], tool_choice="required").ainvoke("?")
+    reply = await model.reply(said("?"), tools=offered(tool), tool_choice="required")
 
     assert reply.tool_calls[0]["name"] == "find"
     assert reply.tool_calls[0]["args"]["image"].startswith(("meme", "crop-"))
@@ -137,7 +138,7 @@ def test_a_language_models_reused_cache_gives_what_plain_generate_gives(llama):
         new = plain[0, inputs["input_ids"].shape[1] :]
         expected = engine.tokenizer.decode(new, skip_special_tokens=True)
 
-        assert engine.generate(Request(chat, max_tokens=12)).text == expected
+        assert engine.generate(Prompt(chat, max_tokens=12)).text == expected
 
 
 def test_a_language_model_is_text_only_unasked_and_describes_no_picture(llama, meme):

@@ -8,13 +8,16 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from PIL import Image
 from pydantic import BaseModel, SecretStr
 
-from memeagent.evaluation.judges import Scores
+from memeagent.evaluation.judges.model import Scores
 from memeagent.models.endpoint.chat import EndpointModel
 from memeagent.models.endpoint.connection import Connection
+from memeagent.models.roles import Roles
+from memeagent.settings import load_settings
 from tests.fakes.http import Reply, serve
-from tests.fakes.models import calls, completion, error, fake_models
+from tests.fakes.models import calls, completion, error, fake_models, offered, said
 from tooling.vision.pictures import data_uri
 from tracebuilder.runtime.chat import ask, bounded
+from tracebuilder.runtime.concurrency import run_sync
 from tracebuilder.runtime.errors import CallFailed, Outage, Refusal, ReplyError, RoleFailed
 from tracebuilder.runtime.prompts import as_data
 
@@ -69,9 +72,9 @@ class Count(BaseModel):
 )
 async def test_an_unfinished_reply_is_retried_once_and_then_fails(bad):
     with served([bad, "Fine."]) as (model, _):
-        assert (await model.ainvoke("?")).text == "Fine."
+        assert (await model.reply(said("?"))).text == "Fine."
     with served([bad]) as (model, chats), pytest.raises(ReplyError):
-        await model.ainvoke("?")
+        await model.reply(said("?"))
     assert len(chats) == 2
 
 
@@ -88,7 +91,7 @@ async def test_an_unfinished_reply_is_retried_once_and_then_fails(bad):
 )
 async def test_thinking_that_uses_the_budget_names_the_remedy(reply):
     with served([reply]) as (model, _), pytest.raises(ReplyError, match=r"Thinking.*Instruct"):
-        await model.ainvoke("?")
+        await model.reply(said("?"))
 
 
 @pytest.mark.parametrize(
@@ -105,7 +108,7 @@ async def test_thinking_that_uses_the_budget_names_the_remedy(reply):
 )
 async def test_a_refusal_is_a_refusal_and_is_not_repeated(reply):
     with served([reply]) as (model, chats), pytest.raises(Refusal):
-        await model.ainvoke("?")
+        await model.reply(said("?"))
     assert len(chats) == 1
 
 
@@ -117,8 +120,8 @@ async def test_a_flagged_result_is_withheld_from_then_on():
 
     with served(script) as (model, chats):
         messages = conversation(2)
-        reply = await model.ainvoke(messages)
-        await model.ainvoke([*messages, reply, ToolMessage("more", tool_call_id="call_0")])
+        reply = await model.reply(messages)
+        await model.reply([*messages, reply, ToolMessage("more", tool_call_id="call_0")])
 
     assert len(chats) == 3
     assert "result1" in chats[2].text
@@ -129,17 +132,21 @@ async def test_a_flagged_result_is_withheld_from_then_on():
 async def test_an_item_that_stays_flagged_is_blocked_after_one_changed_try():
     flagged = error(400, "Inappropriate content", code="data_inspection_failed")
     with served([flagged]) as (model, chats), pytest.raises(Refusal, match="Blocked"):
-        await model.ainvoke(conversation(1))
+        await model.reply(conversation(1))
     assert len(chats) == 2
     assert chats[0].body != chats[1].body
 
 
 @pytest.mark.parametrize("message", ["At most 4 image(s) may be provided.", "Too many images"])
 async def test_too_many_pictures_cost_the_oldest_but_never_the_meme(message):
-    with served(lambda c: error(400, message) if len(c.urls) > 4 else "Fine.") as (model, chats):
-        await model.ainvoke(conversation(5))
-        before = len(chats)
-        await model.ainvoke(conversation(5))
+    async def ask_once():
+        await (await roles.model("agent", 0)).reply(conversation(5))
+
+    with fake_models(lambda c: error(400, message) if len(c.urls) > 4 else "Fine.") as server:
+        async with Roles(load_settings(base_url=server.base_url)) as roles:
+            await roles.repeating_refused(ask_once)
+            chats, before = server.chats, len(server.chats)
+            await roles.repeating_refused(ask_once)
 
     assert shades(chats[-1]) == [0, 3, 4, 5]
     assert len(chats) == before + 1
@@ -156,7 +163,7 @@ OVERFLOWS = [
 @pytest.mark.parametrize("overflow", OVERFLOWS)
 async def test_an_overflow_shortens_results_and_keeps_the_meme_and_the_guides(overflow):
     with served(lambda c: overflow if len(c.text) > 4000 else "Fine.") as (model, chats):
-        assert (await model.ainvoke(conversation(4, words=700))).text == "Fine."
+        assert (await model.reply(conversation(4, words=700))).text == "Fine."
 
     assert (shades(chats[-1])[0], chats[-1].system) == (0, "Guides.")
     assert all(f"result{number}" in chats[-1].text for number in (1, 4))
@@ -164,7 +171,7 @@ async def test_an_overflow_shortens_results_and_keeps_the_meme_and_the_guides(ov
 
 async def test_a_window_that_nothing_fits_in_names_the_remedy():
     with served([OVERFLOWS[0]]) as (model, _), pytest.raises(CallFailed, match="larger context"):
-        await model.ainvoke(conversation(1))
+        await model.reply(conversation(1))
 
 
 @pytest.mark.parametrize(
@@ -182,7 +189,7 @@ async def test_a_window_that_nothing_fits_in_names_the_remedy():
 )
 async def test_a_known_window_is_kept_to_unasked(listed, pages, window):
     with served(["Fine."], "q:8b", listed=listed, pages=pages) as (model, chats):
-        await model.ainvoke(conversation(5, words=700))
+        await model.reply(conversation(5, words=700))
 
     (chat,) = chats
     assert model.context_tokens == window
@@ -192,7 +199,7 @@ async def test_a_known_window_is_kept_to_unasked(listed, pages, window):
 
 async def test_ollama_gets_the_fields_that_it_reads():
     with served(["Fine."], "qwen3-vl:8b-instruct") as (model, chats):
-        await model.ainvoke("?")
+        await model.reply(said("?"))
 
     sent = {name: chats[0].body[name] for name in ("max_tokens", "temperature", "top_p", "top_k")}
     assert sent == {"max_tokens": 1024, "temperature": 0.7, "top_p": 0.8, "top_k": 20}
@@ -200,7 +207,7 @@ async def test_ollama_gets_the_fields_that_it_reads():
 
 async def test_ollamas_failure_to_parse_a_call_is_sampled_again():
     with served([error(500, "error parsing tool call: unexpected end"), "Fine."]) as (model, _):
-        assert (await model.ainvoke("?")).text == "Fine."
+        assert (await model.reply(said("?"))).text == "Fine."
 
 
 def gpt5(chat):
@@ -214,8 +221,8 @@ def gpt5(chat):
 @pytest.mark.parametrize(("name", "requests"), [("gpt-5", 2), ("my-deployment", 4)])
 async def test_gpt5s_rules_are_known_by_name_or_learned_once(name, requests):
     with served(gpt5, name) as (model, chats):
-        await model.ainvoke("?")
-        await model.ainvoke("?")
+        await model.reply(said("?"))
+        await model.reply(said("?"))
 
     assert len(chats) == requests
     assert chats[-1].body["max_completion_tokens"] == 1024
@@ -228,7 +235,7 @@ async def test_geminis_array_errors_teach_which_fields_to_drop():
         return Reply(complaint[:1], 400) if unknown else "Fine."
 
     with served(gemini, "qwen3-vl") as (model, _):
-        assert (await model.ainvoke("?")).text == "Fine."
+        assert (await model.reply(said("?"))).text == "Fine."
 
 
 async def test_geminis_thought_signatures_go_back():
@@ -236,8 +243,8 @@ async def test_geminis_thought_signatures_go_back():
     extra = {"google": {"thought_signature": "abc"}}
     signed.body["choices"][0]["message"]["tool_calls"][0]["extra_content"] = extra
     with served([signed, "Fine."], "gemini-3-pro") as (model, chats):
-        reply = await model.ainvoke("?")
-        await model.ainvoke([HumanMessage("?"), reply, ToolMessage("x", tool_call_id="call_0")])
+        reply = await model.reply(said("?"))
+        await model.reply([HumanMessage("?"), reply, ToolMessage("x", tool_call_id="call_0")])
 
     assert chats[1].messages[1]["tool_calls"][0]["extra_content"] == extra
     assert not {"seed", "top_k", "frequency_penalty"} & chats[0].body.keys()
@@ -246,7 +253,7 @@ async def test_geminis_thought_signatures_go_back():
 async def test_calls_without_ids_or_with_parsed_arguments_are_usable():
     call = {"function": {"name": "look", "arguments": {"at": 1}}}
     with served([completion(None, tool_calls=[call, call])]) as (model, _):
-        first, second = (await model.ainvoke("?")).tool_calls
+        first, second = (await model.reply(said("?"))).tool_calls
 
     assert first["args"] == {"at": 1}
     assert first["id"] != second["id"]
@@ -257,8 +264,8 @@ async def test_tool_choice_is_a_plain_string_and_is_dropped_where_refused():
         return error(400, "tool_choice is unsupported") if "tool_choice" in chat.body else "Fine."
 
     with served(script) as (model, chats):
-        await model.bind_tools([TOOL], tool_choice="any").ainvoke("?")
-        await model.bind_tools([TOOL], tool_choice="none").ainvoke("?")
+        await model.reply(said("?"), tools=offered(TOOL), tool_choice="required")
+        await model.reply(said("?"), tools=offered(TOOL), tool_choice="none")
 
     assert chats[0].body["tool_choice"] == "required"
     assert [chat.tools for chat in chats[1:]] == [["look"], []]
@@ -300,9 +307,9 @@ async def test_a_server_without_schemas_still_gives_records():
 )
 async def test_passing_faults_are_retried_and_lasting_ones_are_an_outage(passing):
     with served([passing, passing, "Fine."]) as (model, _):
-        assert (await model.ainvoke("?")).text == "Fine."
+        assert (await model.reply(said("?"))).text == "Fine."
     with served([passing], retries=1) as (model, _), pytest.raises(Outage):
-        await model.ainvoke("?")
+        await model.reply(said("?"))
 
 
 @pytest.mark.parametrize(
@@ -321,7 +328,7 @@ async def test_the_servers_wait_is_obeyed(monkeypatch, headers, wait):
 
     monkeypatch.setattr("asyncio.sleep", sleep)
     with served([error(429, "Slow down", headers), "Fine."]) as (model, _):
-        await model.ainvoke("?")
+        await model.reply(said("?"))
 
     assert waits == [wait]
 
@@ -331,7 +338,7 @@ async def test_a_wait_of_hours_is_an_outage():
         served([error(429, "Later", {"Retry-After": "7200"})]) as (model, _),
         pytest.raises(Outage),
     ):
-        await model.ainvoke("?")
+        await model.reply(said("?"))
 
 
 @pytest.mark.parametrize(
@@ -348,12 +355,12 @@ async def test_a_wait_of_hours_is_an_outage():
         (error(404, "The model does not exist"), "model's name"),
         (error(400, '"auto" tool choice requires --enable-auto-tool-choice'), "hermes"),
         (error(500, "tools param requires --jinja flag"), "--jinja"),
-        (error(500, "image input is not supported - hint: provide the mmproj"), "sees pictures"),
+        (error(500, "image input is not supported - hint: provide the mmproj"), "mmproj"),
     ],
 )
 async def test_permanent_faults_stop_at_once_with_the_remedy_and_no_key(reply, remedy):
     with served([reply]) as (model, chats), pytest.raises(RoleFailed, match=remedy) as raised:
-        await model.ainvoke("?")
+        await model.reply(said("?"))
 
     assert len(chats) == 1
     failure = raised.value
@@ -366,19 +373,21 @@ async def test_usage_may_be_partly_null():
     usage = {"prompt_tokens": 7, "completion_tokens": None, "prompt_tokens_details": None}
     cached = {"prompt_tokens": 7, "prompt_tokens_details": {"cached_tokens": 5}}
     with served([completion("a", usage=usage), completion("b", usage=cached)]) as (model, _):
-        assert (await model.ainvoke("?")).usage_metadata["total_tokens"] == 7
-        assert (await model.ainvoke("?")).usage_metadata["input_token_details"]["cache_read"] == 5
+        assert (await model.reply(said("?"))).usage_metadata["total_tokens"] == 7
+        assert (await model.reply(said("?"))).usage_metadata["input_token_details"][
+            "cache_read"
+        ] == 5
 
 
 async def test_a_redirect_is_not_followed_with_the_key():
     with serve(lambda request: Reply({})) as elsewhere:
         moved = Reply("", 307, {"Location": f"{elsewhere.url}/v1/chat/completions"})
         with served([moved]) as (model, _), pytest.raises(CallFailed, match="307"):
-            await model.ainvoke("?")
+            await model.reply(said("?"))
 
     assert not elsewhere.requests
 
 
 def test_it_works_synchronously_call_after_call():
     with served(["Fine."]) as (model, _):
-        assert [model.invoke("?").text for _ in range(2)] == ["Fine.", "Fine."]
+        assert [run_sync(model.reply(said("?"))).text for _ in range(2)] == ["Fine.", "Fine."]

@@ -5,14 +5,14 @@ import shutil
 
 import jsonschema
 import pytest
-from langchain_core.messages import HumanMessage
 
+from memeagent.agent.policies.prompted import ToolsInPrompt
 from memeagent.models.endpoint.chat import EndpointModel
 from memeagent.models.endpoint.connection import Connection
 from memeagent.starting_guides import STARTING_GUIDES
 from tests.fakes.commands import run
 from tests.fakes.http import Reply, serve
-from tests.fakes.models import calls, completion, error, fake_models
+from tests.fakes.models import calls, completion, error, fake_models, offered, said
 from tests.fakes.world import FACT, LESSON, RIGHT, WRONG, scores
 
 LLAMA = {
@@ -64,7 +64,7 @@ def test_llama_server_gets_the_tools_in_the_prompt_and_a_schema(meme, web):
 
 
 @pytest.mark.parametrize("server", [LLAMA, {}])
-def test_only_a_prompted_model_reads_each_rule_again_just_before_it_acts(
+def test_any_model_reads_a_tools_reasoning_again_and_a_prompted_one_its_planning_too(
     meme, web, tmp_path, server
 ):
     (tmp_path / "mine" / "tools").mkdir(parents=True)
@@ -76,8 +76,8 @@ def test_only_a_prompted_model_reads_each_rule_again_just_before_it_acts(
     _, (first, second) = explain(script, meme, "--guides", tmp_path / "mine", **server)
 
     assert first.text.endswith("- Ask briefly.") == bool(server)
-    assert second.text.endswith("- Quote the hit.") == bool(server)
-    assert second.text.count("Quote the hit.") == 1 + bool(server)
+    assert second.text.endswith("- Quote the hit.")
+    assert second.text.count("Quote the hit.") == 2
     assert second.text.count("Be kind.") == 1
 
 
@@ -93,11 +93,16 @@ def test_one_edit_to_the_starting_guides_is_all_that_is_said_again(meme, web, tm
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("paper", [False, True])
 @pytest.mark.parametrize("prompted", [True, False])
-def test_only_for_a_prompted_model_is_each_edit_seen_by_the_next_and_tried_at_once(world, prompted):
+def test_the_preset_and_never_the_model_decides_whether_edits_are_tried_at_once(
+    world, prompted, paper
+):
     def agent(chat):
         if prompted and chat.tools:
             return error(400, "registry.ollama.ai/library/gemma3:4b does not support tools")
+        if chat.kind == "probe":
+            return "OK"
         if prompted:
             return FINISH if "Result of" in chat.text else SEARCH
         return ANSWER if chat.results else calls(("text_search", {"query": "tower"}))
@@ -112,6 +117,7 @@ def test_only_for_a_prompted_model_is_each_edit_seen_by_the_next_and_tried_at_on
             *("--base-url", small.base_url, "--no-tracebuilder", "--batch-size", 2),
             *("--curator-base-url", world.server.base_url, "--curator-model", "curator"),
             *("--judge-base-url", world.server.base_url, "--judge-model", "judge"),
+            *(("--preset", "paper") if paper else ()),
         ]
         world.adapt(*arguments)
         made = len(small.chats), len(world.server.chats)
@@ -119,11 +125,14 @@ def test_only_for_a_prompted_model_is_each_edit_seen_by_the_next_and_tried_at_on
         world.adapt(*arguments)
         assert (len(small.chats), len(world.server.chats)) == made
 
-    assert {"said to the agent again" in c.text for c in world.chats("Proposal")} == {prompted}
+    assert {"said to the agent again" in c.text for c in world.chats("Proposal")} == {not paper}
+    assert {"picks one action" in c.text for c in world.chats("Proposal")} == {prompted}
+    assert not any("final_answer" in chat.text for chat in world.chats("Proposal"))
     first, second = (c.text for c in world.chats("Proposal") if "You edit the shared" in c.text)
-    assert (f"(tools/text_search.md, Planning; new) {rule}" in first) == prompted
-    assert f"Planning; {'learned earlier' if prompted else 'new'}) {rule}" in second
-    assert {rule in c.system for c in small.chats if world.meme(c) == "hard2"} == {prompted}
+    assert (f"(tools/text_search.md, Planning; new) {rule}" in first) != paper
+    assert f"Planning; {'new' if paper else 'learned earlier'}) {rule}" in second
+    rollouts = [chat for chat in small.chats if chat.kind != "probe"]
+    assert {rule in c.system for c in rollouts if world.meme(c) == "hard2"} == {not paper}
 
 
 @pytest.mark.slow
@@ -210,7 +219,9 @@ def test_a_broken_action_is_sent_back_and_never_taken_for_the_answer(meme, web):
 async def test_a_required_call_leaves_no_answer_and_keeps_its_thought():
     with fake_models([action("look", {"at": "it"})], **LLAMA) as server:
         model = EndpointModel(model_name="small", connection=Connection(server.base_url, None, 10))
-        reply = await model.bind_tools([TOOL], tool_choice="required").ainvoke("?")
+        reply = await ToolsInPrompt(model).reply(
+            said("?"), tools=offered(TOOL), tool_choice="required"
+        )
         await model.connection.aclose()
 
     assert (reply.text, reply.tool_calls[0]["args"]) == ("What is the tower?", {"at": "it"})
@@ -218,22 +229,19 @@ async def test_a_required_call_leaves_no_answer_and_keeps_its_thought():
     assert "tool_choice" not in server.chats[0].body
 
 
-async def test_a_server_that_was_still_loading_is_asked_again():
+def test_a_server_that_was_still_loading_is_asked_again(meme):
     def answer(request):
-        if len(server.requests) <= 2:
+        if len(server.requests) <= 3:
             return error(503, "Loading model")
         if request.method == "POST":
             return completion("Done.")
         return Reply(LLAMA["pages"].get(request.path) or {"data": LLAMA["models"]})
 
     with serve(answer) as server:
-        connection = Connection(f"{server.url}/v1", None, 10)
-        model = EndpointModel(model_name="small", connection=connection)
-        await model.bind_tools([TOOL]).ainvoke([HumanMessage("?")])
-        await connection.aclose()
+        run("explain", meme, "--base-url", f"{server.url}/v1", "--model", "small")
 
     assert "tools" not in server.requests[-1].json
-    assert '"look"' in server.requests[-1].json["messages"][0]["content"]
+    assert '"crop"' in server.requests[-1].json["messages"][0]["content"]
 
 
 def test_the_setting_prompts_a_server_that_takes_tools_as_one_that_takes_none(
@@ -284,3 +292,26 @@ def test_demonstrations_are_not_asked_for_a_tool_that_they_never_call(world):
 
     asked = ["Which tool" in str(message) for message in server.chats[0].messages[1::2]]
     assert asked == [False, False, False, True]
+
+
+def test_a_rule_about_the_final_answer_names_the_action_only_to_this_model(meme, web, tmp_path):
+    (tmp_path / "mine" / "tools").mkdir(parents=True)
+    (tmp_path / "mine" / "shared.md").write_text("- Be kind.")
+    (tmp_path / "mine/tools/text_search.md").write_text("## Reasoning\n- Give the final answer.")
+
+    _, chats = explain([SEARCH, FINISH], meme, "--guides", tmp_path / "mine", **LLAMA)
+
+    assert chats[1].text.endswith("- Give the final_answer.")
+
+
+def test_a_result_that_the_provider_blocks_is_withheld_from_a_prompted_model_too(meme, web):
+    def script(chat):
+        if FACT in chat.text:
+            return error(400, "Inappropriate content", code="data_inspection_failed")
+        turns = sum(message["role"] == "assistant" for message in chat.messages)
+        return [SEARCH, action("crop", {"panel": 1}), FINISH][turns]
+
+    ran, chats = explain(script, meme, **LLAMA)
+
+    assert ran.json["explanation"] == "Ships."
+    assert [FACT in chat.text for chat in chats] == [False, True, False, False]

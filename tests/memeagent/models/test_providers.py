@@ -14,7 +14,7 @@ from memeagent.models.endpoint.chat import EndpointModel
 from memeagent.models.endpoint.connection import Connection
 from memeagent.models.endpoint.faults import fault_in
 from tests.fakes.http import Reply
-from tests.fakes.models import calls, completion, delta, error, events, fake_models
+from tests.fakes.models import calls, completion, delta, error, events, fake_models, offered, said
 from tests.memeagent.models.test_endpoint import TOOL, Count, conversation, served, shades
 from tracebuilder.runtime.chat import ask
 from tracebuilder.runtime.errors import CallFailed, Refusal, ReplyError, RoleFailed
@@ -59,10 +59,10 @@ async def test_low_credit_shortens_the_reply_while_an_answer_fits(affordable):
     poor = error(402, f"This request requires more credits. You can only afford {affordable}.")
     with served(lambda c: poor if c.body["max_tokens"] > affordable else "Fine.") as (model, _):
         if affordable > 500:
-            assert (await model.ainvoke("?")).text == "Fine."
+            assert (await model.reply(said("?"))).text == "Fine."
         else:
             with pytest.raises(RoleFailed, match="billing"):
-                await model.ainvoke("?")
+                await model.reply(said("?"))
 
 
 async def test_a_server_that_wants_the_assistant_after_a_tool_still_sees_the_crops():
@@ -73,7 +73,7 @@ async def test_a_server_that_wants_the_assistant_after_a_tool_still_sees_the_cro
 
     with served(script) as (model, chats):
         for rounds in (1, 3):
-            await model.ainvoke(conversation(rounds))
+            await model.reply(conversation(rounds))
 
     assert len(chats) == 3 and shades(chats[-1]) == [0, 1, 2, 3]
 
@@ -88,8 +88,8 @@ async def test_reasoning_is_turned_off_only_beside_tools(caplog):
         )
 
     with served(script, "gpt-5.6") as (model, chats):
-        await model.bind_tools([TOOL]).ainvoke("?")
-        await model.ainvoke("?")
+        await model.reply(said("?"), tools=offered(TOOL))
+        await model.reply(said("?"))
 
     assert "reasoning_effort" not in chats[-1].body and "reasoning is off" in caplog.text
 
@@ -108,8 +108,8 @@ async def test_reasoning_goes_back_as_it_came_unless_that_is_refused():
         delta("tool_calls", reasoning_details=[sealed], tool_calls=call),
     )
     with served([first, error(400, "reasoning_content is not allowed"), "Fine."]) as (model, chats):
-        reply = await model.ainvoke("?")
-        await model.ainvoke([HumanMessage("?"), reply, ToolMessage("x", tool_call_id="call_0")])
+        reply = await model.reply(said("?"))
+        await model.reply([HumanMessage("?"), reply, ToolMessage("x", tool_call_id="call_0")])
 
     returned, trimmed = (chat.messages[1] for chat in chats[1:])
     assert returned["reasoning_content"] == "Hm, so." and "reasoning_content" not in trimmed
@@ -160,9 +160,9 @@ async def test_a_reply_that_only_refuses_is_a_refusal(text, refuses):
     with served([text]) as (model, _):
         if refuses:
             with pytest.raises(Refusal):
-                await model.ainvoke("?")
+                await model.reply(said("?"))
         else:
-            assert (await model.ainvoke("?")).text == text
+            assert (await model.reply(said("?"))).text == text
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,7 @@ async def test_a_reply_that_only_refuses_is_a_refusal(text, refuses):
 )
 async def test_a_monstrous_reply_fails_its_item(reply, message):
     with served(reply) as (model, _), pytest.raises(ReplyError, match=message):
-        await model.ainvoke("?")
+        await model.reply(said("?"))
 
 
 async def test_endless_white_space_is_asked_for_again_without_the_schema(caplog):
@@ -194,14 +194,14 @@ async def test_a_cold_ollama_model_is_loaded_to_learn_its_window():
 
     pages = {"/api/ps": {"models": loaded}, "/api/generate": load}
     with served(["Fine."], "q:8b", listed={"owned_by": "library"}, pages=pages) as (model, _):
-        await model.ainvoke("?")
+        await model.reply(said("?"))
 
     assert model.context_tokens == 32768
 
 
 async def test_a_crop_that_does_not_fit_gets_a_warning(caplog):
     with served(["Fine."], context_tokens=2048) as (model, _):
-        await model.ainvoke(conversation(1))
+        await model.reply(conversation(1))
 
     assert "larger context window" in caplog.text
 
@@ -214,4 +214,4 @@ async def test_no_spelling_of_a_key_is_printed(spell):
     with fake_models([error(401, f"Bad ?key={spell(key)}")]) as server:
         model = EndpointModel(connection=Connection(server.base_url, SecretStr(key), 10))
         with pytest.raises(RoleFailed, match=r"key=\[key\]\."):
-            await model.ainvoke("?")
+            await model.reply(said("?"))

@@ -41,7 +41,7 @@ class Provider(Service, ABC):
     async def search(self, query: str, count: int, *, pictures: bool) -> list[Raw]: ...
 
     async def search_picture(self, jpeg: bytes, *, similar: bool) -> list[Raw]:
-        """Copies and then, with `similar`, look-alikes. Asked only if it `searches_pictures`."""
+        """Copies and then, with `similar`, look-alikes. Request only if it `searches_pictures`."""
         raise NotImplementedError
 
     def within_sites(self, query: str) -> str:

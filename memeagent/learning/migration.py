@@ -1,0 +1,70 @@
+"""Bringing a run that an earlier release began up to today's format."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from guides.run.folder import (
+    EARLIER_HISTORY,
+    EXAMPLES,
+    FORMAT,
+    HISTORY,
+    MANIFEST_FORMAT,
+    locked,
+    read_manifest,
+    write_manifest,
+)
+from guides.run.loop import digests
+from tracebuilder.runtime.files import read_versioned
+from tracebuilder.traces import Example
+
+START = "the starting guides"
+"""The fact that holds the digests of the guides that a run began from, or else `PACKAGED`."""
+PACKAGED = "the packaged ones"
+
+_LEFT_OUT_OF_FORMAT_1 = {
+    "builder": "the agent",
+    "text_only": False,
+    "prompted_tools": False,
+    "extra_body": None,
+    "the tools": {},
+}
+_PACKAGED_IN_FORMAT_1 = [
+    ["a3c22b19d527486a", "55223196c1fe6bf6", "9d973302556f337f", "add8df7936dba3bc"],
+    ["13711b99766f2f21", "55223196c1fe6bf6", "22f1d1059a03dc82", "7fe1682c80e7e8bb"],
+]
+
+
+def migrate_run(run: Path, facts: dict[str, Any]) -> None:
+    """Upgrade a run folder of format 1. `facts` are those of the command that resumes it.
+
+    The run keeps its journal, its finished epochs and its best guides, and goes on under today's
+    loop. The manifest is written last, so a kill only means that this is done again.
+    """
+    if read_manifest(run).get("format", MANIFEST_FORMAT) == MANIFEST_FORMAT:
+        return
+    with locked(run):
+        old = read_manifest(run)["facts"]
+        if "the library" in old:  # The run is of the meme agent.
+            old = _LEFT_OUT_OF_FORMAT_1 | old | _data_without_words(run, old)
+        if facts[START] == PACKAGED and [*old[START].values()] in _PACKAGED_IN_FORMAT_1:
+            old[START] = PACKAGED
+        if (run / HISTORY).exists():
+            shutil.copyfile(run / HISTORY, run / EARLIER_HISTORY)
+        write_manifest(run, old, profiles={})
+
+
+def _data_without_words(run: Path, facts: dict[str, Any]) -> dict[str, Any]:
+    """Return the data's digests without the meme in words, which format 1 kept in some tasks."""
+    if not (run / EXAMPLES).exists():
+        return {}
+    examples = [Example(**row) for row in read_versioned(run / EXAMPLES, FORMAT)["examples"]]
+    for content in (example.task.content for example in examples):
+        if facts.get("text_only"):
+            del content[1]
+        elif content[-1]["text"].startswith("The words in the meme:\n"):
+            content[-1]["text"] = content[-1]["text"].partition("</data>\n")[2]
+    new = digests(examples)
+    return {
+        name: {id: new[id] for id in facts[name]} for name in ("the data", "the validation data")
+    }

@@ -1,0 +1,45 @@
+"""A run's groups and validation rollouts, as the lists that its page shows."""
+
+from guides.optimizers.curator import traces_shown
+from guides.run.history import History, Options, Validation
+from memeagent.report.traces import TraceRow
+from tracebuilder.groups import Group, all_failed
+
+
+def run_sections(history: History) -> dict[str, list[TraceRow]]:
+    sections = {"Starting guides: validation": _validation(0, history.baseline, *history.repeats)}
+    for epoch in history.epochs:
+        sections[f"Epoch {epoch.number}: groups"] = [
+            _row(f"e{epoch.number}-g{number}", group, history.options)
+            for number, group in enumerate(epoch.groups, 1)
+        ]
+        rows = _validation(epoch.number, epoch.validation, *epoch.repeats)
+        sections[f"Epoch {epoch.number}: validation"] = rows
+    return sections
+
+
+def _validation(epoch: int, *passes: Validation) -> list[TraceRow]:
+    groups = (Group(example=id, attempts=tuple(one[id] for one in passes)) for id in passes[0])
+    return [
+        TraceRow(
+            f"e{epoch}-v{number}",
+            group,
+            ("validation", "unscored") if group.unscored else ("validation",),
+        )
+        for number, group in enumerate(groups, 1)
+    ]
+
+
+def _row(anchor: str, group: Group, options: Options) -> TraceRow:
+    build = group.build
+    steps = build.trace.steps if build and build.trace else ()
+    tags = {
+        "all-failure": all_failed(group.attempts, options.pass_mark),
+        "recovered": build and build.accepted,
+        "failed-build": build and not build.accepted,
+        "guess": any(step.guessed for step in steps),
+        "unscored": group.unscored,
+    }
+    seen = traces_shown(group, options) if options.method == "mememind" else []
+    read = tuple(attempt for _, attempt in seen)
+    return TraceRow(anchor, group, tuple(tag for tag, applies in tags.items() if applies), read)
