@@ -73,7 +73,8 @@ class KnownAnswers:
             if stem in self._general or _is_common(name):
                 continue
             if is_chinese(stem):
-                self._chinese.update([stem] * (frequency(name) < (UNCOMMON if self._read else 3)))
+                if frequency(name) < (UNCOMMON if self._read else 3):
+                    self._chinese.add(stem)
             elif self._read or stem not in self._small or frequency(name) < RARE:
                 self._names.add(stem)
         for run in name_runs(example.reference):

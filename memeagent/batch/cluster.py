@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import math
 import os
 import socket
 import sys
@@ -174,7 +175,7 @@ def share_out(
         return workers or 1, {"num_cpus": 1}
     room = [int(n["GPU"] if with_gpus else n["CPU"] // _CORES_A_WORKER) or 1 for n in nodes]
     count = workers or sum(room)
-    crowding = -(-count // sum(room))
+    crowding = math.ceil(count / sum(room))
     cores = min(n.get("CPU", 0) / places for n, places in zip(nodes, room, strict=True)) / crowding
     # Ray takes whole numbers, or fractions below one.
     resources = {"num_cpus": int(cores) or int(100 * cores) / 100}

@@ -173,6 +173,7 @@ def _say(
     columns = {role: column for role, column in (usual | taken).items() if column}
     if finder.place or any(role != column for role, column in columns.items()):
         parts = [f"{role} from {column!r}" for role, column in columns.items()]
-        parts += [f"pictures in {finder.place}"] * bool(finder.place)
+        if finder.place:
+            parts.append(f"pictures in {finder.place}")
         parts += [f"{label!r} as yes" for label in sorted(grades)]
         log.info("%s: %s.", path.name, ", ".join(parts))

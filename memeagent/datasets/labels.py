@@ -33,9 +33,9 @@ class Question(NamedTuple):
             return _PLAIN[label]
         word = _DEGREE.sub("", _NEGATION.sub("", label))
         # A degree alone, such as `slightly`, leaves no word.
-        return (
-            int(not _NEGATION.match(label)) if label and (not word or self.is_named(word)) else None
-        )
+        if not label or (word and not self.is_named(word)):
+            return None
+        return 0 if _NEGATION.match(label) else 1
 
     def grades(self, labels: Collection[str]) -> set[str]:
         """In a column that is named for the task: the few words that stand beside its `not_…`."""

@@ -41,7 +41,8 @@ def read_dataset(
     if path.is_dir():
         table = Table(_folder_rows(path, need, question), PictureFinder(path), [], set())
     else:
-        table = open_table(path, [need] * (need != "picture"), columns, question)
+        needs = [] if need == "picture" else [need]
+        table = open_table(path, needs, columns, question)
     if fields.is_evidence(table.columns):
         raise SetupError(
             f"{path} is evidence data, as in MEMEX: it marks sentences of a passage and has "
@@ -62,7 +63,8 @@ def read_dataset(
             memes[meme.id] = meme.model_copy(update=fields.keys(row.fields)) if keyed else meme
         except SetupError as error:
             bad_keys.append(f"{row.where}: {error}")
-        answered += not question or question.answer(meme.label or "") is not None
+        if not question or question.answer(meme.label or "") is not None:
+            answered += 1
         if answered == limit:
             break
     if bad_keys:
@@ -158,8 +160,11 @@ def _nothing_usable(path: Path, problems: list[str], need: Need, columns: list[s
             )
     if not problems:
         return f"{path} holds no memes. Each needs a picture and a {need}."
-    advice = f"\nIts columns are {', '.join(columns)}. --column ROLE=NAME says which holds what."
-    return listing(f"{path} has no usable meme:", problems) + advice * bool(columns)
+    message = listing(f"{path} has no usable meme:", problems)
+    if columns:
+        names = ", ".join(columns)
+        message += f"\nIts columns are {names}. --column ROLE=NAME says which holds what."
+    return message
 
 
 def listing(heading: str, problems: list[str]) -> str:

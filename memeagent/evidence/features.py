@@ -95,8 +95,8 @@ class Space:
         on_topic -= _mean(on_topic, usable)[:, None]
         crossed = sentence_at[:, :_CROSSED_AXES, None] * picture_at[:_CROSSED_AXES]
         visual = [
-            _mean(on_topic, usable * np.exp(alike / 0.2)),
-            (on_topic * usable) @ np.maximum(alike, 0) ** 2,
+            _mean(on_topic, np.where(usable, np.exp(alike / 0.2), 0)),
+            np.where(usable, on_topic, 0) @ np.maximum(alike, 0) ** 2,
             np.tile(picture_at, (len(sentences), 1)),
             crossed.reshape(len(sentences), -1),
         ]

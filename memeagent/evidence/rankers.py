@@ -91,8 +91,14 @@ class UntrainedRanker(Ranker):
             score = shared_letters(own, wording_of(clean(sentence)))
             if words in meanings and sentence in meanings:
                 score = (score + max(float(meanings[words] @ meanings[sentence]), 0)) / 2
-            ranked.append(Ranked(min(score, 1.0), (score >= _PARTLY) + (score >= _FULLY)))
+            ranked.append(Ranked(min(score, 1.0), _untrained_grade(score)))
         return ranked
+
+
+def _untrained_grade(score: float) -> int:
+    if score >= _FULLY:
+        return 2
+    return 1 if score >= _PARTLY else 0
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,8 @@ def load(database: Database, space: Space, *, mapped: bool = True) -> Clusters |
                 return None
         import faiss
 
-        return Clusters(manifest, faiss.read_index(str(path), faiss.IO_FLAG_MMAP_IFC * mapped))
+        flags = faiss.IO_FLAG_MMAP_IFC if mapped else 0
+        return Clusters(manifest, faiss.read_index(str(path), flags))
     except (OSError, ValueError, RuntimeError):
         return None
 

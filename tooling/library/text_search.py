@@ -77,7 +77,7 @@ def search_passages(
     found = weigh_passages(db, words, meaning, limit, pictured=pictured)
     scored = [
         # Between like passages of one entry, the first usually says what the entry is.
-        (evidence.score + _OPENING_BONUS * passage.opens, passage)
+        (evidence.score + (_OPENING_BONUS if passage.opens else 0), passage)
         for passage, evidence in found
         if evidence.relevant
     ]

@@ -64,7 +64,8 @@ def name_region(box: Box, size: tuple[int, int], panels: list[Box]) -> str:
         n for n, panel in enumerate(panels, 1) if box.shared(panel) > 0.5 * box.area
     ]
     if numbers:
-        return f"panel{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+        noun = "panels" if len(numbers) > 1 else "panel"
+        return f"{noun} {', '.join(map(str, numbers))}"
     row = ("top", "", "bottom")[min(2, 3 * (box.top + box.bottom) // (2 * height))]
     column = ("left", "", "right")[min(2, 3 * (box.left + box.right) // (2 * width))]
     return f"{row} {column}".strip() or "middle"
@@ -151,7 +152,10 @@ def _cut(pixels: Pixels, box: Box) -> tuple[Box, Box] | None:
     (across, row), (down, column) = _best_row(view), _best_row(view.swapaxes(0, 1))
     # The stroke of a large letter is a straight edge too, but a short one.
     shortest = 0.2 * min(pixels.shape[:2])
-    across, down = across * (box.width > shortest), down * (box.height > shortest)
+    if box.width <= shortest:
+        across = 0
+    if box.height <= shortest:
+        down = 0
     if max(across, down) < 1:
         return None
     # The lines at the cut are a blend of both sides, and belong to neither.

@@ -53,7 +53,7 @@ def page_entries(
         credit += f" Pictures: {terms}."
     text, names = f"{text}\n\n{credit}", [*aliases][:_MOST_ALIASES]
     for number, picture in enumerate([*shown] or [None], 1):
-        id = slug(title) + f"-{number}" * (number > 1)
+        id = slug(title) if number == 1 else f"{slug(title)}-{number}"
         entry = make_entry(id, title, text, url=url, aliases=names, entity=title)
         key = f"{title}#{number}"
         yield SourceEntry(entry, source, key, f"{site}, {title}", picture, download=download)

@@ -60,4 +60,4 @@ def check_status(response: httpx.Response) -> None:
     if (status := response.status_code) != 200:
         wait = retry_after(response.headers)
         passing = (status in (408, 429) or status >= 500) and (wait or 0) <= _LONGEST_WAIT
-        raise SearchError(f"status {status}", retries=int(passing), wait=wait)
+        raise SearchError(f"status {status}", retries=1 if passing else 0, wait=wait)

@@ -147,7 +147,9 @@ class Wiki:
             raise
 
     def _retries(self, wait: float) -> int:
-        return _BULK_RETRIES if self._bulk else int(wait <= _LONGEST_SEARCH_WAIT)
+        if self._bulk:
+            return _BULK_RETRIES
+        return 1 if wait <= _LONGEST_SEARCH_WAIT else 0
 
 
 class _NotJson(SearchError):

@@ -48,12 +48,17 @@ class Article(NamedTuple):
         """The facts follow the first sentence, since a search result shows only an opening."""
         first = next(iter(split_sentences(self.prose.partition("\n")[0])), "")
         facts = [
-            f"{name[:1].upper()}{name[1:]}: {value}{'.' * value[-1].isalnum()}"
+            _fact_sentence(name, value)
             for name, value in list(self.facts.items())[:_MOST_FACTS]
             if len(value) <= _LONGEST_FACT
         ]
         parts = " ".join([first, *facts]), self.prose.replace(first, "", 1)
         return "\n\n".join(filter(None, map(str.strip, parts)))
+
+
+def _fact_sentence(name: str, value: str) -> str:
+    sentence = f"{name[:1].upper()}{name[1:]}: {value}"
+    return f"{sentence}." if value[-1].isalnum() else sentence
 
 
 def from_wikitext(source: str, title: str, categories: str = "Category") -> Article:
@@ -184,11 +189,11 @@ def from_html(source: str) -> Article:
     pictures = [str(i["src"]) for i in images if not re.fullmatch(r"[0-5]?\d", str(i.get("width")))]
     for node in (*boxes, *page.select("table, figure, nav, footer, .thumb, .toc, .references")):
         node.extract()
-    blocks = (
-        _HEADING * node.name.startswith("h") + " ".join(node.get_text().split())
-        for node in page.select("p, li, dd, h2, h3, h4")
-        if not node.find_parent(["li", "dd"])
-    )
+    blocks = []
+    for node in page.select("p, li, dd, h2, h3, h4"):
+        if not node.find_parent(["li", "dd"]):
+            text = " ".join(node.get_text().split())
+            blocks.append(_HEADING + text if node.name.startswith("h") else text)
     return Article(_paragraphs("\n".join(blocks)), facts, [*dict.fromkeys(pictures)], url, licence)
 
 
