@@ -34,7 +34,7 @@ class _Words(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Space:
+class FeatureSpace:
     """What was measured on the training memes. It holds vectors, and none of their text."""
 
     piece_centre: Vectors
@@ -118,7 +118,7 @@ class Space:
         )
 
 
-def fit_space(cases: Sequence[Case], encodings: Encodings) -> Space:
+def fit_space(cases: Sequence[Case], encodings: Encodings) -> FeatureSpace:
     texts = encodings.texts
     relevant = [
         (owner, sentence)
@@ -139,7 +139,7 @@ def fit_space(cases: Sequence[Case], encodings: Encodings) -> Space:
     picture_centre, _, picture_axes = _principal(pictures)
     topics = np.zeros_like(captions)
     np.add.at(topics, owners, unit(statements - text_centre))
-    return Space(
+    return FeatureSpace(
         piece_centre=piece_centre,
         # Only half-way, or directions that the sample barely has would be blown up.
         whitening=directions / np.sqrt(spreads + spreads.mean() + 1e-9),

@@ -12,7 +12,7 @@ from PIL import Image
 from memeagent.evidence import encoders
 from memeagent.evidence.cases import Case
 from memeagent.evidence.encoders import Encodings, Text, is_foreign
-from memeagent.evidence.features import Features, Space
+from memeagent.evidence.features import Features, FeatureSpace
 from memeagent.evidence.fusion import Network
 from memeagent.evidence.overlap import clean, shared_letters, wording_of
 from memeagent.intervals import classification
@@ -108,7 +108,7 @@ class TrainedRanker(Ranker):
     grades: tuple[int, ...]
     derived: bool
     """Whether it learnt from derived labels."""
-    space: Space
+    space: FeatureSpace
     network: Network
 
     def rank(self, picture: Image.Image, words: str, sentences: Sequence[str]) -> list[Ranked]:

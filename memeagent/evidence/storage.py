@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from memeagent.evidence.features import Space
+from memeagent.evidence.features import FeatureSpace
 from memeagent.evidence.fusion import Design, Network, layers
 from memeagent.evidence.rankers import Ranker, TrainedRanker, UntrainedRanker
 from tooling.hub import require
@@ -52,7 +52,7 @@ def load_ranker(folder: Path | None) -> Ranker:
     if _name(content) != manifest.arrays:
         raise SetupError(f"{stored} is missing or damaged. Restore it, or train again.")
     arrays = load(content)
-    space = Space(**{field.name: arrays.pop(field.name) for field in fields(Space)})
+    space = FeatureSpace(**{field.name: arrays.pop(field.name) for field in fields(FeatureSpace)})
     sizes = len(arrays["text.centre"]), len(arrays["picture.centre"]), len(manifest.grades)
     found = {n.removesuffix(".weight"): a.shape for n, a in arrays.items() if n.endswith(".weight")}
     if found != layers(manifest.design, *sizes):

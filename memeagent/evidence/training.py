@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from memeagent.evidence.cases import Case, Evidence
 from memeagent.evidence.encoders import Encodings, encode, full_text_model
-from memeagent.evidence.features import Features, Space, fit_space
+from memeagent.evidence.features import Features, FeatureSpace, fit_space
 from memeagent.evidence.fusion import Design, Fusion, Network, balance, fit_network
 from memeagent.evidence.rankers import TrainedRanker, score
 from tooling.embedders import DEFAULT_EMBEDDER
@@ -114,7 +114,7 @@ def _grades(data: Evidence, validation: Evidence) -> tuple[int, ...]:
 
 
 def _table(
-    cases: Sequence[Case], space: Space, encodings: Encodings, grades: tuple[int, ...]
+    cases: Sequence[Case], space: FeatureSpace, encodings: Encodings, grades: tuple[int, ...]
 ) -> tuple[Features, NDArray[np.int64]]:
     parts = [space.of_case(case, encodings) for case in cases]
     found = np.array([grade for case in cases for grade in case.grades], dtype=np.int64)

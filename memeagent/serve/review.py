@@ -31,7 +31,7 @@ class Listing(BaseModel):
     items: list[Item]
 
 
-class Picture(BaseModel):
+class ReviewPicture(BaseModel):
     picture: str
     """A data URI."""
 
@@ -61,7 +61,7 @@ async def verdicts(review: Open) -> Listing:
 
 
 @api.get("/review/{id}/picture", responses={422: _UNREADABLE})
-async def picture(review: Open, item: Named, clear: bool = False) -> Picture:
+async def picture(review: Open, item: Named, clear: bool = False) -> ReviewPicture:
     """It is blurred here, so that the page cannot show it by accident."""
     try:
         found = await read_picture(review.source_of(item))
@@ -69,7 +69,7 @@ async def picture(review: Open, item: Named, clear: bool = False) -> Picture:
         raise Declined(422, "input", str(error)) from None
     if not clear:
         found = shrink(found, _BLURRED_SIDE).convert("RGB").filter(ImageFilter.GaussianBlur(8))
-    return Picture(picture=await asyncio.to_thread(data_uri, found))
+    return ReviewPicture(picture=await asyncio.to_thread(data_uri, found))
 
 
 @api.put("/review/{id}", openapi_extra=json_body(Decision))

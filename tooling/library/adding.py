@@ -13,8 +13,8 @@ from typing import NamedTuple
 from tooling.library import store
 from tooling.library.catalogues import CATALOGUES, read_catalogue
 from tooling.library.entries import (
-    Problem,
     SourceEntry,
+    SourceProblem,
     StoredPicture,
     digest,
     digest_bytes,
@@ -125,7 +125,7 @@ def _open(
     entity_folders: bool = False,
     contact: str = "",
     columns: Chosen = (),
-) -> Iterator[SourceEntry | Problem]:
+) -> Iterator[SourceEntry | SourceProblem]:
     """Check a source now, and read it later. A collection's name wins over a folder's."""
     if source in CATALOGUES:
         if offline:
@@ -161,9 +161,9 @@ def _open(
 
 
 def _prepare(
-    library: Library, download: Download, workers: Workers, record: SourceEntry | Problem
+    library: Library, download: Download, workers: Workers, record: SourceEntry | SourceProblem
 ) -> _Prepared:
-    if isinstance(record, Problem):
+    if isinstance(record, SourceProblem):
         return _Prepared(None, problem=record.message)
     if record.picture is None:
         return _Prepared(record)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from tooling.library.entries import Entry, Problem, SourceEntry
+from tooling.library.entries import Entry, SourceEntry, SourceProblem
 from tooling.library.rows import as_list, as_text, make_entry
 from tracebuilder.runtime.errors import SearchError
 
@@ -55,22 +55,26 @@ CATALOGUES = {
 }
 
 
-def read_catalogue(name: str, download: Callable[[str], bytes]) -> Iterator[SourceEntry | Problem]:
+def read_catalogue(
+    name: str, download: Callable[[str], bytes]
+) -> Iterator[SourceEntry | SourceProblem]:
     catalogue = CATALOGUES[name]
     try:
         templates = catalogue.templates(json.loads(download(catalogue.url)))
     except SearchError as error:
-        yield Problem(f"{name} could not be listed. {error}")
+        yield SourceProblem(f"{name} could not be listed. {error}")
         return
     except (ValueError, KeyError, TypeError):
         templates = None
     if not isinstance(templates, list):
-        yield Problem(f"{catalogue.url} did not answer with a list of templates. Try again later.")
+        yield SourceProblem(
+            f"{catalogue.url} did not answer with a list of templates. Try again later."
+        )
         return
     for number, template in enumerate(templates, 1):
         try:
             entry, picture = catalogue.read(template)
         except (KeyError, TypeError, AttributeError):
-            yield Problem(f"{name}, template {number} lacks an id, a name or a picture.")
+            yield SourceProblem(f"{name}, template {number} lacks an id, a name or a picture.")
         else:
             yield SourceEntry(entry, name, entry.id, f"{name}, {entry.title}", picture or None)

@@ -54,7 +54,7 @@ class SourceEntry:
 
 
 @dataclass(frozen=True)
-class Problem:
+class SourceProblem:
     """Something in a source that could not be read. The message says where and why."""
 
     message: str

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from tooling.library.catalogues import template_text
-from tooling.library.entries import Problem, SourceEntry, storable
+from tooling.library.entries import SourceEntry, SourceProblem, storable
 from tooling.library.rows import (
     as_list,
     as_text,
@@ -41,7 +41,7 @@ def is_readable_kind(path: Path) -> bool:
     return path.suffix.lower() in suffixes or path.name == _TEMPLATE_FILE
 
 
-def read_file(path: Path, columns: Chosen = ()) -> Iterator[SourceEntry | Problem]:
+def read_file(path: Path, columns: Chosen = ()) -> Iterator[SourceEntry | SourceProblem]:
     """One file, with the picture or note that lies beside it under the same name."""
     if _describes_pictures(path):
         yield from _read_descriptions(path, columns)
@@ -57,7 +57,7 @@ def read_file(path: Path, columns: Chosen = ()) -> Iterator[SourceEntry | Proble
 
 def read_folder(
     folder: Path, *, entity_folders: bool = False, columns: Chosen = ()
-) -> Iterator[SourceEntry | Problem]:
+) -> Iterator[SourceEntry | SourceProblem]:
     """Tables first, then the pictures and notes that no table has named.
 
     A folder below it is an entity if its files' names show that, or with `entity_folders`.
@@ -68,11 +68,15 @@ def read_folder(
         folders[:] = sorted(name for name in folders if not _is_hidden(name))
         paths += [Path(parent, name) for name in sorted(names) if not _is_hidden(name)]
     for error in unreadable:
-        yield Problem(f"{error.filename} cannot be read ({error.strerror}). Check its permissions.")
+        yield SourceProblem(
+            f"{error.filename} cannot be read ({error.strerror}). Check its permissions."
+        )
     # A named pipe would never finish being read. A dangling link is named later.
     paths = [path for path in paths if is_readable_kind(path) and not path.is_fifo()]
     if not paths and not unreadable:
-        yield Problem(f"{folder} holds no pictures, notes (.txt, .md) or tables (.jsonl, .csv).")
+        yield SourceProblem(
+            f"{folder} holds no pictures, notes (.txt, .md) or tables (.jsonl, .csv)."
+        )
     used: set[str] = set()
     for path in filter(_describes_pictures, paths):
         for record in _read_descriptions(path, columns):
@@ -130,11 +134,11 @@ def _describes_pictures(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES or path.name == _TEMPLATE_FILE
 
 
-def _read_descriptions(path: Path, columns: Chosen) -> Iterable[SourceEntry | Problem]:
+def _read_descriptions(path: Path, columns: Chosen) -> Iterable[SourceEntry | SourceProblem]:
     return [_read_template(path)] if path.name == _TEMPLATE_FILE else read_rows(path, columns)
 
 
-def _read_namesakes(paths: list[Path], entity: str = "") -> Iterator[SourceEntry | Problem]:
+def _read_namesakes(paths: list[Path], entity: str = "") -> Iterator[SourceEntry | SourceProblem]:
     """Files that differ only in suffix. Each picture is an entry, and the notes are its text."""
     pictures = [path for path in paths if path.suffix.lower() in PICTURE_SUFFIXES]
     notes = [path for path in paths if path.suffix.lower() in NOTE_SUFFIXES]
@@ -142,10 +146,10 @@ def _read_namesakes(paths: list[Path], entity: str = "") -> Iterator[SourceEntry
         text = "\n\n".join(map(_read_note, notes)).strip()
     except SetupError as error:
         # Adding the picture alone could wipe out the text that an earlier run stored.
-        yield Problem(str(error))
+        yield SourceProblem(str(error))
         return
     if notes and not text and not pictures:
-        yield Problem(f"{notes[0]} is empty. Write something in it, or delete it.")
+        yield SourceProblem(f"{notes[0]} is empty. Write something in it, or delete it.")
         return
     heading = _HEADING.match(text)
     for path in pictures or notes[:1]:
@@ -169,7 +173,7 @@ def _read_note(path: Path) -> str:
     return read_text(path)
 
 
-def _read_template(path: Path) -> SourceEntry | Problem:
+def _read_template(path: Path) -> SourceEntry | SourceProblem:
     """A template as memegen's repository keeps it: `config.yml` beside `default.png`."""
     import yaml
 
@@ -177,11 +181,11 @@ def _read_template(path: Path) -> SourceEntry | Problem:
         # The base loader keeps every value a string, so a caption "no" is not `False`.
         config = yaml.load(_read_note(path), yaml.BaseLoader)
     except SetupError as error:
-        return Problem(str(error))
+        return SourceProblem(str(error))
     except (yaml.YAMLError, RecursionError) as error:
-        return Problem(f"{path} is not valid YAML ({' '.join(str(error).split())}). Mend it.")
+        return SourceProblem(f"{path} is not valid YAML ({' '.join(str(error).split())}). Mend it.")
     if not isinstance(config, dict) or not (name := as_text(config.get("name"))):
-        return Problem(f"{path} has no 'name', so it is not a memegen template.")
+        return SourceProblem(f"{path} has no 'name', so it is not a memegen template.")
     entry = make_entry(
         path.resolve().parent.name,
         name,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
-from tooling.library.entries import Entry, Problem, SourceEntry, digest, storable
+from tooling.library.entries import Entry, SourceEntry, SourceProblem, digest, storable
 from tooling.tables import Chosen, Row, field_name, parse_cell, read_table
 from tracebuilder.runtime.errors import SetupError
 
@@ -39,7 +39,7 @@ _MAX_TITLE = 300
 _TITLE_FROM_TEXT = 60
 
 
-def read_rows(path: Path, chosen: Chosen = ()) -> Iterator[SourceEntry | Problem]:
+def read_rows(path: Path, chosen: Chosen = ()) -> Iterator[SourceEntry | SourceProblem]:
     seen: Counter[str] = Counter()
     row = None
     try:
@@ -48,7 +48,7 @@ def read_rows(path: Path, chosen: Chosen = ()) -> Iterator[SourceEntry | Problem
         columns = _columns(path, head, chosen)
         for row in chain(head, rows):
             if row.problem:
-                yield Problem(f"{row.where}: {row.problem}")
+                yield SourceProblem(f"{row.where}: {row.problem}")
                 continue
             record = _record(row, columns, path)
             if isinstance(record, SourceEntry):
@@ -57,10 +57,10 @@ def read_rows(path: Path, chosen: Chosen = ()) -> Iterator[SourceEntry | Problem
                 record = replace(record, key=f"{seen[record.key]}:{record.key}")
             yield record
     except SetupError as error:
-        yield Problem(str(error))
+        yield SourceProblem(str(error))
     else:
         if row is None:
-            yield Problem(f"{path} has no rows. Give a file with one entry a row.")
+            yield SourceProblem(f"{path} has no rows. Give a file with one entry a row.")
 
 
 def _columns(path: Path, head: list[Row], chosen: Chosen) -> Columns:
@@ -96,7 +96,7 @@ def _columns(path: Path, head: list[Row], chosen: Chosen) -> Columns:
     return columns
 
 
-def _record(row: Row, columns: Columns, path: Path) -> SourceEntry | Problem:
+def _record(row: Row, columns: Columns, path: Path) -> SourceEntry | SourceProblem:
     fields, key, where = row.fields, row.key, row.where
 
     def values(role: str) -> list[object]:
@@ -110,7 +110,7 @@ def _record(row: Row, columns: Columns, path: Path) -> SourceEntry | Problem:
     entity = _whole_number(first("entity"))
     title = first("title") or title_from_name(key or "") or entity
     if not (title or text or picture):
-        return Problem(
+        return SourceProblem(
             f"{where} has no title, text or image. Name its columns so "
             f"(it has: {', '.join(fields) or 'none'})."
         )

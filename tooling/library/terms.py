@@ -35,7 +35,7 @@ _BENGALI_ENDING = regex.compile(
     )
 )
 _stemmer_lock = threading.Lock()
-_FILLER = """
+_STOP_WORDS = """
     a about an and are as at be been but by did do does for from had has have he her him his how i
     if in into is it its me my of on or our she so that the their them then there these they this
     those to was we were what when where which who whom why will with would you your
@@ -64,7 +64,7 @@ def query_terms(text: str) -> list[str]:
         # Cutting Chinese into words first leaves out the pairs that straddle two of them.
         words += _chinese_words(token[0]) if _HAN.fullmatch(token[0]) else [token[0]]
     found: list[str] = []
-    for word in [word for word in words if word not in _filler()] or words:
+    for word in [word for word in words if word not in _stop_words()] or words:
         found += (_pairs(word) or [word]) if regex.match(_UNSPACED, word) else [_stem(word)]
     return list(dict.fromkeys(found))
 
@@ -91,8 +91,8 @@ def _chinese_words(run: str) -> list[str]:
 
 
 @cache
-def _filler() -> frozenset[str]:
-    return frozenset(token[0] for token in _tokens(_FILLER))
+def _stop_words() -> frozenset[str]:
+    return frozenset(token[0] for token in _tokens(_STOP_WORDS))
 
 
 @lru_cache(maxsize=100_000)

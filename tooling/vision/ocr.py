@@ -116,14 +116,14 @@ def _engine() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     from rapidocr import RapidOCR
 
-    class Engine(RapidOCR):  # type: ignore[misc]
+    class MultiScriptOCR(RapidOCR):  # type: ignore[misc]
         def recognize_txt(self, img: list[Any]) -> Any:
             found = super().recognize_txt(img)
             found.txts, found.scores = _with_other_scripts(img, [*found.txts], [*found.scores])
             return found
 
     # The default models ship in the wheel. Memes are upright, so no line is turned over.
-    return Engine(params={"Global.log_level": "critical", "Global.use_cls": False})
+    return MultiScriptOCR(params={"Global.log_level": "critical", "Global.use_cls": False})
 
 
 def _with_other_scripts(

@@ -26,7 +26,7 @@ _INVISIBLE = re.compile(
 _RANK_OFFSET = 20
 
 
-class Raw(NamedTuple):
+class RawResult(NamedTuple):
     """One result as it was sent. Any part may be missing or of the wrong type."""
 
     url: object
@@ -49,7 +49,7 @@ def shorten(text: str, most: int) -> str:
     return text[: ends[-1] if ends and ends[-1] >= most // 2 else most]
 
 
-def to_hits(results: Iterable[Raw], origin: str, *, secret: str, pictures: bool) -> list[Hit]:
+def to_hits(results: Iterable[RawResult], origin: str, *, secret: str, pictures: bool) -> list[Hit]:
     """The usable results. A service that echoes its key gets it no further than here."""
 
     def link(value: object) -> httpx.URL | None:

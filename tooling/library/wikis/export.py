@@ -13,7 +13,7 @@ from urllib.parse import quote
 from xml.etree.ElementTree import Element, ParseError, iterparse
 
 from tooling.hub import require
-from tooling.library.entries import Problem, SourceEntry
+from tooling.library.entries import SourceEntry, SourceProblem
 from tooling.library.rows import source_name
 from tooling.library.wikis.pages import Aliases, page_entries
 from tooling.web.wiki.markup import from_wikitext
@@ -25,13 +25,13 @@ _DAMAGE = (ParseError, EOFError, OSError, zlib.error, LookupError, ValueError)
 _REDIRECT = re.compile(r"\s*#\w+\s*:?\s*\[\[([^\]|#]+)")
 
 
-def read_export(path: Path) -> Iterator[SourceEntry | Problem]:
+def read_export(path: Path) -> Iterator[SourceEntry | SourceProblem]:
     if path.suffix.lower() == ".7z":
         require("wiki", "A .7z archive", "py7zr")
     return _read(path)
 
 
-def _read(path: Path) -> Iterator[SourceEntry | Problem]:
+def _read(path: Path) -> Iterator[SourceEntry | SourceProblem]:
     """In two passes, because a redirect may come long after its page."""
     articles = 0
     try:
@@ -49,15 +49,15 @@ def _read(path: Path) -> Iterator[SourceEntry | Problem]:
                     articles += 1
                     yield from _entries(path, site, element, aliases)
     except SetupError as error:
-        yield Problem(str(error))
+        yield SourceProblem(str(error))
     except _DAMAGE as error:
-        yield Problem(
+        yield SourceProblem(
             f"{path} is damaged or cut short after {articles} articles ({error}). "
             "Download it again, and add it again."
         )
     else:
         if not articles:
-            yield Problem(f"{path} holds no articles. Export pages of the main namespace.")
+            yield SourceProblem(f"{path} holds no articles. Export pages of the main namespace.")
 
 
 def _entries(path: Path, site: Element, page: Element, aliases: Aliases) -> Iterator[SourceEntry]:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from itertools import islice
 from threading import BoundedSemaphore
 
-from tooling.library.entries import Problem, SourceEntry
+from tooling.library.entries import SourceEntry, SourceProblem
 from tooling.library.wikis.pages import MOST_PICTURES, page_entries
 from tooling.web.providers.mediawiki import WIKITEXT, article_of
 from tooling.web.wiki.client import ApiError, Json, Site, Wiki
@@ -17,7 +17,7 @@ _ARTICLE, _CATEGORY = 0, 14
 _WIDTH = 500
 
 
-def read_site(wiki: Wiki) -> Iterator[SourceEntry | Problem]:
+def read_site(wiki: Wiki) -> Iterator[SourceEntry | SourceProblem]:
     slots = BoundedSemaphore(2)
 
     def download(url: str) -> bytes:
@@ -28,7 +28,7 @@ def read_site(wiki: Wiki) -> Iterator[SourceEntry | Problem]:
         site = run_sync(wiki.site())
         titles, categories = run_sync(_titles(wiki, site))
         if not titles:
-            yield Problem(f"{wiki.url} holds no articles. Check the address in a browser.")
+            yield SourceProblem(f"{wiki.url} holds no articles. Check the address in a browser.")
         for batch in _batches(titles):
             for page, text, pictures in run_sync(_read(wiki, batch, categories)):
                 yield from page_entries(
@@ -43,13 +43,13 @@ def read_site(wiki: Wiki) -> Iterator[SourceEntry | Problem]:
                     download=download,
                 )
     except ApiError as error:
-        yield Problem(
+        yield SourceProblem(
             f"{wiki.host} cannot be copied: {error}. Search it with --web instead, or add its "
             "XML export."
         )
     except (SearchError, KeyError, TypeError, AttributeError) as error:
         cause = str(error).rstrip(".") if isinstance(error, SearchError) else "its reply is odd"
-        yield Problem(f"Reading {wiki.host} stopped: {cause}. The same command resumes.")
+        yield SourceProblem(f"Reading {wiki.host} stopped: {cause}. The same command resumes.")
 
 
 def _batches(titles: list[str]) -> Iterator[str]:

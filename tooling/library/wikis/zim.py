@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from tooling.hub import require
-from tooling.library.entries import Problem, SourceEntry
+from tooling.library.entries import SourceEntry, SourceProblem
 from tooling.library.rows import source_name
 from tooling.library.wikis.pages import Aliases, page_entries
 from tooling.web.wiki.markup import from_html
@@ -17,7 +17,7 @@ from tracebuilder.runtime.errors import SetupError
 SUFFIX = ".zim"
 
 
-def read_zim(path: Path) -> Iterator[SourceEntry | Problem]:
+def read_zim(path: Path) -> Iterator[SourceEntry | SourceProblem]:
     require("wiki", "A ZIM archive", "libzim")
     from libzim.reader import Archive
 
@@ -29,7 +29,7 @@ def read_zim(path: Path) -> Iterator[SourceEntry | Problem]:
         ) from None
 
 
-def _read(path: Path, archive: Any) -> Iterator[SourceEntry | Problem]:
+def _read(path: Path, archive: Any) -> Iterator[SourceEntry | SourceProblem]:
     def about(name: str) -> str:
         there = name in archive.metadata_keys
         return str(archive.get_metadata(name).decode(errors="replace")) if there else ""
@@ -72,4 +72,4 @@ def _read(path: Path, archive: Any) -> Iterator[SourceEntry | Problem]:
                     download=download,
                 )
     except RuntimeError as error:
-        yield Problem(f"{path} is damaged ({error}). Download it again, and add it again.")
+        yield SourceProblem(f"{path} is damaged ({error}). Download it again, and add it again.")
