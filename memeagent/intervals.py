@@ -12,7 +12,7 @@ _RESAMPLES = 2000
 def interval(
     values: Sequence[Any], statistic: Callable[[NDArray[Any]], Any] = np.mean
 ) -> tuple[float, float]:
-    """The 95% percentile interval of a statistic over resampled rows. The same on every run."""
+    """Return the 95% percentile interval of a statistic over resampled rows, with a fixed seed."""
     rows, generator = np.asarray(values), np.random.default_rng(0)
     found = [
         statistic(rows[generator.integers(len(rows), size=len(rows))]) for _ in range(_RESAMPLES)
@@ -22,7 +22,7 @@ def interval(
 
 
 def summarise(rows: Sequence[dict[str, float] | None]) -> dict[str, Any]:
-    """Means and intervals of the rows that were scored. `n` counts the others too."""
+    """Return the mean and interval of each score. Unscored rows (`None`) count only in `n`."""
     scored = [row for row in rows if row is not None]
     names = dict.fromkeys(name for row in scored for name in row)
     columns = {name: [row[name] for row in scored if name in row] for name in names}
@@ -35,7 +35,11 @@ def summarise(rows: Sequence[dict[str, float] | None]) -> dict[str, Any]:
 
 
 def classification(tables: NDArray[np.int64]) -> dict[str, Any]:
-    """Accuracy and macro-F1 with intervals, from one confusion table (true by given) a meme."""
+    """Return accuracy and macro-F1 with their intervals.
+
+    `tables` has a confusion table for each meme, with true classes as rows and given ones as
+    columns.
+    """
     measures = {"accuracy": _accuracy, "macro_f1": _macro_f1} if len(tables) else {}
     return {
         "scores": {name: round(measure(tables), 3) for name, measure in measures.items()},
@@ -48,7 +52,7 @@ def _accuracy(tables: NDArray[np.int64]) -> float:
 
 
 def _macro_f1(tables: NDArray[np.int64]) -> float:
-    """Over the classes that are true of an item or given to one."""
+    """Return the mean F1 of the classes that are true of some item or were given to one."""
     table = tables.sum(axis=0)
     sizes = table.sum(axis=0) + table.sum(axis=1)
     return float(np.mean(2 * table.diagonal()[sizes > 0] / sizes[sizes > 0]))

@@ -15,14 +15,14 @@ class Account(NamedTuple):
 
 
 Accounts = Mapping[str, Account]
-"""By the service's name."""
+"""The account for each service, by the service's name."""
 
 
 class Service:
-    """A search provider or an embedder.
+    """The base of search providers and embedders, which holds the service's key and address.
 
-    One with a `default_url` needs a key. It gets the settings `NAME_api_key` and `NAME_url`, and
-    the variable `NAME_API_KEY`.
+    A service with a `default_url` needs a key. It gets the settings `NAME_api_key` and `NAME_url`,
+    and the variable `NAME_API_KEY`.
     """
 
     service: ClassVar[str]

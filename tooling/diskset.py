@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 
 class DiskSet:
-    """Held in a temporary database, which SQLite moves to disk when it grows."""
+    """A set of texts in a temporary database, which SQLite moves to disk when it grows."""
 
     def __init__(self, texts: Iterable[str] = ()) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)

@@ -1,4 +1,4 @@
-"""Optional extras and pretrained models: having them, and choosing where they run."""
+"""Checking for optional extras, and downloading and loading pretrained models."""
 
 import json
 import logging
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 LOADING = threading.RLock()
-"""Held while a model loads. transformers can be neither imported nor loaded from two threads."""
+"""The lock to hold while a model loads, since two threads cannot import or load transformers."""
 
 _WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 _UNWANTED = ["onnx/*", "openvino/*"]
@@ -48,7 +48,7 @@ def fetch_model(name: str) -> Path:
 
 
 def _cached(name: str) -> Path | None:
-    """The model's folder if a download of it ran to the end. Asks no server."""
+    """Return the model's folder if it is fully downloaded, else `None`. No server is asked."""
     from huggingface_hub import snapshot_download
 
     try:

@@ -35,12 +35,15 @@ _FEWEST_LETTERS = 4
 
 
 def script_of(char: str) -> str:
-    """Such as `LATIN`, and nothing for what is no letter."""
+    """Return the name of a letter's script, such as `LATIN`, or `""` if it is not a letter."""
     return re.split("[ -]", unicodedata.name(char, ""))[0] if char.isalpha() else ""
 
 
 def detect_language(text: str) -> str:
-    """A language code, or nothing. A few letters, as in an emoticon or a name, decide nothing."""
+    """Return the code of the text's language, or `""` if its script does not tell.
+
+    A few letters, as in an emoticon or a name, are not enough to decide.
+    """
     letters: Counter[str] = Counter()
     for char in unicodedata.normalize("NFKC", text):
         if char.isalpha():
@@ -55,6 +58,6 @@ def detect_language(text: str) -> str:
 
 
 def language_code(written: str) -> str:
-    """`EN` and `English` give `en`, and `zh_TW` gives `zh-tw`."""
+    """Return the code for a language as a user wrote it: `English` gives `en`, `zh_TW` `zh-tw`."""
     code = written.lower().replace("_", "-")
     return _NAMES.get(code, code)

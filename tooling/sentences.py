@@ -9,7 +9,7 @@ import regex
 from sentencex import segment
 
 MAX_SIZE = 500
-"""About 120 tokens. A Chinese, Japanese or Korean character counts as three letters."""
+"""The most letters in a passage, about 120 tokens. A CJK character counts as three."""
 
 _WIDE = re.compile(r"[\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
 
@@ -24,7 +24,7 @@ _NO_END = regex.compile(
 
 
 def _sentences(text: str) -> Iterator[str]:
-    """The whole text, piece by piece. A line break always ends one."""
+    """Yield the text's sentences with all their white space. A line break always ends one."""
     for line in text.splitlines(keepends=True):
         sizes = map(len, segment("en", _NO_END.sub("_", _DANDA.sub("।", line))))
         yield from (line[start:end] for start, end in pairwise([0, *accumulate(sizes)]))
@@ -35,7 +35,7 @@ def split_sentences(text: str) -> list[str]:
 
 
 def split_passages(text: str) -> list[str]:
-    """Runs of whole sentences, which together hold every word of the text."""
+    """Cut a text into passages of at most `MAX_SIZE`, between sentences where possible."""
     passages = [""]
     for piece in _pieces(text):
         if _size(passages[-1] + piece) > MAX_SIZE:

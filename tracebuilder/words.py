@@ -26,7 +26,7 @@ RARE = 2.3
 class Word(NamedTuple):
     text: str
     stem: str
-    """Lower case and without inflection: the form that words are compared in."""
+    """The word in lower case and without inflection, which is the form that is compared."""
     opens_clause: bool
     chinese_name: bool = False
 
@@ -61,7 +61,11 @@ def words_of(text: str) -> list[Word]:
 
 
 def _is_chinese_name(word: str, tag: str) -> bool:
-    """People, places and bodies. The tag for other proper nouns is put on ordinary words too."""
+    """Whether jieba's tag marks a word as the name of a person, a place or an organisation.
+
+    Its tag for other proper nouns is put on ordinary words too, so that counts only for a rare
+    word.
+    """
     proper = tag.startswith(("nr", "ns", "nt")) or (tag == "nz" and frequency(word) < 3.5)
     return proper and len(word) > 1
 
@@ -79,7 +83,10 @@ def _stem(word: str) -> str:
 
 @lru_cache(maxsize=50_000)
 def frequency(word: str, language: str | None = None) -> float:
-    """How common a word is in its language. Unnamed, any but English or Chinese gives 4."""
+    """Return how common a word is in its language, on the Zipf scale.
+
+    Without `language`, a word that is neither ASCII nor Chinese gets 4.
+    """
     from wordfreq import get_frequency_dict
 
     word = word.casefold()

@@ -1,4 +1,4 @@
-"""The leak screen: no rule may carry an answer out of the run. Code looks first, then a model."""
+"""The leak screen, which refuses rules that give away an answer: by code, then by a model."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -39,16 +39,18 @@ _UNCASED = regex.compile(
     r"(?V1)[\p{Katakana}ー]{2,}|\p{Hiragana}{3,}|\p{Han}{2,}"
     r"|[[\p{Lo}\p{M}]--[\p{Han}\p{Katakana}\p{Hiragana}]]{2,}"
 )
-"""A word, or in Chinese and Japanese a run of one script, where no capital can mark a name."""
+"""Matches a word in a script without capitals, or in Chinese and Japanese a run of one script."""
 _LANGUAGES = {r"\p{Kana}|\p{Hira}": "ja", r"\p{Beng}": "bn", r"\p{Hang}": "ko", r"\p{Deva}": "hi"}
 
 
 class KnownAnswers:
-    """The names and phrases of some references.
+    """The names and phrases of some references, which a rule must not repeat.
 
-    `vocabulary` is text that was written without seeing them, such as the starting guides. Its
-    words are the trade's own, and give nothing away by themselves. Among a thousand references a
-    short match is chance, so less is taken for a copy unless the rule's author has `read` them.
+    `vocabulary` is text that was written without seeing the references, such as the starting
+    guides. Its words are general ones, and give nothing away by themselves.
+
+    `read` says that the rule's author has read these references, so a shorter match counts as a
+    copy. Among a thousand unread references, a short match is chance.
     """
 
     def __init__(
@@ -94,7 +96,11 @@ class KnownAnswers:
             self._phrases.update(key for key, _ in self._phrases_of(words_of(text)))
 
     def _phrases_of(self, words: list[Word]) -> Iterator[tuple[tuple[str, ...], list[Word]]]:
-        """Telling words in a row, function words aside; words of any kind; two uncommon ones."""
+        """Yield each run of words that would show copying, after its stems, which are its key.
+
+        There are three kinds: a few words in a row once function words are dropped, a longer run of
+        any words with a particular one among them, and two uncommon words.
+        """
         telling = [w for w in words if _frequency(w) < FUNCTION_WORD and not w.text.isdigit()]
         for run in _runs(telling, 3 if self._read else 4):
             key = tuple(word.stem for word in run)
@@ -136,7 +142,11 @@ class KnownAnswers:
         return next(chain(named, self._uncased_words(rule)), None)
 
     def _uncased_words(self, rule: str) -> Iterator[str]:
-        """Any such word in an English rule was put there on purpose. Elsewhere, a rare one was."""
+        """Yield the rule's words in scripts without capitals that come from a reference.
+
+        In a mostly English rule, any such word was put there on purpose. In other rules, only a
+        rare one counts.
+        """
         foreign = _UNCASED.findall(plain(rule))
         quoted = len("".join(foreign)) < len(re.findall("[A-Za-z]", rule)) / 2
         for word in foreign:
@@ -145,7 +155,7 @@ class KnownAnswers:
                 yield word
 
     def _derives_from_name(self, word: Word) -> bool:
-        """Catches "Trumpian" and "antiBiden", which no stemmer reduces to the name."""
+        """Whether a word is built on a known name, as "Trumpian" is. No stemmer finds these."""
         text = word.text.casefold()
         return (
             word.stem not in self._general
@@ -164,7 +174,7 @@ def _frequency(word: Word) -> float:
 
 
 def _is_common(word: str) -> bool:
-    """A usual word with an ending that names seldom have, as in "Election Day"."""
+    """Whether a word is usual and has an ending that names seldom have, as in "Election Day"."""
     return bool(_COMMON_ENDING.search(word)) and frequency(word) > 3.5
 
 
@@ -177,6 +187,7 @@ def _pairs(words: Sequence[Word]) -> list[tuple[str, str]]:
 
 
 def copied_words(rule: str, known: KnownAnswers, seen: Sequence[Example]) -> str | None:
+    """Return the rule's words that come from any reference, checking those `seen` more strictly."""
     return known.found_in(rule) or KnownAnswers(seen, known.vocabulary, read=True).found_in(rule)
 
 
@@ -191,7 +202,10 @@ class Screen:
     model: BaseChatModel
 
     async def objection(self, rule: str, seen: Sequence[Example]) -> str | None:
-        """Why the rule may not ship, given the examples its author saw. Unscreened, it may not."""
+        """Return why a rule must be refused, or `None`. `seen` are the examples its author saw.
+
+        A rule is refused too if the model could not screen it.
+        """
         if copied := copied_words(rule, self.known, seen):
             return f'"{copied}" comes from a reference'
         try:

@@ -31,7 +31,7 @@ _PATIENCE_SECONDS = 60
 
 
 class _Actor(logging.Handler):
-    """What runs on the cluster. It sends its warnings home with its results."""
+    """The object that runs calls on a Ray worker. It returns its warnings with each result."""
 
     def __init__(self) -> None:
         super().__init__(logging.WARNING)
@@ -59,7 +59,10 @@ class _Worker:
 
 
 class Cluster(ThreadPoolExecutor):
-    """Each thread waits on one slot of one worker. Coroutine functions are run to their end."""
+    """An executor that runs calls on Ray workers, with a thread waiting on each slot of a worker.
+
+    Coroutine functions are run to their end.
+    """
 
     def __init__(self, workers: int, slots: int, resources: dict[str, float]) -> None:
         super().__init__(workers * slots, "ray")
@@ -84,7 +87,7 @@ class Cluster(ThreadPoolExecutor):
         self.shutdown(cancel_futures=True)
 
     def _start(self) -> None:
-        """A worker offers its slots only once it runs, so no item waits on one that has no room."""
+        """Start a worker. Its slots are offered only once it runs, so no item waits for it."""
         import ray
 
         options = {"scheduling_strategy": "SPREAD", **self._resources}
@@ -155,7 +158,10 @@ class Cluster(ThreadPoolExecutor):
 
 
 class _OwnOutput:
-    """Ray's threads print to stdout, which is for results. This sends their words to stderr."""
+    """A stand-in for stdout that sends what other threads print to stderr.
+
+    Ray's threads print to stdout, which is meant for results.
+    """
 
     def __init__(self) -> None:
         self._stdout, self._thread = sys.stdout, threading.current_thread()
@@ -183,7 +189,7 @@ def share_out(
 
 
 def _knock(address: str) -> None:
-    """Ray itself would keep trying a wrong address for many minutes."""
+    """Raise at once if an address is malformed or unreachable. Ray would try for minutes."""
     parts = urlsplit(address if "://" in address else f"//{address}")
     if parts.port:
         socket.create_connection((parts.hostname or "", parts.port), timeout=10).close()
@@ -193,7 +199,10 @@ def _knock(address: str) -> None:
 
 @contextmanager
 def open_cluster(settings: Settings, *, slots: int, gpus: bool) -> Iterator[Cluster]:
-    """`slots` items run at once on each worker. With `gpus`, each gets a GPU if there are any."""
+    """Connect to Ray, and yield an executor that runs `slots` items at once on each worker.
+
+    With `gpus`, each worker gets a GPU if the cluster has any.
+    """
     require("ray", "--ray", "ray")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray

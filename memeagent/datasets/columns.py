@@ -25,13 +25,15 @@ _WORDS = {
     "label": {"label", "labels", "class"},
     "text": {"text", "ocr", "transcription", "transcript", "extracted", "corrected", "words"},
 }
-"""A column is a candidate if its name is made of a role's words, and perhaps of qualifiers."""
+"""The words for each role. A column may serve it if its name has only these and qualifiers."""
 
 
 @dataclass(frozen=True)
 class Table:
+    """An open table of memes, whose columns have been given their roles."""
+
     rows: Iterator[Row]
-    """With each column that was taken under its role's name."""
+    """The rows, in which each column that was chosen for a role has that role's name."""
     finder: PictureFinder
     columns: list[str]
     grades: set[str]
@@ -41,7 +43,11 @@ class Table:
 def open_table(
     path: Path, needs: Iterable[str] = (), chosen: Chosen = (), question: Question | None = None
 ) -> Table:
-    """Raises `SetupError` if it cannot be read, or if a needed role fits several columns."""
+    """Open a table, and work out which column serves each role and where the pictures are.
+
+    Raises:
+        SetupError: The table cannot be read, or a needed role fits several columns.
+    """
     rows = read_table(path, known={*fields.KNOWN, *(name for _, name in chosen)})
     head = list(islice(rows, _SAMPLE))
     cells: dict[str, list[str]] = {}
@@ -75,6 +81,7 @@ def open_table(
 
 
 def _given(path: Path, chosen: Chosen, cells: dict[str, list[str]]) -> dict[str, str]:
+    """Return the column that the user named for each role, after checking that it exists."""
     taken: dict[str, str] = {}
     for role, name in chosen:
         if role not in ROLES or role in taken:
@@ -91,7 +98,11 @@ def _given(path: Path, chosen: Chosen, cells: dict[str, list[str]]) -> dict[str,
 def _picture_columns(
     path: Path, cells: dict[str, list[str]], given: str | None
 ) -> tuple[PictureFinder, list[str]]:
-    """Where the pictures are, and the columns that name them, unless the usual names will do."""
+    """Return a finder for the table's pictures, and the columns that may name them.
+
+    No columns are returned if the usual or the given column already names pictures in a usual
+    place, or if no column names any.
+    """
     usual = PictureFinder(path.parent)
     names = {column: list(dict.fromkeys(texts))[:_NAMES_TRIED] for column, texts in cells.items()}
     first = given or next((name for name in fields.COLUMNS["image"] if names.get(name)), "")
@@ -116,14 +127,21 @@ def _picture_columns(
 
 
 def _are_classes(texts: list[str]) -> bool:
-    """Labels such as 0 and 1 may be the stems of files too, but they are short and they repeat."""
+    """Whether a column holds class labels: values that repeat, with no suffix or folder.
+
+    Labels such as 0 and 1 could otherwise be taken for the stems of picture files.
+    """
     return 2 * len({*texts}) <= len(texts) and all(map(re.compile(r"[^./\\]*").fullmatch, texts))
 
 
 def _one_folder(
     path: Path, best: list[tuple[PictureFinder, str]]
 ) -> tuple[PictureFinder, list[str]]:
-    """`train.csv` goes with `train_images`, if `test_images` has files of the same names."""
+    """Choose among picture folders that fit equally well, and return its finder and columns.
+
+    A folder that shares a word with the table's name wins: `train.csv` goes with `train_images`,
+    even if `test_images` has files of the same names.
+    """
     words = set(field_name(path.stem).split("_"))
     alike = [one for one in best if words & {*field_name(one[0].place).split("_")}]
     best = alike or best
@@ -152,7 +170,10 @@ def _candidates(role: str, cells: dict[str, list[str]], question: Question | Non
 
 
 def _renamed(row: fields.Fields, taken: dict[str, str]) -> dict[str, object]:
-    """A column that was taken serves that role alone, and nothing else serves that role."""
+    """Return a row with each chosen column under its role's name.
+
+    A chosen column serves that role alone, and other columns for the role are dropped.
+    """
     dropped = {name for role in taken for name in row if fields.serves(name, role)}
     dropped |= {column for column in taken.values() if not fields.serves(column, "id")}
     kept = {name: value for name, value in row.items() if name not in dropped}
@@ -167,7 +188,7 @@ def _say(
     finder: PictureFinder,
     grades: set[str],
 ) -> None:
-    """One line, unless every column has the name of its role."""
+    """Log which column serves each role, unless every column already has its role's name."""
     roles = ("image", *needs, "text", "id")
     usual = {role: next(filter(cells.get, fields.COLUMNS[role]), None) for role in roles}
     columns = {role: column for role, column in (usual | taken).items() if column}

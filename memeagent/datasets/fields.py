@@ -1,4 +1,4 @@
-"""From a row's columns, under our names or a public data set's, to a meme's fields."""
+"""Reading a meme's fields from a row, whose columns have our names or a public data set's."""
 
 import math
 import re
@@ -58,7 +58,7 @@ def references(fields: Fields) -> tuple[str, ...]:
 
 
 def background(fields: Fields) -> tuple[str, ...]:
-    """One statement for each item of a list or each line of a cell."""
+    """Return the background statements: one for each item of a list or each line of a cell."""
     texts = [text for name in COLUMNS["background"] for text in _listed(fields, name)]
     lines = [_BULLET.sub("", line).strip() for text in texts for line in text.split("\n")]
     # MemeCap's references often explain the post's title together with the picture.
@@ -84,7 +84,11 @@ def source(fields: Fields) -> str:
 
 
 def label(fields: Fields, question: Question | None = None) -> str | None:
-    """Of several, the one that answers the question. The others may be targets or kinds."""
+    """Return the row's label, or `None` if it has none.
+
+    Of several labels, it is the one that answers the question. The others may name targets or
+    kinds.
+    """
     labels = [*filter(None, map(tidy_label, _listed(fields, "label")))]
     if question and len(labels) > 1:
         answers = {question.answer(one): one for one in labels}
@@ -105,7 +109,7 @@ def serves(column: str, field: str) -> bool:
 
 
 def cell_texts(fields: Fields, name: str) -> list[str]:
-    """What any column holds. Nested data gives nothing."""
+    """Return the texts in a row's cell, or none if the cell holds nested data."""
     try:
         return _listed(fields, name)
     except SetupError:
@@ -123,7 +127,10 @@ def keys(fields: Fields) -> dict[str, Keys]:
 
 
 def _keys(fields: Fields, name: str) -> Keys:
-    """A flat list is refused: it could be two characters, or two spellings of one."""
+    """Return the keys in a column, as a list of spellings for each character.
+
+    A flat list is refused, because it could be two characters, or two spellings of one.
+    """
     form = 'Give a list of spellings for each character, as in [["Kermit", "科米"], ["Piggy"]].'
     value = parse_cell(fields.get(name))
     if value == [] or (not isinstance(value, list | dict) and not _texts(fields, name)):
@@ -146,7 +153,7 @@ def is_evidence(columns: list[str]) -> bool:
 
 
 def _listed(fields: Fields, name: str) -> list[str]:
-    """Like `_texts`, but a cell may hold a list."""
+    """Return the texts in a cell, which may hold a list written as JSON or as pandas writes it."""
     items = parse_cell(fields.get(name))
     return _texts({name: [*map(_whole, items)]} if _is_list_of_text(items) else fields, name)
 
@@ -156,7 +163,7 @@ def _is_list_of_text(value: Any) -> bool:
 
 
 def _whole(text: str) -> str:
-    """An escape in a cell can spell half a character, which could not be saved."""
+    """Return the text with `?` for each lone surrogate, which an escape can spell but not save."""
     return text.encode("utf-8", "replace").decode("utf-8")
 
 

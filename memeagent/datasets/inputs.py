@@ -23,7 +23,7 @@ PictureLike = str | os.PathLike[str] | bytes | Image.Image
 
 STDIN = "-"
 _LONG_SIDE = 3072
-"""Enough for a crop to show detail that the whole picture lost on its way to the model."""
+"""The longest side that is kept, so that a crop can show detail that the model's copy lost."""
 
 
 def is_url(source: object) -> bool:
@@ -31,7 +31,7 @@ def is_url(source: object) -> bool:
 
 
 def expand(sources: Iterable[str]) -> Iterator[str]:
-    """Each folder replaced by the pictures in it."""
+    """Yield the sources, with each folder replaced by the pictures in it."""
     for source in sources:
         if is_url(source) or not os.path.isdir(source):  # noqa: PTH112 (never raises)
             yield source
@@ -59,7 +59,11 @@ def load(
 
 
 async def read_bytes(source: str | os.PathLike[str]) -> bytes:
-    """Raises `SetupError`, naming the source and the cause."""
+    """Return the bytes of a file, a URL or standard input.
+
+    Raises:
+        SetupError: The source cannot be read. The message names it and the cause.
+    """
     name = name_of(source)
     if source == STDIN:
         return sys.stdin.buffer.read(MAX_BYTES + 1)
@@ -77,7 +81,11 @@ async def read_bytes(source: str | os.PathLike[str]) -> bytes:
 
 
 async def read_picture(source: PictureLike) -> Image.Image:
-    """Raises `SetupError`, naming the source and the cause."""
+    """Return the picture that a path, a URL, bytes or a Pillow image holds.
+
+    Raises:
+        SetupError: The source cannot be read. The message names it and the cause.
+    """
     if not isinstance(source, str | os.PathLike | bytes | Image.Image):
         kind = type(source).__name__
         raise SetupError(f"image is a {kind}. Give a path, a URL, bytes or a Pillow image.")

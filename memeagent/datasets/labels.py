@@ -18,15 +18,22 @@ _MOST_GRADES = 4
 
 
 class Question(NamedTuple):
+    """A yes-or-no question about memes, such as whether they are hateful, that labels answer."""
+
     is_named: Callable[[str], bool]
     """Whether a word names the task, as `hate` and `hateful` name hatefulness."""
     has_name: bool = True
-    """A user's policy has none. Any task's words may label it, but no column is named for it."""
+    """Whether the task has a name. A user's own policy has none.
+
+    Such a policy accepts any task's words as labels, but no column is named for it.
+    """
 
     def names(self, column: str) -> bool:
+        """Whether a column is named for the task."""
         return self.has_name and any(map(self.is_named, column.split("_")))
 
     def answer(self, label: str) -> int | None:
+        """Return 1 if the label means yes, 0 if it means no, and `None` if it says neither."""
         if numbered := _NUMBERED.fullmatch(label):  # As in `2(moderately)`.
             label = numbered[1].strip()
         if label in _PLAIN:
@@ -38,7 +45,11 @@ class Question(NamedTuple):
         return 0 if _NEGATION.match(label) else 1
 
     def grades(self, labels: Collection[str]) -> set[str]:
-        """In a column that is named for the task: the few words that stand beside its `not_…`."""
+        """Return the unknown labels that mean yes because they stand beside a `not_…` label.
+
+        `labels` are those of a column that is named for the task. Beside `not_sarcastic`, for
+        example, `general` and `twisted_meaning` are kinds of sarcasm.
+        """
         others = {label for label in labels if self.answer(label) is None}
         negated = any(_NEGATION.match(label) and self.answer(label) == 0 for label in labels)
         if not negated or len(others) > _MOST_GRADES:

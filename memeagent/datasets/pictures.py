@@ -15,7 +15,7 @@ _FOR_PICTURES = re.compile(r"(?i)(\w+?[_ -])?(img|image|pic|picture|meme|photo)s
 
 
 class PictureFinder:
-    """Looks from a table's folder. Each folder is listed once, however many rows there are."""
+    """A finder of picture files, starting from a table's folder. It lists each folder once."""
 
     def __init__(self, folder: Path, place: str = "") -> None:
         self.place = place
@@ -24,7 +24,7 @@ class PictureFinder:
         self._listings: dict[Path, dict[str, list[Path]]] = {}
 
     def relative_name(self, written: str) -> str:
-        """The same for every way of writing one path, on every platform."""
+        """Return a path relative to the table, the same however and wherever it was written."""
         path = Path(os.path.normpath(written.replace("\\", "/")))
         if path.is_relative_to(self._folder):
             path = path.relative_to(self._folder)
@@ -77,7 +77,11 @@ def is_picture_name(name: str) -> bool:
 
 
 def folders_near(table: Path) -> list[str]:
-    """Two levels of folders below a table, the one above, and those there named for pictures."""
+    """Return the folders where a table's pictures may be, relative to the table.
+
+    They are the folder above it, two levels of folders below it, and neighbouring folders with
+    names such as `images`.
+    """
 
     def inside(place: str) -> list[str]:
         _, names, _ = next(os.walk(table.parent / place), ("", [], []))

@@ -27,7 +27,7 @@ def is_table(source: str) -> bool:
 
 
 def posts_in(sources: Iterable[str], context: str, columns: Chosen = ()) -> Iterator[Post]:
-    """`context` is for those that have none of their own."""
+    """Yield a post for each picture and table row. `context` goes to those without their own."""
     for source in sources:
         if is_table(source):
             yield from _rows(Path(source), context, columns)

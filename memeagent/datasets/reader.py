@@ -149,6 +149,7 @@ def _folder_rows(folder: Path, need: Need, question: Question | None) -> Iterato
 
 
 def _nothing_usable(path: Path, problems: list[str], need: Need, columns: list[str]) -> str:
+    """Return the error message for a data set that has no usable meme."""
     if path.is_dir():
         tables = sorted(
             file.name for file in path.iterdir() if file.suffix.lower() in TABLE_SUFFIXES

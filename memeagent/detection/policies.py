@@ -26,13 +26,15 @@ _NEXT_BLOCK = re.compile(rf"\n\s*\n|\n[ \t]*(?={_ITEM})|\n(?=[^\sa-z])")
 
 
 class Policy(NamedTuple):
+    """What a detector looks for: one of our tasks, or a user's own policy."""
+
     task: str
     adjective: str
     definition: str
 
     @property
     def name(self) -> str:
-        """The task, and for a user's policy a digest that tells it from their others."""
+        """The task's name. A user's policy has a digest added, which tells it from their others."""
         if self.task != OWN:
             return self.task
         return f"{OWN}-{hashlib.sha256(self.definition.encode(errors='replace')).hexdigest()[:8]}"
@@ -52,7 +54,7 @@ class Policy(NamedTuple):
 
     @property
     def rules(self) -> list[str]:
-        """The items of its lists, and the sentences outside them."""
+        """The definition's rules: the items of its lists, and the sentences outside them."""
         blocks = (" ".join(block.split()) for block in _NEXT_BLOCK.split(self.definition))
         return [
             rule
@@ -151,12 +153,12 @@ def label_of(meme: Meme, policy: Policy) -> int | None:
 
 
 def adjective_of(task: str) -> str:
-    """For the `task` of a result."""
+    """Return what a label of 1 says of a meme, such as "hateful", given a result's `task`."""
     return policy.adjective if (policy := _named(task)) else _AGAINST
 
 
 def labelled(memes: Sequence[Meme], policy: Policy) -> list[Meme]:
-    """The memes whose label answers the policy's question. The others are named."""
+    """Return the memes whose label answers the policy's question, and warn of any others."""
     usable = [meme for meme in memes if label_of(meme, policy) is not None]
     if odd := [meme for meme in memes if label_of(meme, policy) is None]:
         problem = (

@@ -49,11 +49,13 @@ class Item(BaseModel, coerce_numbers_to_str=True):
     @field_validator("score", mode="before")
     @classmethod
     def _with_a_point(cls, score: object) -> object:
-        """In many countries, a spreadsheet saves 0.9 as 0,9."""
+        """Replace a decimal comma, since in many countries a spreadsheet saves 0.9 as 0,9."""
         return score.replace(",", ".") if isinstance(score, str) else score
 
 
 class Review:
+    """The rows of one results file, with the decisions that a person has made on them."""
+
     def __init__(self, results: Path) -> None:
         self.results, self.path = results, decisions_of(results)
         self.items = _read_results(results)
@@ -63,7 +65,11 @@ class Review:
             self.items[id].decision = Decision(**self._saved[id])
 
     def source_of(self, item: Item) -> str:
-        """`detect` names a picture from its working folder, which may have been another."""
+        """Return the path or URL of an item's picture.
+
+        `detect` wrote the path relative to its own working folder, which may not be this one. So
+        the folders above the results file are tried too.
+        """
         if is_url(item.image):
             return str(copy) if (copy := self._copy_of(item)).exists() else item.image
         # In a CSV file, a name that would start a formula has an apostrophe in front.
@@ -73,7 +79,7 @@ class Review:
         return next(filter(os.path.isfile, paths), paths[0])
 
     async def decide(self, item: Item, decision: Decision | None) -> None:
-        """None withdraws a decision. Nothing changes unless it was saved."""
+        """Save a decision on an item, or withdraw it with `None`. A failed save changes nothing."""
         if decision and is_url(source := self.source_of(item)):
             write_atomically(self._copy_of(item), encode(load(await read_bytes(source), source)))
         saved = dict(self._saved)
@@ -96,11 +102,17 @@ class Review:
         item.decision = Decision(**saved[item.id]) if decision else None
 
     def _copy_of(self, item: Item) -> Path:
-        """A data set needs files, and a posted picture may be gone tomorrow."""
+        """Return the path of the local copy of a picture that has a URL.
+
+        A copy is kept because a data set needs files, and a posted picture may be gone tomorrow.
+        """
         return self.path.absolute().with_suffix("") / f"{digest(item.image)}.jpg"
 
     def _read_decisions(self) -> dict[str, dict[str, Any]]:
-        """Strictly, since the file is rewritten, and a line that was skipped would be lost."""
+        """Return the saved decisions by id, or raise `SetupError` at the first bad line.
+
+        No line is skipped, since the file is rewritten and a skipped line would be lost.
+        """
         saved: dict[str, dict[str, Any]] = {}
         for number, line in enumerate(read_unicode(self.path).split("\n"), 1):
             if not line.strip():
@@ -139,7 +151,7 @@ def open_review(results: Path) -> Iterator[Review]:
 
 
 def _read_results(path: Path) -> dict[str, Item]:
-    """By id, riskiest first."""
+    """Return the rows of a results file by id, riskiest first."""
     items, problems = [], []
     for row in read_table(path, known=Item.model_fields):
         given = {k: v for k, v in scrubbed(row.fields).items() if v != "" and k != "decision"}

@@ -14,15 +14,19 @@ from tracebuilder.runtime.errors import SetupError
 
 @dataclass(frozen=True)
 class Case:
+    """A meme with its words, and the sentences that are graded as evidence for it."""
+
     image: Path
     words: str
     sentences: tuple[str, ...]
     grades: tuple[int, ...]
-    """One for each sentence. 0 is not relevant."""
+    """The grade of each sentence. 0 means not relevant."""
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """The cases that were read from one file."""
+
     path: Path
     cases: Sequence[Case]
     derived: bool
@@ -31,10 +35,10 @@ class Evidence:
     """One message for each row that was left out."""
 
     def pairs(self, negatives: int = 1, seed: int = 0) -> Sequence[Case]:
-        """The graded cases. Derived data gets that many negatives for each true statement.
+        """Return the graded cases. Derived data gains `negatives` false statements per true one.
 
-        They are drawn uniformly from the other memes' statements, repeats included, so that a
-        statement is as likely on one side as on the other and says nothing by itself.
+        The false ones are drawn uniformly from the other memes' statements, repeats included. So a
+        statement is as likely to be false as true, and says nothing by itself.
         """
         if not self.derived:
             return self.cases
@@ -59,7 +63,7 @@ class Evidence:
         return cases
 
     def hold_out(self) -> tuple["Evidence", "Evidence"]:
-        """Four fifths and one fifth. All the cases of a picture stay on one side."""
+        """Split the cases into four fifths and one fifth, with each picture on one side only."""
         pictures = list(dict.fromkeys(case.image for case in self.cases))
         fewest = 2 if self.derived else 1
         if len(pictures) < 2 * fewest:
@@ -75,5 +79,5 @@ class Evidence:
 
 
 def wording(text: str) -> str:
-    """The same for statements that differ only in case, spacing or punctuation."""
+    """Return a key for a statement that ignores its case, spacing and punctuation."""
     return regex.sub(r"[\p{P}\s\u200c\u200d]+", "", clean(text).casefold())

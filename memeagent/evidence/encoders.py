@@ -31,22 +31,28 @@ _BATCH = 16
 
 
 class Text(NamedTuple):
+    """A text as the text encoder sees it."""
+
     vector: Vectors
-    """Of the whole text, and of unit length."""
+    """The whole text's vector, of unit length."""
     pieces: NDArray[np.float16]
     """The encoder's state for each piece of each word. A text without words has one."""
     starts: NDArray[np.intp]
-    """The first piece of each word."""
+    """The index in `pieces` of each word's first piece."""
     rarities: Vectors
-    """Of each word."""
+    """The rarity of each word."""
     wording: Wording
 
 
 class PieceEncoder(SentenceEncoder):
-    """Keeps the state of each token as well as their mean. Any BERT-like model will do."""
+    """A text encoder that keeps each token's state as well as their mean. It takes any BERT."""
 
     def encode(self, texts: Sequence[str]) -> list[Text]:
-        """One batch. Memes shout, and capitals would break their words into other pieces."""
+        """Encode one batch of texts.
+
+        They are put in lower case first, since a meme's capitals would break its words into other
+        pieces.
+        """
         texts = [clean(text).lower() for text in texts]
         with self._parts.use() as (tokenizer, model):
             tokens = tokenizer(
@@ -66,7 +72,10 @@ class PieceEncoder(SentenceEncoder):
 
 
 def from_states(text: str, states: Vectors, places: NDArray[np.intp]) -> Text:
-    """`places` says where in the text each token ends. Punctuation counts only in the mean."""
+    """Return a `Text` made from the encoder's state for each token.
+
+    `places` says where in the text each token ends. Punctuation counts only in the mean.
+    """
     words = [
         (word[0], pieces)
         for word in WORD.finditer(text, 0, int(places.max()) + 40)
@@ -96,7 +105,7 @@ def is_foreign(texts: Iterable[str]) -> bool:
 
 
 def full_text_model(name: str) -> str:
-    """The hub id or the absolute folder, as a ranker records it."""
+    """Return a text model's hub id or absolute folder, which is what a ranker records."""
     if name.lower() not in TEXT_MODELS and (folder := Path(name).expanduser()).is_dir():
         return str(folder.resolve())
     return TEXT_MODELS.get(name.lower(), name)
@@ -104,7 +113,7 @@ def full_text_model(name: str) -> str:
 
 @dataclass(frozen=True)
 class Encodings:
-    """All that the frozen models have to say about some cases."""
+    """The frozen models' vectors for the texts and pictures of some cases."""
 
     text_model: str
     picture_model: str

@@ -22,7 +22,7 @@ _TEXTS_FOR_WHITENING = 2000
 
 
 class Features(NamedTuple):
-    """A row for each sentence."""
+    """The network's text inputs and picture inputs, each with a row for each sentence."""
 
     text: Vectors
     picture: Vectors
@@ -35,7 +35,10 @@ class _Words(NamedTuple):
 
 @dataclass(frozen=True)
 class FeatureSpace:
-    """What was measured on the training memes. It holds vectors, and none of their text."""
+    """The measurements of the training memes from which features are computed.
+
+    It holds vectors, and none of the memes' text.
+    """
 
     piece_centre: Vectors
     whitening: Vectors
@@ -52,7 +55,7 @@ class FeatureSpace:
     """The meme that each statement is relevant to."""
 
     def knows(self, picture: Vectors, words: Text) -> NDArray[np.bool_]:
-        """Which of the training memes is this very meme."""
+        """Return a mask of the training memes that have this same picture and these same words."""
         same = (self.pictures @ picture > _SAME) & (self.captions @ words.vector > _SAME)
         return np.asarray(same)
 
@@ -109,7 +112,10 @@ class FeatureSpace:
         return self.features(picture, texts[case.words], [texts[s] for s in case.sentences])
 
     def _words(self, text: Text) -> tuple[_Words, _Words]:
-        """Pieces as they are, which match by topic, and whitened words, which match by sense."""
+        """Return a text's word pieces as they are, and its whole words whitened.
+
+        The pieces match by topic, and the whitened words by sense.
+        """
         pieces = text.pieces - self.piece_centre
         sizes = np.diff(text.starts, append=len(pieces))
         return (
@@ -156,7 +162,7 @@ def fit_space(cases: Sequence[Case], encodings: Encodings) -> FeatureSpace:
 
 
 def _principal(rows: Vectors) -> tuple[Vectors, Vectors, Vectors]:
-    """The mean, and the variances and directions from the widest down."""
+    """Return the rows' mean, and their principal variances and directions, widest first."""
     centre = rows.mean(axis=0)
     spreads, directions = np.linalg.eigh((rows - centre).T @ (rows - centre) / len(rows))
     return centre, np.maximum(spreads[::-1], 0), directions[:, ::-1]

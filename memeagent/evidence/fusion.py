@@ -20,7 +20,7 @@ _LEAST_SPREAD = 0.01
 
 
 class Design(BaseModel):
-    """The fusion, and the hyper-parameters that are tuned."""
+    """A network's kind of fusion, and the hyper-parameters that are tuned."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -28,7 +28,10 @@ class Design(BaseModel):
     hidden: int = Field(ge=1)
     decay: float = Field(ge=0)
     coordinates: float = Field(ge=0)
-    """The scale of the encoders' coordinates, against 1 for comparisons. They need more data."""
+    """The scale of the encoders' coordinates, against 1 for the comparisons.
+
+    It is tuned because coordinates take more data to learn from.
+    """
     picture_weight: float = Field(default=1, ge=0)
     """In late fusion, the weight of the picture's prediction, against 1 for the text's."""
 
@@ -77,7 +80,7 @@ def _predictions(
 
 
 def layers(design: Design, text: int, picture: int, classes: int) -> dict[str, tuple[int, int]]:
-    """The inputs and outputs of each layer."""
+    """Return the number of inputs and outputs of each layer, by the layer's name."""
     head = {"head": (design.hidden, classes)}
     if design.fusion == "early":
         return head | {"joined": (text + picture, design.hidden)}

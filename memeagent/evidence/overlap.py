@@ -24,7 +24,10 @@ _RUN = 4
 
 
 def clean(text: str) -> str:
-    """One line without links, markup or invisibles. Vowel signs, joiners and dandas stay."""
+    """Return the text as one line without links, markup or invisible characters.
+
+    Vowel signs, joiners and dandas are kept.
+    """
     text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), _MARKUP.sub(" ", text))
     text = _URL.sub(" ", _INVISIBLE.sub("", text))
     return unicodedata.normalize("NFC", _SPACE.sub(" ", text)).strip()
@@ -38,7 +41,7 @@ class Wording(NamedTuple):
 
 
 def rarity(word: str) -> float:
-    """Next to nothing for "the", about 2 for "vaccine", and at most 4."""
+    """Return how rare a word is: next to 0 for "the", about 2 for "vaccine", and at most 4."""
     return min(max(6.3 - frequency(word), 0.02), 4.0) if word else 0.02
 
 
@@ -59,7 +62,10 @@ def rarest_shared(first: Wording, second: Wording) -> float:
 
 
 def shared_letters(first: Wording, second: Wording) -> float:
-    """From 0 to 1. The root of a cosine, as the first shared word says more than the fifth."""
+    """Return how much of their spelling two texts share, from 0 to 1.
+
+    It is the square root of a cosine, because the first shared word says more than the fifth.
+    """
     shared = sum(weight * second.runs.get(run, 0.0) for run, weight in first.runs.items())
     if not shared:
         return 0.0

@@ -32,7 +32,7 @@ _BATCH = 64
 
 class Ranked(NamedTuple):
     score: float
-    """From 0 to 1. Higher is more relevant."""
+    """The sentence's relevance, from 0 to 1."""
     grade: int
 
 
@@ -48,12 +48,15 @@ class Ranker(ABC):
     def rank_cases(self, cases: Sequence[Case], progress: Progress) -> list[list[Ranked]]: ...
 
     def scores(self, picture: Image.Image, words: str, sentences: Sequence[str]) -> list[float]:
-        """From 0 to 1 for each sentence, in the order given. Higher is more relevant."""
+        """Return each sentence's relevance, from 0 to 1, in the order given."""
         return [ranked.score for ranked in self.rank(picture, words, sentences)]
 
 
 class UntrainedRanker(Ranker):
-    """Compares the meme's words with a sentence by meaning and by spelling. It sees no picture."""
+    """A ranker that compares the meme's words with a sentence by meaning and by spelling.
+
+    It does not look at the picture.
+    """
 
     grades = (0, 1, 2)
 
@@ -161,7 +164,9 @@ class TrainedRanker(Ranker):
 def score(
     cases: Sequence[Case], ranked: Sequence[Sequence[Ranked]], grades: Sequence[int]
 ) -> dict[str, Any]:
-    """Unless both the data and the ranker have three `grades`, 1 and 2 both count as relevant.
+    """Return the accuracy, macro-F1 and confusion table of a ranker's grades.
+
+    Unless both the data and the ranker have three `grades`, 1 and 2 both count as relevant.
 
     The intervals resample memes, since the sentences of one meme go right or wrong together.
     """

@@ -30,7 +30,9 @@ Graded = list[tuple[str, int]]
 
 
 def read_evidence(path: Path) -> Evidence:
-    """Rows with the same picture and words make one case. OCR supplies words that are missing.
+    """Read a file of evidence data. Rows with the same picture and words make one case.
+
+    OCR supplies the words of a picture that has none in the file.
 
     Raises:
         SetupError: The file cannot be read, or no row is usable.
@@ -145,7 +147,7 @@ def _sentences(row: fields.Fields) -> list[str]:
 
 
 def _list(value: Any) -> list[Any]:
-    """The items of a list, which a cell may hold as JSON or as pandas writes it. Else none."""
+    """Return the items of a cell's list, written as JSON or as pandas writes it, or else none."""
     return items if isinstance(items := parse_cell(value), list) else []
 
 

@@ -17,7 +17,7 @@ from tracebuilder.runtime.files import json_text, read_versioned, write_atomical
 from tracebuilder.runtime.records import read_record
 
 FORMAT = 1
-"""Covers the features too: weights mean nothing once their inputs change."""
+"""The version of a stored ranker. It must change with the features, which the weights rely on."""
 
 _MANIFEST = "ranker.json"
 
@@ -76,7 +76,10 @@ def check_destination(folder: Path) -> None:
 
 
 def save_ranker(ranker: TrainedRanker, folder: Path) -> None:
-    """Arrays are named by their content, so an older ranker stays whole until the last step."""
+    """Write a ranker into a folder.
+
+    The arrays' file is named by its content, so an older ranker stays whole until the last step.
+    """
     from safetensors.numpy import save
 
     arrays = vars(ranker.space) | ranker.network.weights

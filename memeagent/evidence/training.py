@@ -37,7 +37,10 @@ def train(
     trials: int = TRIALS,
     progress: Progress = quietly,
 ) -> tuple[TrainedRanker, dict[str, Any]]:
-    """The ranker and its scores on the validation data, which is held out if none is given."""
+    """Train a ranker, and return it with its scores on the validation data.
+
+    Without validation data, a fifth of the memes is held out.
+    """
     require("evidence", "Training an evidence ranker", "optuna", "torch", "transformers")
     if validation is None:
         data, validation = data.hold_out()
@@ -58,7 +61,10 @@ def fit(
     trials: int = TRIALS,
     progress: Progress = quietly,
 ) -> TrainedRanker:
-    """The trial with the least balanced log loss, which is steadier than F1 on few memes."""
+    """Tune a ranker, and return the trial with the least balanced log loss on the validation data.
+
+    That loss is steadier than F1 when the memes are few.
+    """
     import optuna
 
     grades = _grades(data, validation)
@@ -93,7 +99,7 @@ def _suggest(trial: "optuna.Trial", fusion: Fusion) -> Design:
 
 
 def _grades(data: Evidence, validation: Evidence) -> tuple[int, ...]:
-    """The grades to learn, once it is clear that the validation data can test them."""
+    """Return the grades to learn, after checking that the validation data can test them."""
     grades, held = (
         sorted({grade for case in part.pairs() for grade in case.grades})
         for part in (data, validation)

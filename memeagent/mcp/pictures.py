@@ -30,7 +30,11 @@ class HostPictures:
         self._downloads = LRU(_DOWNLOADS_KEPT)
 
     async def read(self, source: str) -> Image.Image:
-        """Raises `SetupError` or `SearchError`, in words for the host's model."""
+        """Return the picture at a URL, in a data URL, or in a file inside the allowed folders.
+
+        It raises `SetupError` or `SearchError`, with a message that is written for the host's
+        model.
+        """
         source = source.strip()
         if is_url(source):
             return await asyncio.to_thread(load, await self._download(source))
@@ -39,14 +43,21 @@ class HostPictures:
         return await asyncio.to_thread(lambda: load(self._file(source), source))
 
     async def _download(self, url: str) -> bytes:
-        """Kept for a while, because a crop's id means nothing if the picture has changed."""
+        """Return a URL's bytes.
+
+        The last few downloads are kept, because a crop's id means nothing if the picture has
+        changed.
+        """
         if self._offline:
             raise SetupError("The server runs with --offline and fetches no URL. Give a file.")
         data: bytes = self._downloads.get(url) or self._downloads.setdefault(url, await fetch(url))
         return data
 
     def _file(self, source: str) -> Path:
-        """A refusal is the same whether or not the file exists."""
+        """Return the file that `source` names, if it lies inside an allowed folder.
+
+        A path outside them is refused in the same words whether or not the file exists.
+        """
         if not self.folders:
             raise SetupError(
                 "No local file may be read. Give a URL, or ask the user to start the server "

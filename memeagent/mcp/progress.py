@@ -12,7 +12,7 @@ LONGEST_SILENCE = 15
 
 @asynccontextmanager
 async def reporting(host: Context) -> AsyncIterator[Callable[[str], None]]:
-    """A function that reports a step. The last step is repeated while nothing else happens."""
+    """Yield a function that reports a step to the host. The last step repeats during a silence."""
     steps: asyncio.Queue[str] = asyncio.Queue()
 
     async def send() -> None:

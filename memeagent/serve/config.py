@@ -18,11 +18,11 @@ _MAKE_ONE = 'Make one with: python -c "import secrets; print(secrets.token_urlsa
 class Config:
     host: str = "127.0.0.1"
     port: int = 8765
-    """Not 8000, where vLLM listens."""
+    """The port to listen on. The default avoids 8000, where vLLM listens."""
     token: str | None = field(default=None, repr=False)
     allow_hosts: tuple[str, ...] = ()
     queue: int = 32
-    """Requests that may wait, beyond those being explained."""
+    """How many requests may wait, beyond those being explained."""
     max_upload: int = 20_000_000
     upload_seconds: float = 60
     review: Path | None = None

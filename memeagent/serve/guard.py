@@ -34,7 +34,11 @@ def response_to(declined: Declined) -> JSONResponse:
 
 
 class Guard:
-    """Any site that the user has open can send requests to loopback, so loopback is not enough."""
+    """Middleware that checks each request's host, origin and token, and adds security headers.
+
+    Listening on loopback is not enough, since any site that the user has open can send requests
+    there.
+    """
 
     def __init__(self, app: ASGIApp, config: Config) -> None:
         self._app, self._config = app, config
@@ -67,7 +71,11 @@ class Guard:
         return None
 
     def _is_ours(self, name: str) -> bool:
-        """Another site can point its own name at this machine. It cannot do so with an address."""
+        """Whether a request's host name is one of this server's.
+
+        Unknown names are refused, because another site can point its own name at this machine. It
+        cannot do that with an IP address, so a server that is not on loopback accepts any address.
+        """
         if is_loopback(name) or name in self._allowed or name == self._config.host.lower():
             return True
         return address_of(name) is not None and not is_loopback(self._config.host)
@@ -102,7 +110,10 @@ async def read_json(request: Request, form: type[Kind]) -> Kind:
 
 
 async def _read_body(request: Request) -> bytes:
-    """Bytes are counted as they come, because a chunked upload states no length."""
+    """Return the request's body, or raise `Declined` if it is too large or too slow.
+
+    Bytes are counted as they come, because a chunked upload states no length.
+    """
     config: Config = request.app.state.config
     if int(request.headers.get("content-length", 0)) > config.max_upload:
         raise _too_large(config)

@@ -12,7 +12,10 @@ _TAGS = frozenset({"p", "strong", "em", "ul", "ol", "li", "blockquote"})
 
 
 def render(text: str, links: Collection[str | None]) -> tuple[Element | str, ...]:
-    """Only `links` stay links. Any other may have been planted by a meme or a search result."""
+    """Return Markdown as a tree of elements, in which only the URLs in `links` stay links.
+
+    Any other link may have been planted by a meme or a search result.
+    """
 
     def nodes(parent: SyntaxTreeNode) -> Iterator[Element | str]:
         for node in parent.children:

@@ -31,7 +31,7 @@ class Problem(Message):
 
 
 class Declined(Error):
-    """A request that gets a `Problem` for its answer."""
+    """The error that refuses a request. The response has its status and its `Problem`."""
 
     def __init__(self, status: int, kind: Kind, error: str) -> None:
         super().__init__(error)
@@ -58,7 +58,7 @@ class Accepted(Message):
     width: int
     height: int
     waiting: int
-    """Its place in the queue, or 0 if it starts at once."""
+    """The request's place in the queue, or 0 if it starts at once."""
     notice: str | None = None
     """How an animation or a very tall picture was rearranged."""
 
@@ -124,7 +124,7 @@ class Info(Message):
     model: str
     methods: tuple[str, ...]
     language: str
-    """Of the answers, where a request names none."""
+    """The language of the answers, where a request names none."""
     library: bool
     web: tuple[str, ...]
     """The providers that searches go to."""
@@ -132,13 +132,13 @@ class Info(Message):
     """Whether pictures may be sent to outside search services."""
     advice: str | None
     max_upload: int
-    """In bytes."""
+    """The largest upload that is accepted, in bytes."""
     running: int
     waiting: int
 
 
 class GuidesInUse(Message):
     shared: dict[str, tuple[str, ...]]
-    """Rules by section."""
+    """The shared guide's rules, by section."""
     tools: dict[str, dict[str, tuple[str, ...]]]
-    """Rules by tool and section."""
+    """The tool guides' rules, by tool and section."""

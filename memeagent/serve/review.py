@@ -27,13 +27,13 @@ class Listing(BaseModel):
     adjective: str
     """What a label of 1 says of a meme."""
     decisions: str
-    """The file that they are saved in."""
+    """The file that the decisions are saved in."""
     items: list[Item]
 
 
 class ReviewPicture(BaseModel):
     picture: str
-    """A data URI."""
+    """The picture as a data URI."""
 
 
 def _review(request: Request) -> Review:
@@ -62,7 +62,7 @@ async def verdicts(review: Open) -> Listing:
 
 @api.get("/review/{id}/picture", responses={422: _UNREADABLE})
 async def picture(review: Open, item: Named, clear: bool = False) -> ReviewPicture:
-    """It is blurred here, so that the page cannot show it by accident."""
+    """A row's picture. It is blurred unless `clear` is set, so it is not shown by accident."""
     try:
         found = await read_picture(review.source_of(item))
     except SetupError as error:

@@ -1,4 +1,4 @@
-"""What both servers are made of: a page's files, an API behind the guard, and one form of error."""
+"""The parts that the explain and review servers share: page files, the guard and errors."""
 
 from functools import partial
 from importlib.metadata import version
@@ -26,13 +26,16 @@ _TYPES = {
 
 
 def problems(reasons: dict[int, str]) -> dict[int | str, dict[str, Any]]:
-    """Spelled out, because FastAPI would give a `model` the media type of the route's success."""
+    """Return the OpenAPI description of error responses, given the reason for each status.
+
+    It is spelled out because FastAPI would give a `model` the media type of the route's success.
+    """
     content = {"application/json": {"schema": {"$ref": "#/components/schemas/Problem"}}}
     return {status: {"description": why, "content": content} for status, why in reasons.items()}
 
 
 def json_body(form: type[BaseModel]) -> dict[str, Any]:
-    """For a route that reads its own body, in order to limit it."""
+    """Return the OpenAPI description of a JSON body, for a route that reads its body itself."""
     schema = form.model_json_schema(ref_template="#/components/schemas/{model}")
     schema.pop("$defs", None)
     return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}

@@ -49,9 +49,9 @@ class AddReport(Record):
     added: int
     updated: int
     skipped: int
-    """Unchanged entries, duplicates, and whatever could not be read."""
+    """How many entries were unchanged, were duplicates, or could not be read."""
     problems: list[str]
-    """Each names a file or a row, the cause and the remedy."""
+    """One message for each problem, with its file or row, its cause and its remedy."""
 
 
 class _Prepared(NamedTuple):
@@ -126,7 +126,10 @@ def _open(
     contact: str = "",
     columns: Chosen = (),
 ) -> Iterator[SourceEntry | SourceProblem]:
-    """Check a source now, and read it later. A collection's name wins over a folder's."""
+    """Check that a source exists, and return an iterator that reads it later.
+
+    A name that is both a collection's and a folder's means the collection.
+    """
     if source in CATALOGUES:
         if offline:
             raise SetupError(f"The collection {source} must be downloaded. Leave out --offline.")

@@ -12,9 +12,9 @@ from tracebuilder.runtime.errors import SearchError
 class Catalogue(NamedTuple):
     url: str
     templates: Callable[[Any], Any]
-    """Finds the list in the reply."""
+    """The function that finds the list of templates in the API's reply."""
     read: Callable[[Any], tuple[Entry, str]]
-    """Gives a template's entry and the URL of its blank picture."""
+    """The function that gives a template's entry and the URL of its blank picture."""
 
 
 def template_text(name: str, example: list[str]) -> str:

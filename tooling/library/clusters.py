@@ -1,6 +1,6 @@
-"""The index of a large space: its vectors in clusters, at a byte a number, in a file.
+"""The index file for a large number of vectors, which holds them in clusters, a byte a number.
 
-It is only ever a guide to the vectors in SQLite, and can always be built again from them.
+It only proposes candidates among the vectors in SQLite, and can always be built again from them.
 """
 
 import math
@@ -31,6 +31,8 @@ _WITNESSES = 16
 
 
 class Manifest(BaseModel):
+    """The description of an index file, which is stored beside it."""
+
     format: Literal[1] = 1
     file: str
     size: int
@@ -50,7 +52,7 @@ class Clusters:
     index: Any
 
     def search(self, queries: Vectors, k: int) -> NDArray[np.int64]:
-        """Rows of the vectors' table, with -1 where there are too few."""
+        """Return the table rows of each query's `k` nearest vectors, padded with -1 if too few."""
         per_cluster = self.index.ntotal / self.index.nlist
         self.index.nprobe = max(self.manifest.probes, math.ceil(4 * k / per_cluster))
         rows: NDArray[np.int64] = self.index.search(queries, k)[1]
@@ -62,7 +64,7 @@ def manifest_path(folder: Path, items: Items) -> Path:
 
 
 def load(database: Database, space: Space, *, mapped: bool = True) -> Clusters | None:
-    """None if there is no index, or it is damaged, of a later format or of other vectors."""
+    """Return the index, or `None` if it is missing, damaged, too new or of other vectors."""
     try:
         text = manifest_path(database.folder, space.items).read_bytes()
         manifest = Manifest.model_validate_json(text)
@@ -106,7 +108,7 @@ def build(database: Database, space: Space) -> None:
 
 
 def extend(database: Database, space: Space) -> None:
-    """Put newer vectors into the clusters that there are."""
+    """Add the vectors that are newer than the index to its clusters, without training again."""
     if not (clusters := load(database, space, mapped=False)):
         return build(database, space)
     old, last = clusters.manifest, clusters.manifest.last
@@ -132,7 +134,10 @@ def _vectors(database: Database, space: Space, rows: NDArray[np.int64]) -> Vecto
 
 
 def _probes_needed(centres: Any, queries: Vectors, neighbours: list[Vectors]) -> int:
-    """Vectors that hardly form clusters get a slower search, and not a worse one."""
+    """Return how many clusters a search must look into to find nearly all true neighbours.
+
+    It is measured so that vectors that hardly form clusters get a slower search, not a worse one.
+    """
     nearest_first = centres.search(queries, centres.ntotal)[1]
     places = [
         np.argsort(order)[centres.assign(near, 1)[:, 0]]
@@ -142,7 +147,7 @@ def _probes_needed(centres: Any, queries: Vectors, neighbours: list[Vectors]) ->
 
 
 def _checksums(db: Connection, space: Space, rows: list[int]) -> dict[int, int]:
-    """Of the newest vector at or before each row."""
+    """Return the checksum of the newest vector at or before each row, by that vector's row."""
     query = f"""SELECT row, vector FROM {space.items}_vectors
         WHERE space = ? AND row <= ? ORDER BY row DESC LIMIT 1"""
     found = (one for row in rows for one in db.execute(query, [space.row, row]))
@@ -150,6 +155,7 @@ def _checksums(db: Connection, space: Space, rows: list[int]) -> dict[int, int]:
 
 
 def _describes(manifest: Manifest, db: Connection, space: Space) -> bool:
+    """Whether the manifest is of this library's vectors, and not of a copy that has diverged."""
     query = "SELECT ifnull(max(seq), 0) FROM sqlite_sequence WHERE name = ?"
     newest = db.execute(query, [f"{space.items}_vectors"]).fetchone()[0]
     now = _checksums(db, space, list(manifest.witnesses))
@@ -160,7 +166,10 @@ def _describes(manifest: Manifest, db: Connection, space: Space) -> bool:
 def _save(
     database: Database, space: Space, index: Any, *, last: int, trained_on: int, probes: int
 ) -> None:
-    """The file gets a new name and the manifest comes last, so a kill leaves the old index."""
+    """Write the index and its manifest.
+
+    The file gets a new name and the manifest is written last, so a kill leaves the old index whole.
+    """
     import faiss
 
     path = database.folder / f"index-{space.items}-{secrets.token_hex(4)}.faiss"

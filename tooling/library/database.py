@@ -35,7 +35,7 @@ _FAILURES = {
 
 
 class Database:
-    """One connection, lent to one thread at a time."""
+    """A library's SQLite connection, which is lent to one thread at a time."""
 
     def __init__(self, folder: Path, *, create: bool) -> None:
         self.folder = folder
@@ -72,7 +72,7 @@ class Database:
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        """A view that no writer changes meanwhile. It may be nested in another transaction."""
+        """Open a transaction that sees no other writer's changes. It may be nested in another."""
         with self._lock, self._explained():
             if self._connection.in_transaction:
                 yield self._connection
@@ -83,7 +83,7 @@ class Database:
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """Changes that are kept all together or not at all, even if the process is killed."""
+        """Open a transaction whose changes are all kept or all lost, even if the process dies."""
         with self._lock, self._explained(), self._connection as db:
             self._upgrade()
             db.execute("BEGIN IMMEDIATE")

@@ -20,7 +20,7 @@ class Entry(Record):
     kind: str | None = None
     has_picture: bool = False
     entity: str | None = None
-    """Entries that share one are pictures and notes of the same thing."""
+    """The name that entries share when they are pictures and notes of the same thing."""
 
 
 @dataclass(frozen=True)
@@ -28,28 +28,28 @@ class SourceEntry:
     """An entry that a source offers."""
 
     entry: Entry
-    """Its id is a wish: the library adds a number when another entry has taken it."""
+    """The entry itself. The library adds a number to its id if another entry has that id."""
     source: str
     key: str
-    """With `source`, tells a changed entry from another one that has the same id."""
+    """The entry's identity within `source`. It tells a changed entry from another with its id."""
     where: str
-    """For messages, such as `notes.csv, row 4`."""
+    """The entry's place, for messages, such as `notes.csv, row 4`."""
     picture: Path | str | None = None
-    """A file, or a URL."""
+    """The picture's file or URL."""
     named_by_file: bool = False
-    """Its title is only a file's name, so a renamed copy is still a duplicate."""
+    """Whether the title is only a file's name. If so, a renamed copy counts as a duplicate."""
     download: Callable[[str], bytes] | None = None
-    """The source's own way to the picture, if it has one."""
+    """The function that downloads the picture, if the source has its own."""
 
     def digest(self, picture_digest: str | None) -> str:
-        """Covers everything but the id."""
+        """Return a hash of everything in the entry but its id."""
         entry = self.entry
         parts = entry.title, entry.text, entry.url, entry.aliases, entry.kind, picture_digest
         # Without an entity it is the digest of format 1, so an unchanged entry is still skipped.
         return digest(*parts, entry.entity) if entry.entity else digest(*parts)
 
     def body_digest(self, picture_digest: str | None) -> str:
-        """Covers what a copied file would share."""
+        """Return a hash of the text and the picture, which a renamed copy of a file shares."""
         return digest(self.entry.text, picture_digest)
 
 
@@ -63,7 +63,7 @@ class SourceProblem:
 @dataclass(frozen=True)
 class StoredPicture:
     digest: str
-    """Of the original file, or of its URL, so that an unchanged one is not decoded or fetched."""
+    """A hash of the original file or its URL, so that an unchanged picture is not read again."""
     jpeg: bytes
 
 
@@ -76,5 +76,5 @@ def digest_bytes(data: bytes) -> str:
 
 
 def storable(text: str) -> str:
-    """Without the lone surrogates and NULs that JSON and file names can hold and SQLite cannot."""
+    """Return the text without lone surrogates and NULs, which SQLite cannot hold."""
     return text.encode("utf-8", "backslashreplace").decode("utf-8").replace("\0", " ")

@@ -42,7 +42,7 @@ def is_readable_kind(path: Path) -> bool:
 
 
 def read_file(path: Path, columns: Chosen = ()) -> Iterator[SourceEntry | SourceProblem]:
-    """One file, with the picture or note that lies beside it under the same name."""
+    """Yield the entries of one file, joined with any picture or note of the same name beside it."""
     if _describes_pictures(path):
         yield from _read_descriptions(path, columns)
         return
@@ -58,7 +58,7 @@ def read_file(path: Path, columns: Chosen = ()) -> Iterator[SourceEntry | Source
 def read_folder(
     folder: Path, *, entity_folders: bool = False, columns: Chosen = ()
 ) -> Iterator[SourceEntry | SourceProblem]:
-    """Tables first, then the pictures and notes that no table has named.
+    """Yield a folder's entries: first its tables', then pictures and notes that no table names.
 
     A folder below it is an entity if its files' names show that, or with `entity_folders`.
     """
@@ -93,7 +93,10 @@ def read_folder(
 
 
 def _entities(source: Path, paths: Iterable[Path], always: bool) -> dict[Path, str]:
-    """The entity of each folder that has one. `Rex/1.png` is Rex, but `dogs/rex.png` is no Dogs."""
+    """Return the entity of each folder that has one.
+
+    `Rex/1.png` is a picture of the entity Rex, but `dogs/rex.png` does not make Dogs an entity.
+    """
     by_folder: dict[Path, list[Path]] = defaultdict(list)
     for path in paths:
         by_folder[path.parent].append(path)
@@ -139,7 +142,10 @@ def _read_descriptions(path: Path, columns: Chosen) -> Iterable[SourceEntry | So
 
 
 def _read_namesakes(paths: list[Path], entity: str = "") -> Iterator[SourceEntry | SourceProblem]:
-    """Files that differ only in suffix. Each picture is an entry, and the notes are its text."""
+    """Yield the entries of files that differ only in their suffix.
+
+    Each picture is an entry, and the notes are its text.
+    """
     pictures = [path for path in paths if path.suffix.lower() in PICTURE_SUFFIXES]
     notes = [path for path in paths if path.suffix.lower() in NOTE_SUFFIXES]
     try:
@@ -174,7 +180,7 @@ def _read_note(path: Path) -> str:
 
 
 def _read_template(path: Path) -> SourceEntry | SourceProblem:
-    """A template as memegen's repository keeps it: `config.yml` beside `default.png`."""
+    """Read a template as memegen's repository keeps it: `config.yml` beside `default.png`."""
     import yaml
 
     try:

@@ -22,12 +22,15 @@ _BATCH = {"pictures": 16, "figures": 16, "passages": 256}
 
 
 Embedded = Sequence[tuple[Vectors, *tuple[bytes, ...]]]
-"""For each item its vector, and its details where the table has such a column."""
+"""Each item's vector, followed by its details where the table has such a column."""
 
 
 @dataclass(frozen=True)
 class Workers:
-    """Workers get bytes and text, and never the library, so they can be on other machines."""
+    """Where decoding and embedding run: in this process, or on an executor's workers.
+
+    Workers are given bytes and text, never the library, so they can be on other machines.
+    """
 
     executor: Executor | None = None
     count: int = 1
@@ -72,7 +75,7 @@ def _texts(db: Connection, rows: list[int]) -> dict[int, str]:
 
 
 class Filler:
-    """Gives a vector to each item that lacks one in a space. It looks at no item twice."""
+    """A job that embeds the items that lack a vector in one space, and stores their vectors."""
 
     def __init__(
         self, database: Database, space: Space, model: Callable[[], PictureEmbedder] | None = None
@@ -85,7 +88,10 @@ class Filler:
         self._last = 0
 
     def fill(self, workers: Workers = HERE) -> Iterator[int]:
-        """Yields the size of each batch once it is stored. The model runs outside any lock."""
+        """Embed the items that earlier calls have not seen, and yield each stored batch's size.
+
+        The model runs outside any lock.
+        """
         size = _BATCH[self.space.items]
         while rows := self._missing(size * workers.count):
             with self._database.reading() as db:

@@ -30,7 +30,10 @@ _LEAST_ALIVE = 0.75
 
 
 class Index:
-    """Follows the library by reading only what has been added since the last search."""
+    """The nearest-neighbour index of one kind of item.
+
+    It keeps up with the library by reading only the vectors added since the last search.
+    """
 
     def __init__(self, database: Database, items: Items) -> None:
         self._database = database
@@ -107,6 +110,7 @@ class Index:
             return b""
 
     def _follow(self, space: Space) -> None:
+        """Load the index file if it has changed, and read any vectors that are new."""
         if self._basis != (basis := (space, self._stamp())):
             self._clusters = clusters.load(self._database, space) if _may_use_faiss() else None
             self._last = self._clusters.manifest.last if self._clusters else 0
@@ -158,7 +162,7 @@ def _flat_index(size: int) -> Any:
 
 
 class NumpyIndex:
-    """The part of `faiss.IndexFlatIP` that is used here."""
+    """A stand-in for `faiss.IndexFlatIP`, with the methods that this module uses."""
 
     def __init__(self, size: int) -> None:
         self.d = size

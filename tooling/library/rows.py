@@ -30,11 +30,11 @@ _KNOWN = frozenset(name for names in _COLUMNS.values() for name in names)
 _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f]")
 _SAMPLE = 200
 _WORDS = re.compile(r"(?is)(?!https?://|(?:true|false)$|\S+\.\w{2,4}$).*?[^\W\d_]")
-"""Has a letter, and is no address, file name or truth value."""
+"""Matches a cell that has a letter, and is not an address, a file name or a truth value."""
 _PROSE = re.compile(r"\w\W* +\W*\w+\W* +\W*\w|[^\x00-\u0dff]{8}")
-"""Three words, or as much in a script without spaces."""
+"""Matches three words, or as much text in a script without spaces."""
 _NOT_KNOWLEDGE = ("need", "memes", "licence", "license", "credit", "author", "attribution")
-"""The first two are those of a run's `gaps.csv`."""
+"""Columns that are never taken for an entry's text. The first two are from a run's `gaps.csv`."""
 _MAX_TITLE = 300
 _TITLE_FROM_TEXT = 60
 
@@ -64,7 +64,7 @@ def read_rows(path: Path, chosen: Chosen = ()) -> Iterator[SourceEntry | SourceP
 
 
 def _columns(path: Path, head: list[Row], chosen: Chosen) -> Columns:
-    """The columns of each role. No column of prose is left out without a word."""
+    """Return the columns that serve each role, and warn of any column of prose that is left out."""
     cells: dict[str, list[str]] = defaultdict(list)
     for name, value in chain.from_iterable(row.fields.items() for row in head):
         cells[name] += filter(None, [as_text(value)])
@@ -172,7 +172,7 @@ def as_text(value: object) -> str:
 
 
 def as_list(value: object) -> list[str]:
-    """A list, or one cell that holds several names."""
+    """Return the texts in a list, or in one cell that holds several names."""
     if isinstance(value := parse_cell(value), list):
         return [text for text in map(as_text, value) if text]
     text = as_text(value)
@@ -194,7 +194,7 @@ def source_name(path: Path) -> str:
 
 
 def _whole_number(cell: str) -> str:
-    """A spreadsheet may have turned the name 12 into 12.0."""
+    """Return a cell without the `.0` that a spreadsheet adds to a name such as 12."""
     return re.sub(r"^(\d+)\.0$", r"\1", cell)
 
 

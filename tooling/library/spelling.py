@@ -20,7 +20,7 @@ _HAN = regex.compile(r"\p{Han}")
 
 
 def folded(text: str) -> str:
-    """Simplified Chinese, hiragana, and no mark that writers may leave out."""
+    """Return the text in one spelling: simplified Chinese, hiragana, and no optional marks."""
     if text.isascii():
         return text
     text = _OPTIONAL_MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
@@ -29,7 +29,7 @@ def folded(text: str) -> str:
 
 @lru_cache(maxsize=20_000)
 def _simplified(character: str) -> str:
-    """One at a time, so that a word is folded alike in every sentence."""
+    """Return a character's simplified form. It gets no context, so a word always folds alike."""
     return str(_converter().convert(character))
 
 

@@ -28,18 +28,19 @@ _WITH_ITS_ENTITY = "id = :id OR entity = (SELECT entity FROM entries WHERE id = 
 class Passage(NamedTuple):
     row: int
     text: str
-    """Empty for the passage that stands for the title and aliases."""
+    """The passage's words, or `""` for the passage that stands for the title and aliases."""
     id: str
     title: str
     aliases: list[str]
     url: str | None
     entity: str | None
     opens: bool
+    """Whether it is its entry's first passage."""
     has_picture: bool
 
 
 def as_json(numbers: Iterable[int]) -> str:
-    """A list of rows for `IN (SELECT value FROM json_each(?))`, which has no limit on length."""
+    """Return row numbers as JSON, for `IN (SELECT value FROM json_each(?))`, which has no limit."""
     return json.dumps(list(numbers))
 
 
@@ -69,7 +70,7 @@ def entry_with_id(db: Connection, id: str) -> Entry | None:
 
 
 def opening(db: Connection, id: str) -> str:
-    """An entry's first passage, which usually says what it is, or failing that its entity's."""
+    """Return an entry's first passage or, if it has no text, the first passage of its entity."""
     found = db.execute(
         f"""SELECT passages.text FROM passages JOIN entries ON entries.row = entry
         WHERE ({_WITH_ITS_ENTITY}) AND passages.text != ''
@@ -142,7 +143,10 @@ def put(db: Connection, record: SourceEntry, picture: StoredPicture | None) -> O
 
 
 def _known_spelling(db: Connection, record: SourceEntry) -> str | None:
-    """`rex` joins `Rex`, since the column ignores the case of ASCII letters."""
+    """Return the entity's name as other entries spell it, so that `rex` joins `Rex`.
+
+    The column ignores the case of ASCII letters.
+    """
     found = db.execute(
         "SELECT entity FROM entries WHERE entity = ? AND (source, key) != (?, ?) LIMIT 1",
         [record.entry.entity, record.source, record.key],
@@ -169,11 +173,14 @@ def _follow_move(db: Connection, record: SourceEntry, digest: str) -> None:
         db.execute("UPDATE entries SET source = ? WHERE row = ?", [record.source, found["row"]])
 
 
-def _free_id(db: Connection, wish: str) -> str:
-    """The wish, or it with a number. Halving finds that quickly among thousands of namesakes."""
+def _free_id(db: Connection, wanted: str) -> str:
+    """Return the wanted id, with a numeric suffix if it is taken.
+
+    A binary search finds the number quickly, even among thousands of entries of one name.
+    """
 
     def id(number: int) -> str:
-        return wish if number == 1 else f"{wish}-{number}"
+        return wanted if number == 1 else f"{wanted}-{number}"
 
     def is_free(number: int) -> bool:
         return not db.execute("SELECT 1 FROM entries WHERE id = ?", [id(number)]).fetchone()

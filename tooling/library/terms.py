@@ -47,7 +47,7 @@ _STOP_WORDS = """
 
 
 def terms(text: str) -> list[str]:
-    """Stemmed words. Scripts written without spaces give each character and each pair."""
+    """Return a text's stemmed words. Scripts without spaces give each character and each pair."""
     found: list[str] = []
     for token in _tokens(text):
         if token["unspaced"]:
@@ -58,7 +58,10 @@ def terms(text: str) -> list[str]:
 
 
 def query_terms(text: str) -> list[str]:
-    """The different terms that say what a query is about. All are among its `terms`."""
+    """Return a query's distinct terms, without stop words unless it has nothing else.
+
+    Each of them is also among the query's `terms`.
+    """
     words: list[str] = []
     for token in _tokens(text):
         # Cutting Chinese into words first leaves out the pairs that straddle two of them.

@@ -46,11 +46,13 @@ class Meaning(NamedTuple):
 
 
 class _Evidence(NamedTuple):
+    """The measures of how well one passage fits a query."""
+
     cosine: float
     shared: int
     """How many of the query's keywords the passage holds."""
     coverage: float
-    """Their share of the query's keywords, rare ones counting more."""
+    """The share of the query's keywords that the passage holds. Rare ones count more."""
     keywords: float
     """BM25, divided by what a passage of usual length with each keyword once would get."""
     named: float
@@ -73,7 +75,10 @@ class _Evidence(NamedTuple):
 def search_passages(
     db: Connection, words: str, meaning: Meaning | None, limit: int, *, pictured: bool = False
 ) -> list[Hit]:
-    """The best relevant passage of each entity or lone entry. `pictured` ones have a picture."""
+    """Return the best relevant passage of each entity, and of each entry that has no entity.
+
+    With `pictured`, only entries that have a picture are searched.
+    """
     found = weigh_passages(db, words, meaning, limit, pictured=pictured)
     scored = [
         # Between like passages of one entry, the first usually says what the entry is.
@@ -98,6 +103,7 @@ def search_passages(
 def weigh_passages(
     db: Connection, words: str, meaning: Meaning | None, limit: int, *, pictured: bool = False
 ) -> list[tuple[Passage, _Evidence]]:
+    """Return the passages that either index proposes, each with how well it fits the query."""
     # The keywords of format 1 are spelt as they were written.
     spelt = folded if db.execute("PRAGMA user_version").fetchone()[0] > 1 else str
     words = spelt(words[:_MAX_QUERY])
@@ -132,7 +138,7 @@ def _cosines(
 
 
 def _quoted(term: str) -> str:
-    """A term holds no quote, and inside quotes FTS5 reads no operator."""
+    """Return a term in quotes, inside which FTS5 reads no operator. No term holds a quote."""
     return f'"{term}"'
 
 
@@ -146,8 +152,10 @@ def _rarities(db: Connection, counts: Mapping[str, int]) -> dict[str, float]:
 
 
 def _expression(counts: Mapping[str, int]) -> str:
-    """Any of the keywords. But scoring every passage that has a common word would take seconds
-    in a large library, so there only the rarest words propose passages, or else all together.
+    """Return the FTS5 query that finds passages with any of the keywords.
+
+    Scoring every passage that has a common word would take seconds in a large library. So common
+    words are left out, and if all the words are common, a passage must have them all.
     """
     rarest = sorted((term for term in counts if counts[term]), key=counts.__getitem__)
     few = sum(total <= _MOST_SCORED for total in accumulate(counts[term] for term in rarest))
@@ -157,7 +165,7 @@ def _expression(counts: Mapping[str, int]) -> str:
 def _keyword_candidates(
     db: Connection, counts: Mapping[str, int], k: int, pictured: bool
 ) -> list[int]:
-    """The entries' best passages by BM25. One long document cannot take every place."""
+    """Return the rows of the best passages by BM25, at most three from each entry."""
     if not (expression := _expression(counts)):
         return []
     has_picture = "WHERE EXISTS (SELECT 1 FROM pictures WHERE pictures.entry = passages.entry)"

@@ -20,7 +20,9 @@ _BY_SIGNATURE = {b"PK\x03\x04": workbook_rows, b"PAR1": parquet_rows}
 
 
 def read_table(path: Path | str, *, known: Collection[str]) -> Iterator[Row]:
-    """The records of a table in any of our formats. The content counts for more than the suffix.
+    """Return the records of a CSV, TSV, JSON, Excel or Parquet file.
+
+    The format is told from the content first, and only then from the suffix.
 
     `known` holds the column names that the caller understands. They tell the header from title
     rows, and one JSON record from an object of records. Other columns are returned too.

@@ -51,7 +51,10 @@ def _cells(sheet: Any) -> Iterator[Cells]:
 
 
 def parquet_rows(path: Path, known: frozenset[str]) -> Iterator[Row]:
-    """A picture that is stored inside becomes a file in the cache, and its cell that path."""
+    """Yield the rows of a Parquet file.
+
+    A picture stored in a cell is written to a file in the cache, and the cell becomes its path.
+    """
     require("parquet", f"Reading {path.name}", "pyarrow")
     from pyarrow.parquet import ParquetFile
 
@@ -66,6 +69,7 @@ def parquet_rows(path: Path, known: frozenset[str]) -> Iterator[Row]:
 
 
 def _plain(value: Any) -> Any:
+    """Return a cell's value, or the path of a cached file if the cell holds a picture's bytes."""
     if isinstance(value, dict) and value.keys() == {"bytes", "path"}:  # Hugging Face's form.
         value = value["bytes"] or value["path"]
     if not isinstance(value, bytes):

@@ -17,6 +17,7 @@ _PADDED_QUOTE = r'(?<=[^"]") +(?={}|$)'
 
 
 def csv_rows(text: str, path: Path, known: frozenset[str]) -> Iterator[Row]:
+    """Return the rows of a CSV or TSV text, split at the separator that gives the best header."""
     csv.field_size_limit(MAX_BYTES)
     separators = _SEPARATORS
     if (declared := _DECLARED.match(text)) and declared[1] not in '" ':
@@ -53,7 +54,7 @@ def _records(lines: list[str], separator: str) -> Iterator[Cells]:
 
 
 def _typed_record(line: str, separator: str) -> Cells:
-    """A line that breaks CSV's quoting rules but can still mean only one thing."""
+    """Return the cells of a line that breaks CSV's quoting rules, or `None` if it is ambiguous."""
     tidy = re.sub(_PADDED_QUOTE.format(re.escape(separator)), "", line)
     try:
         return next(csv.reader([tidy], delimiter=separator, skipinitialspace=True, strict=True))

@@ -10,23 +10,29 @@ from tooling.tables.rows import Row, field_name, make_row
 from tracebuilder.runtime.errors import SetupError
 
 Cells = list[str] | None
-"""None stands for a line whose quotes are broken."""
+"""The cells of one row, or `None` for a line whose quotes are broken."""
 
 _HEADER_WITHIN = 50
 _PICTURE = re.compile(r"(?i).+\.(jpe?g|png|gif|webp)")
 
 
 class Header(NamedTuple):
-    """Of two headers, the greater is the likelier."""
+    """A row that may be the header. Of two such rows, the one that compares greater is likelier."""
 
     known: int
+    """How many of its cells are known column names."""
     filled: int
+    """How many of its cells are not empty."""
     number: int
     cells: list[str]
 
 
 def find_header(records: Iterable[Cells], known: frozenset[str]) -> Header | None:
-    """Titles may stand above it, and the cells below it may happen to hold known names."""
+    """Return the row that names the columns, or `None` if no row near the top does.
+
+    It need not be the first row, because titles may stand above it. The earliest full row with a
+    known name wins, because a data cell further down may happen to hold one too.
+    """
     rows: list[Header] = []
     above_pictures = False
     for number, cells in enumerate(islice(records, _HEADER_WITHIN), 1):
@@ -50,7 +56,10 @@ def no_header(path: Path, first: str, known: frozenset[str]) -> SetupError:
 
 
 def rows_below(header: Header, records: Iterable[Cells], name: str) -> Iterator[Row]:
-    """Rows are numbered as a spreadsheet shows them: titles, the header and blank rows count."""
+    """Yield the records below the header.
+
+    They are numbered as a spreadsheet shows them: titles, the header and blank rows count.
+    """
     names = header.cells
     width = max(column for column, cell in enumerate(names, 1) if cell)
     for number, cells in islice(enumerate(records, 1), header.number, None):

@@ -23,7 +23,7 @@ def is_json(text: str, path: Path) -> bool:
 
 
 class _Object(dict[str, Any]):
-    """Keeps repeated names, of which a plain dict would silently drop all but the last."""
+    """A JSON object that also keeps its `pairs`, since a dict drops repeated names silently."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
@@ -93,7 +93,7 @@ def _holds_records(value: Any, known: frozenset[str]) -> bool:
 
 
 def _line_rows(text: str, name: str) -> Iterator[Row]:
-    """One value after another. A record may span lines, as `jq` writes them."""
+    """Yield the rows of a JSON Lines text. A record may span lines, as `jq` writes them."""
     at, line, counted = 0, 1, 0
     while (at := _skip_gap(text, at)) < len(text):
         line, counted = line + text.count("\n", counted, at), at

@@ -11,15 +11,17 @@ from functools import lru_cache
 from typing import Any
 
 Chosen = Sequence[tuple[str, str]]
-"""Roles, such as `label`, with the columns that the user named for them."""
+"""Pairs of a role, such as `label`, and the column that the user named for it."""
 
 
 @dataclass(frozen=True)
 class Row:
+    """One record of a table, or the reason why it cannot be read."""
+
     where: str
-    """For messages, such as `notes.csv, row 4`."""
+    """The row's place, for messages, such as `notes.csv, row 4`."""
     fields: dict[str, Any] = field(default_factory=dict)
-    """By lower_snake_case name. Trimmed strings from a CSV file; any JSON value otherwise."""
+    """The cells by lower_snake_case column name: trimmed strings from CSV, else any JSON value."""
     key: str | None = None
     """The record's name in a JSON object of records."""
     problem: str | None = None
@@ -28,7 +30,7 @@ class Row:
 
 @lru_cache(maxsize=1024)
 def field_name(name: str) -> str:
-    """`Image Path`, `image-path` and `imagePath` all give `image_path`."""
+    """Return a column's name in snake case: `Image Path` and `imagePath` give `image_path`."""
     name = unicodedata.normalize("NFKC", name).replace("\u200b", "").replace("\ufeff", "")
     name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
     return re.sub(r"[\s!-/:-@\[-`{-~]+", "_", name).strip("_")
@@ -47,7 +49,7 @@ def parse_cell(value: Any) -> Any:
 
 
 def make_row(where: str, pairs: Iterable[tuple[str, Any]], key: str | None = None) -> Row:
-    """A row from names as written and their values, or one that says what is wrong with them."""
+    """Return a row made of column names and values, with a `problem` if they cannot be used."""
     fields: dict[str, Any] = {}
     for written, value in pairs:
         name = field_name(written)

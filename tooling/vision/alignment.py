@@ -1,6 +1,6 @@
 """Laying a library picture over a meme, to see whether it is really there.
 
-Keypoints propose where it lies, but cannot be the verdict: two captions in one typeface share
+Keypoints propose where it lies, but they cannot decide, since two captions in one typeface share
 dozens. So the pictures are aligned and compared patch by patch.
 """
 
@@ -37,10 +37,12 @@ class Keypoints(NamedTuple):
 
 
 class Overlay(NamedTuple):
+    """How well a library picture agrees with the part of a meme that it was laid over."""
+
     detail: float
     """The share of the library picture's detailed patches that the meme repeats."""
     core: float
-    """The same without the top and bottom quarters, where captions and watermarks go."""
+    """The `detail` share without the top and bottom quarters, where captions and watermarks go."""
     colour: float
     """The share of all patches that have the same colour."""
     recoloured: bool
@@ -156,7 +158,7 @@ def _keypoints(picture: Image.Image, most: int) -> Keypoints:
 
 
 def _unit(descriptors: Bytes) -> Floats:
-    """RootSIFT: unit vectors that compare better than the raw histograms."""
+    """Return SIFT descriptors as RootSIFT unit vectors, which compare better than raw ones."""
     values = descriptors.astype(np.float32)
     return np.asarray(np.sqrt(values / values.sum(axis=1, keepdims=True).clip(1)), np.float32)
 
@@ -170,7 +172,7 @@ def _plausible(matrix: NDArray[np.float64], known: Image.Image) -> bool:
 
 
 def _patches(pixels: Bytes) -> tuple[Floats, Floats]:
-    """A grid of patches: the fine detail of each, and its mean colour."""
+    """Cut a picture into a grid, and return each patch's fine detail and its mean colour."""
     import cv2
 
     sides = pixels.shape[:2]

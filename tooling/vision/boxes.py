@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from tracebuilder.runtime.errors import Error
 
 Scale = Literal["thousandths", "pixels"]
-"""Qwen3-VL writes each axis from 0 to 1000. Qwen2.5-VL writes pixels of the picture it saw."""
+"""The unit of a box: Qwen3-VL writes 0 to 1000 on each axis, and Qwen2.5-VL the pixels it saw."""
 
 
 class BoxError(Error):
@@ -15,7 +15,7 @@ class BoxError(Error):
 
 
 class Box(NamedTuple):
-    """Pixels, with the right and bottom edges excluded, as Pillow takes them."""
+    """A rectangle in pixels. The right and bottom edges are excluded, as Pillow takes them."""
 
     left: int
     top: int
@@ -35,7 +35,7 @@ class Box(NamedTuple):
         return self.width * self.height
 
     def shared(self, other: "Box") -> int:
-        """The area that lies in both."""
+        """Return the area that lies in both boxes."""
         width = min(self.right, other.right) - max(self.left, other.left)
         height = min(self.bottom, other.bottom) - max(self.top, other.top)
         return max(0, width) * max(0, height)

@@ -28,11 +28,13 @@ _SURE_COLOUR = 0.7
 
 
 class Match(NamedTuple):
+    """A library picture that may appear in a meme, and where."""
+
     id: str
     score: float
     """The cosine, raised towards 1 by how well a confirmed overlay agrees."""
     region: str
-    """`whole picture`, `panel 2`, `panels 1, 2` or, failing those, a place such as `top left`."""
+    """The name of the matching part, such as `whole picture`, `panel 2` or `top left`."""
     box: Box
     claimed: bool
     """Whether this really is the library's picture. If not, it is only the next most similar."""
@@ -43,9 +45,9 @@ class _Candidate(NamedTuple):
     cosine: float
     box: Box
     rank: int
-    """Its best place among the neighbours of any region."""
+    """The picture's best place among the neighbours of any region, counted from 0."""
     lead: float
-    """How far its cosine is above that of the crowd."""
+    """How far its cosine is above that of the region's tenth neighbour."""
 
     @property
     def favourite(self) -> bool:
@@ -97,7 +99,10 @@ def _confirm(candidate: _Candidate, known: Image.Image, canvas: Canvas) -> Overl
 def _candidates(
     picture: Image.Image, layout: Layout, nearest: Nearest, count: int
 ) -> list[_Candidate]:
-    """Each id with its best cosine and region. Every region's first choices come first."""
+    """Return the library pictures that are near any region, each with its best cosine and region.
+
+    They are sorted by rank, so the nearest picture of every region comes before any second nearest.
+    """
     regions = _regions(picture.size, layout)
     views = [picture.crop(box) for box in regions]
     if layout.panels:

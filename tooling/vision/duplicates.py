@@ -22,7 +22,10 @@ _MAX_TRIM = 0.04
 
 
 def fingerprint(picture: Image.Image) -> bytes:
-    """A version byte, then a hash and a thumbnail with and without margins: 33 kB in all."""
+    """Return the 33 kB that `same_picture` compares.
+
+    They are a version byte, and then a hash and a thumbnail, both with and without the margins.
+    """
     picture = shrink(picture, 768).convert("L")
     # Trimming sees through an added frame, but where a dark photograph ends is uncertain.
     return bytes([_VERSION]) + _view(picture) + _view(trim_margins(picture))

@@ -18,7 +18,11 @@ _MOST_COUNTED = 3000
 
 
 def telling_frames(durations: Sequence[float]) -> list[int]:
-    """Those held much longer than the rest, since they are meant to be read, then even steps."""
+    """Return the indices of the frames that stand for an animation, in order.
+
+    Frames that are held much longer than the rest are chosen first, since they are meant to be
+    read. Evenly spaced frames fill the remaining places.
+    """
     usual, last = median(durations), len(durations) - 1
     held = [index for index, time in enumerate(durations) if time > _HELD * usual]
     held.sort(key=lambda index: -durations[index])
@@ -31,7 +35,7 @@ def is_video(data: bytes) -> bool:
 
 
 def video_frames(data: bytes, max_pixels: int) -> Iterator[Image.Image]:
-    """The middle of each quarter, since a video often begins and ends in black."""
+    """Yield the middle frame of each quarter of a video, since its ends are often black."""
     import cv2
 
     with TemporaryDirectory() as folder:

@@ -91,7 +91,7 @@ def _lines(pieces: list[tuple[Box, str]]) -> list[str]:
 
 
 def _columns_joined(pieces: list[tuple[Box, str]]) -> list[tuple[Box, str]]:
-    """Upright columns that stand side by side become one piece, read from right to left."""
+    """Return the pieces, with neighbouring columns of vertical text joined from right to left."""
     columns = [(b, text) for b, text in pieces if b.height > 1.5 * b.width and _CJK.search(text)]
     blocks: list[list[tuple[Box, str]]] = []
     for box, text in sorted(columns, key=lambda piece: piece[0].top):
@@ -107,6 +107,7 @@ def _columns_joined(pieces: list[tuple[Box, str]]) -> list[tuple[Box, str]]:
 
 
 def _level(a: Box, b: Box) -> bool:
+    """Whether two boxes are at the same height, and so on one line."""
     return abs(a.top + a.bottom - b.top - b.bottom) < 0.8 * min(a.height, b.height)
 
 
@@ -129,7 +130,7 @@ def _engine() -> Any:
 def _with_other_scripts(
     lines: list[Any], texts: list[str], scores: list[float]
 ) -> tuple[tuple[str, ...], list[float]]:
-    """Long lines that were found but hardly read get a second reader."""
+    """Return the lines' texts and scores, after Tesseract has tried the long, doubtful ones."""
     doubtful = [
         index
         for index, line in enumerate(lines)

@@ -20,13 +20,13 @@ _NOISE = 14
 _SEAM = 0.6
 """The share of a line that must be an edge, where two pictures touch."""
 _GUTTER = 0.3
-"""The same beside a plain line, which is evidence in itself."""
+"""The share of a line that must be an edge beside a plain line, which is evidence in itself."""
 _MAX_DEPTH = 12
 
 
 class Layout(NamedTuple):
     panels: list[Box]
-    """In reading order."""
+    """The panels, in reading order."""
     groups: list[Box]
     """Runs of neighbouring panels, since one template often has several."""
 
@@ -55,7 +55,10 @@ def find_layout(picture: Image.Image) -> Layout:
 
 
 def name_region(box: Box, size: tuple[int, int], panels: list[Box]) -> str:
-    """`whole picture`, `panel 2`, `panels 1, 2` or, failing those, a place such as `top left`."""
+    """Return a name for the part of a picture that a box covers.
+
+    It is `whole picture`, `panel 2`, `panels 1, 2` or, failing those, a place such as `top left`.
+    """
     width, height = size
     covered = [n for n, panel in enumerate(panels, 1) if box.shared(panel) > 0.5 * panel.area]
     if box.area > 0.8 * width * height:

@@ -1,4 +1,4 @@
-"""Pictures as people have them in, and as model servers accept them out."""
+"""Decoding the pictures that people have, and encoding them as model servers accept them."""
 
 import base64
 import io
@@ -91,7 +91,9 @@ def load_picture(
 
 
 def fit(picture: Image.Image, max_pixels: int = _BUDGET) -> Image.Image:
-    """The picture as `encode` sends it: in budget, no side under 32, at most 100 times as long.
+    """Return the picture at the size at which `encode` sends it.
+
+    It then has at most `max_pixels`, no side under 32, and no side over 100 times the other.
 
     Only a sliver is padded, to the right or below. Anything else keeps its proportions.
     """
@@ -114,7 +116,7 @@ def fit(picture: Image.Image, max_pixels: int = _BUDGET) -> Image.Image:
 
 
 def encode(picture: Image.Image, *, max_pixels: int = _BUDGET) -> bytes:
-    """A JPEG that any server takes. The same pixels always give the same bytes."""
+    """Return the picture as a JPEG that any server takes. The same pixels give the same bytes."""
     bare = fit(picture, max_pixels).copy()
     bare.info = {}
     buffer = io.BytesIO()
@@ -129,7 +131,7 @@ def data_uri(picture: Image.Image, *, max_pixels: int = _BUDGET) -> str:
 
 
 def enlarge(picture: Image.Image, factor: float) -> Image.Image:
-    """Bicubic, by OpenCV, which is several times as quick at it as Pillow."""
+    """Return the picture scaled up bicubically, by OpenCV, which is much faster than Pillow."""
     import cv2
 
     size = round(picture.width * factor), round(picture.height * factor)
@@ -154,7 +156,7 @@ def find_pictures(folder: Path) -> Iterator[Path]:
 
 
 def _picture_names(folder: Path) -> Iterator[str]:
-    """Paths with NUL between their parts, which sorts them part by part."""
+    """Yield each picture's relative path with NUL between its parts, so that it sorts by part."""
     waiting = [""]
     while waiting:
         above = waiting.pop()
@@ -270,7 +272,10 @@ def _eight_bit(picture: Image.Image) -> Image.Image:
 
 
 def _background(picture: Image.Image) -> int:
-    """White, black or grey: whichever hides least of the outline of what is drawn."""
+    """Return the shade to put behind a transparent picture.
+
+    It is white, black or grey: whichever hides least of the outline of what is drawn.
+    """
     small = shrink(picture, 1024)
     alpha = small.getchannel("A")
     on_outline = np.asarray(alpha.filter(ImageFilter.MinFilter(3))) < 250

@@ -18,11 +18,12 @@ class Place(NamedTuple):
     """Where some words stand. Places sort in reading order."""
 
     panel: int
-    """Counted from 1. 0 is above them all, and a caption of a whole row is below its last."""
+    """The panel's number, from 1, or 0 above them all. A row's caption is below its last panel."""
     side: Side
 
 
 def places_of(texts: Sequence[Box], panels: Sequence[Box]) -> list[Place]:
+    """Return the place of each box of text among the panels."""
     found = [_place(text, panels) for text in texts]
     for band in {place for place in found if place.side in (Side.ABOVE, Side.BELOW)}:
         members = [index for index, place in enumerate(found) if place == band]
@@ -50,7 +51,7 @@ def _place(text: Box, panels: Sequence[Box]) -> Place:
 
 
 def _row(panels: Sequence[Box], number: int) -> dict[int, Box]:
-    """That panel and those beside it, by number."""
+    """Return the panel with this number and the panels beside it, by their numbers."""
     return {
         n: panel
         for own in panels[number - 1 : number]
@@ -60,7 +61,7 @@ def _row(panels: Sequence[Box], number: int) -> dict[int, Box]:
 
 
 def _column(text: Box, row: dict[int, Box]) -> int:
-    """The only panel of the row that the text is in line with, or else 0."""
+    """Return the number of the only panel in the row that the text is in line with, or else 0."""
     numbers = [
         number
         for number, panel in row.items()

@@ -14,7 +14,7 @@ _LABEL = 28
 
 
 def contact_sheet(frames: Sequence[Image.Image]) -> Image.Image:
-    """Frames in reading order, two to a row when there are four."""
+    """Return one picture of the frames in reading order, two to a row when there are four."""
     if len(frames) == 1:
         return frames[0]
     wide = frames[0].width > frames[0].height
@@ -22,7 +22,7 @@ def contact_sheet(frames: Sequence[Image.Image]) -> Image.Image:
 
 
 def labelled_sheet(pictures: Mapping[str, Image.Image]) -> Image.Image:
-    """Pictures of one size, each under its label, which must be a few letters of ASCII."""
+    """Return one picture of them all at one size, each under its label of a few ASCII letters."""
     font, cells = ImageFont.load_default(_LABEL - 8), []
     for label, picture in pictures.items():
         cell = Image.new("RGB", (_CELL, _LABEL + _CELL))

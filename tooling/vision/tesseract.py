@@ -39,7 +39,7 @@ def installed_packs() -> list[str]:
 
 
 def read_line(line: Image.Image) -> str:
-    """In logical order. Empty unless it is surely in one of the installed scripts."""
+    """Return a line's text in logical order, or `""` unless it is surely in an installed script."""
     packs = installed_packs()
     text, confidence = _read(line, packs) if packs else ("", 0)
     # Among all the packs, a word here and there goes to the wrong one.

@@ -24,7 +24,9 @@ def cache_key(*parts: object) -> str:
 
 
 class Cache:
-    """A file for each search, put in place in one step, so that processes need no lock.
+    """A folder with one file of results for each search.
+
+    Each file is put in place in one step, so processes need no lock.
 
     A cache that is damaged or cannot be written costs a new search and nothing more.
     """
@@ -67,7 +69,7 @@ class Cache:
         return newer
 
     def _sweep(self) -> None:
-        """Delete what has expired, once in a run."""
+        """Delete the expired files. Only the first call does anything."""
         if self._swept:
             return
         self._swept = True

@@ -58,7 +58,7 @@ async def _resolve(host: str) -> list[str]:
 
 
 class Fetcher:
-    """Fetches URLs that a search result or a model supplied, from public addresses only.
+    """A downloader for URLs that a search result or a model supplied. It refuses private addresses.
 
     Tests replace `resolver`, and either `transport` or the rule in `allowed`.
     """
@@ -82,7 +82,7 @@ class Fetcher:
         timeout: float = TIMEOUT,
         headers: Headers = _HEADERS,
     ) -> bytes:
-        """The body, decompressed. `timeout` covers everything, redirects included.
+        """Return the URL's body, decompressed. `timeout` covers everything, redirects included.
 
         Raises:
             SearchError: The URL is refused, fails, or is over a cap.
@@ -101,7 +101,10 @@ class Fetcher:
     async def _open(
         self, headers: Headers, client: httpx.AsyncClient, url: httpx.URL
     ) -> httpx.Response:
-        """Connect to the very address that was checked, so that the name cannot change under us."""
+        """Check the host's addresses, and send the request to one that was checked.
+
+        Connecting by name would look it up again, and the second answer could be a private address.
+        """
         if url.userinfo:
             raise SearchError("a URL with a user name or password is not fetched")
         host = host_of(url)
@@ -129,7 +132,7 @@ class Fetcher:
 async def fetch(
     url: str, *, max_bytes: int = MAX_BYTES, timeout: float = TIMEOUT, headers: Headers = _HEADERS
 ) -> bytes:
-    """`Fetcher.fetch` with the system's resolver."""
+    """Fetch a URL from a public address, as `Fetcher.fetch` does, with the system's resolver."""
     return await Fetcher().fetch(url, max_bytes=max_bytes, timeout=timeout, headers=headers)
 
 
@@ -152,7 +155,7 @@ async def fetch_own(
 
 @cache
 def tls_context() -> ssl.SSLContext:
-    """Shared, because reading the certificates costs more than the rest of making a client."""
+    """Return the TLS settings that all clients share, since reading the certificates is slow."""
     return httpx.create_ssl_context()
 
 
@@ -199,7 +202,10 @@ async def _follow(
 
 
 async def _body(response: httpx.Response, max_bytes: int) -> bytes:
-    """Inflates the stream itself: httpx would expand a whole chunk before we could measure it."""
+    """Return the response's body, decompressed, or raise `SearchError` if it is over the limit.
+
+    It is decompressed here because httpx would expand a whole chunk before it could be measured.
+    """
     too_large = SearchError(f"it is over the limit of {max_bytes:,} bytes")
     if int(response.headers.get("Content-Length", 0)) > max_bytes:
         raise too_large

@@ -24,6 +24,8 @@ Call = Callable[[], Awaitable[list[RawResult]]]
 
 
 class Health:
+    """One provider's record of failures, which decides whether it is still called."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._refusal = ""
@@ -32,7 +34,11 @@ class Health:
         self._warned = False
 
     async def run(self, call: Callable[[], Awaitable[Result]]) -> Result:
-        """Raises `SearchError` for any failure, with a short cause that holds no key."""
+        """Return the result of a call to the provider, unless it has refused or keeps failing.
+
+        Raises:
+            SearchError: The call failed or was not made. The message is short and holds no key.
+        """
         if self._refusal:
             raise SearchError(self._refusal)
         if time.monotonic() < self._rest_until:

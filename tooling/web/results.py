@@ -27,7 +27,7 @@ _RANK_OFFSET = 20
 
 
 class RawResult(NamedTuple):
-    """One result as it was sent. Any part may be missing or of the wrong type."""
+    """One search result as a provider sent it. Any part may be missing or of the wrong type."""
 
     url: object
     title: object
@@ -42,7 +42,11 @@ def one_line(text: str) -> str:
 
 
 def shorten(text: str, most: int) -> str:
-    """Cut at a word or a clause if one ends in the second half; Chinese has no spaces."""
+    """Return the text cut to at most `most` characters.
+
+    The cut is at the end of a word if one ends in the second half. Chinese has no spaces, so the
+    end of a clause counts too.
+    """
     if len(text) <= most:
         return text
     ends = [end.start() for end in re.finditer("[ 。，、；！？]", text[: most + 1])]
@@ -50,7 +54,10 @@ def shorten(text: str, most: int) -> str:
 
 
 def to_hits(results: Iterable[RawResult], origin: str, *, secret: str, pictures: bool) -> list[Hit]:
-    """The usable results. A service that echoes its key gets it no further than here."""
+    """Return the usable results as hits, with plain text and checked links.
+
+    `secret` is the provider's key. It is removed, in case the service echoes it.
+    """
 
     def link(value: object) -> httpx.URL | None:
         if not isinstance(value, str) or (secret and secret in value):
@@ -86,7 +93,10 @@ def to_hits(results: Iterable[RawResult], origin: str, *, secret: str, pictures:
 
 
 def merge(rankings: Sequence[Sequence[Hit]], domains: Domains, limit: int) -> list[Hit]:
-    """Fuse by reciprocal rank, as providers' own scores do not compare. Each page comes once."""
+    """Return the best hits of several providers as one ranking, with each page once.
+
+    It uses reciprocal rank fusion, because the providers' own scores cannot be compared.
+    """
     pages: dict[str, Hit] = {}
     scores: dict[str, float] = {}
     for ranking in rankings:
@@ -101,6 +111,9 @@ def merge(rankings: Sequence[Sequence[Hit]], domains: Domains, limit: int) -> li
 
 
 def _is_wanted(hit: Hit, domains: Domains) -> bool:
-    """The allow list judges only the page, because sites keep pictures on other domains."""
+    """Whether the user's allow and block lists let a hit through.
+
+    The allow list applies only to the page, because sites keep their pictures on other domains.
+    """
     page, picture = web_url(hit.url or ""), web_url(hit.picture_url or "")
     return page is not None and domains.admits(page) and not (picture and domains.blocks(picture))

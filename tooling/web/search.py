@@ -27,7 +27,10 @@ MAX_UPLOAD_BYTES = 500_000
 
 
 class Web:
-    """A provider's failure becomes a note, never an exception. The first wins a tie in rank.
+    """The web as a source: it asks all the configured providers and merges their results.
+
+    A provider's failure becomes a note, never an exception. The provider that is listed first wins
+    a tie in rank.
 
     `providers` are names, or the addresses of wikis. `contact` tells a wiki whom to write to.
 
@@ -56,7 +59,7 @@ class Web:
         self._running: dict[str, asyncio.Task[Found]] = {}
 
     def _providers(self, language: str) -> list[Provider]:
-        """Each language's Wikipedia is a site of its own."""
+        """Return the providers for a query in this language, which decides the Wikipedia to ask."""
         kinds, found = {kind.service: kind for kind in PROVIDERS}, []
         for name in self._names:
             key = self._wikipedia.replace("{language}", language) if name == WIKIPEDIA else name
@@ -73,6 +76,7 @@ class Web:
         return found
 
     def wiki_of(self, hit: Hit) -> MediaWiki | None:
+        """Return the wiki that a hit came from, or `None` if it came from another provider."""
         wikis = [
             p for p in self._opened.values() if isinstance(p, MediaWiki) and p.name == hit.origin
         ]
@@ -81,7 +85,7 @@ class Web:
         return next(at_host, wikis[-1] if wikis else None)
 
     async def read(self, hit: Hit) -> Found:
-        """A wiki's page in full. Other providers have given all that they have."""
+        """Return a wiki's hit with its page's full text. Any other hit is returned as it is."""
         if (wiki := self.wiki_of(hit)) is None:
             return Found([hit], [])
         try:
@@ -100,7 +104,7 @@ class Web:
     async def search_words(
         self, query: str, *, pictures: bool = False, limit: int = 5, language: str = ""
     ) -> Found:
-        """Passages for the words, or else `pictures`. `language` is the meme's."""
+        """Search for passages, or with `pictures` for pictures. `language` is the meme's."""
         whole = one_line(query)
         if not whole:
             return Found([], ["The query is empty. Give some words to search for."])
@@ -124,7 +128,7 @@ class Web:
     async def search_picture(
         self, picture: Image.Image, *, similar: bool = False, limit: int = 5
     ) -> Found:
-        """Pages with a copy, and with `similar` a look-alike. The picture is uploaded."""
+        """Upload a picture, and find pages that show a copy or, with `similar`, a look-alike."""
         if self._lens is None:
             return Found([], ["Searching the web by picture is off."])
         jpeg = await asyncio.to_thread(_small_jpeg, picture)
@@ -141,7 +145,11 @@ class Web:
         await asyncio.gather(*running, return_exceptions=True)
 
     async def _ask(self, provider: Provider, asked: object, call: Call, pictures: bool) -> Found:
-        """Rollouts of one meme often search for the same thing at once, and share one request."""
+        """Return one provider's results, from the cache if they are there.
+
+        Identical searches that run at once share one request, since a meme's rollouts often search
+        for the same thing.
+        """
         domains = self._domains
         key = cache_key(provider.service, provider.url, asked, domains.allow, domains.block)
         if self._cache and (hits := self._cache.get(key)) is not None:

@@ -23,12 +23,12 @@ def web_url(text: str) -> httpx.URL | None:
 
 
 def host_of(url: httpx.URL) -> str:
-    """In lower-case ASCII, so that every spelling of an international name is the same."""
+    """Return the URL's host in lower-case ASCII, so that all spellings of a name are equal."""
     return url.raw_host.decode("ascii").lower().rstrip(".")
 
 
 def page_key(url: httpx.URL) -> str:
-    """The same for links that differ only in scheme, `www.`, fragment or tracking parameters."""
+    """Return a key for the page, ignoring scheme, `www.`, fragment and tracking parameters."""
     query = sorted(pair for pair in url.params.multi_items() if not _TRACKING.fullmatch(pair[0]))
     host = host_of(url).removeprefix("www.")
     return f"{host}:{url.port or ''}{url.path.rstrip('/')}?{httpx.QueryParams(tuple(query))}"

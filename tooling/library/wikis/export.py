@@ -1,4 +1,4 @@
-"""MediaWiki's XML exports and dumps, streamed so that their size is no matter."""
+"""Entries from MediaWiki's XML exports and dumps, which are streamed and may be of any size."""
 
 import bz2
 import gzip
@@ -32,7 +32,7 @@ def read_export(path: Path) -> Iterator[SourceEntry | SourceProblem]:
 
 
 def _read(path: Path) -> Iterator[SourceEntry | SourceProblem]:
-    """In two passes, because a redirect may come long after its page."""
+    """Yield an export's entries, in two passes, since a redirect may come after its page."""
     articles = 0
     try:
         with _unpacked(path) as xml, closing(Aliases()) as aliases:
@@ -90,6 +90,7 @@ def _is_article(page: Element) -> bool:
 
 
 def _target(page: Element) -> str | None:
+    """Return the title that a page redirects to, or `None` if it is not a redirect."""
     marked, written = page.find("redirect"), _REDIRECT.match(_wikitext(page))
     title = (marked is not None and marked.get("title")) or (written and written[1])
     return title.replace("_", " ").strip() if title else None

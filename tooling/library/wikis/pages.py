@@ -11,7 +11,7 @@ _MOST_ALIASES = 30
 
 
 class Aliases:
-    """Redirects by their page. SQLite moves them to disk once they are many."""
+    """The titles that redirect to each page. SQLite moves them to disk once they are many."""
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)

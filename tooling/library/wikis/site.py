@@ -53,7 +53,10 @@ def read_site(wiki: Wiki) -> Iterator[SourceEntry | SourceProblem]:
 
 
 def _batches(titles: list[str]) -> Iterator[str]:
-    """Fifty long titles in Chinese would make an address that servers refuse."""
+    """Yield the titles in groups joined by `|`, one group for each request.
+
+    Long titles make smaller groups, since fifty in Chinese give an address that servers refuse.
+    """
     size = _TITLES_AT_ONCE if all(len(t.encode()) <= 50 for t in titles) else 10
     rest = iter(titles)
     while batch := list(islice(rest, size)):
@@ -61,7 +64,10 @@ def _batches(titles: list[str]) -> Iterator[str]:
 
 
 async def _titles(wiki: Wiki, site: Site) -> tuple[list[str], str]:
-    """And the wiki's word for a category, where the address shows it."""
+    """Return the titles of the articles to read, and the wiki's word for "Category".
+
+    That word is known only if the user's address names a category. Otherwise it is the English one.
+    """
     if site.title in ("", site.main_page):
         if wiki.host.endswith("wikipedia.org"):
             raise ApiError("it is too large to read whole, so give one of its categories")
@@ -122,7 +128,10 @@ def _file(name: str) -> str:
 
 
 async def _pictures(wiki: Wiki, names: list[str]) -> dict[str, tuple[str, str]]:
-    """Each file's address and licence. Without them a page still has its main picture."""
+    """Return the address and licence of each picture file, by its name.
+
+    If the wiki refuses to say, the rest are left out, and their pages keep only their main picture.
+    """
     found = {}
     for titles in _batches([f"File:{name}" for name in dict.fromkeys(names)]):
         asked = {"prop": "imageinfo", "iiprop": "url|extmetadata", "iiurlwidth": _WIDTH}

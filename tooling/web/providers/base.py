@@ -17,15 +17,19 @@ _MOST_SITE_OPERATORS = 8
 
 
 class Refused(SearchError):
-    """Trying again cannot help, as with a bad key. The message gives the remedy."""
+    """A failure that trying again cannot mend, such as a bad key. The message gives the remedy."""
 
 
 class Provider(Service, ABC):
-    """Its errors are in our own words: a service's message may quote the request, key and all."""
+    """A search service.
+
+    It raises errors in our own words, because a service's message may quote the request and its
+    key.
+    """
 
     searches_pictures = False
     may_hide_failure = False
-    """Whether it also finds nothing when it is throttled. That is then not cached."""
+    """Whether it returns no results when it is throttled. If so, empty results are not cached."""
 
     def __init__(self, accounts: Accounts, domains: Domains) -> None:
         super().__init__(accounts)
@@ -34,18 +38,24 @@ class Provider(Service, ABC):
 
     @property
     def name(self) -> str:
-        """For messages, and the `origin` of its hits."""
+        """The provider's name in messages, and the `origin` of its hits."""
         return self.service
 
     @abstractmethod
     async def search(self, query: str, count: int, *, pictures: bool) -> list[RawResult]: ...
 
     async def search_picture(self, jpeg: bytes, *, similar: bool) -> list[RawResult]:
-        """Copies and then, with `similar`, look-alikes. Asked only if it `searches_pictures`."""
+        """Return pages with a copy of the picture and then, with `similar`, with look-alikes.
+
+        It is called only on a provider whose `searches_pictures` is true.
+        """
         raise NotImplementedError
 
     def within_sites(self, query: str) -> str:
-        """Filtering afterwards would leave little, so a short allow list goes into the query."""
+        """Return the query with a `site:` operator for each allowed domain, if they are few.
+
+        Filtering the results afterwards would leave few of them.
+        """
         if not 0 < len(self.domains.allow) <= _MOST_SITE_OPERATORS:
             return query
         return f"{query} " + " OR ".join(f"site:{domain}" for domain in self.domains.allow)
@@ -56,7 +66,10 @@ def listed(reply: dict[str, Any], name: str) -> list[dict[str, Any]]:
 
 
 def check_status(response: httpx.Response) -> None:
-    """A service that is throttling or failing gets one more try, if it asks for no long wait."""
+    """Raise `SearchError` unless the status is 200.
+
+    The error allows one retry if the service is throttling or failing and asks for no long wait.
+    """
     if (status := response.status_code) != 200:
         wait = retry_after(response.headers)
         passing = (status in (408, 429) or status >= 500) and (wait or 0) <= _LONGEST_WAIT

@@ -30,7 +30,11 @@ WIKITEXT = {"rvprop": "content", "rvslots": "main"}
 
 
 class MediaWiki(Provider):
-    """Sites differ in what they allow, so it tries one way after another, and remembers."""
+    """A provider that searches one wiki.
+
+    Sites differ in which kinds of search they allow, so it tries one after another, and remembers
+    which were refused.
+    """
 
     service = "mediawiki"
 
@@ -66,7 +70,11 @@ class MediaWiki(Provider):
         ]
 
     async def read(self, title: str) -> str:
-        """The site's own plain text has its templates filled in, but lacks the infobox."""
+        """Return a page's full text, with the facts of its infobox.
+
+        The prose comes from the site's own plain text, which has the templates filled in. That text
+        lacks the infobox, so the facts come from the wikitext.
+        """
         async with self._slots:
             pages = await self.wiki.pages(titles=title, prop="extracts", explaintext=1)
             article = (await self._articles([title])).get(title, Article("", {}, []))

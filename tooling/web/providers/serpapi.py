@@ -30,7 +30,7 @@ class SerpApi(Provider):
         return [RawResult(r.get("link"), r.get("title"), r.get("snippet")) for r in results]
 
     async def search_picture(self, jpeg: bytes, *, similar: bool) -> list[RawResult]:
-        """Each kind of match is a search of its own."""
+        """Upload the picture, and search Google Lens once for each kind of match that is wanted."""
         upload = await self._call(
             "POST",
             "/image",
@@ -67,7 +67,10 @@ class SerpApi(Provider):
 
 
 def _picture(result: dict[str, Any]) -> RawResult:
-    """Thumbnails come first: they are small, and sites often refuse to serve the original."""
+    """Return a picture result, with its thumbnail as the picture if it has one.
+
+    Thumbnails are small, and sites often refuse to serve the original.
+    """
     links = (result.get(name) for name in ("thumbnail", "original", "image"))
     picture = next((link for link in links if isinstance(link, str) and web_url(link)), None)
     text = result.get("snippet") or result.get("source")
@@ -75,7 +78,7 @@ def _picture(result: dict[str, Any]) -> RawResult:
 
 
 def _hide_key(record: logging.LogRecord) -> bool:
-    """httpx logs the URL of every request, and SerpAPI wants its key in the URL."""
+    """Remove the key from a log record, since httpx logs each URL and SerpAPI's hold the key."""
     if "api_key=" in (message := record.getMessage()):
         record.msg, record.args = re.sub(r"api_key=[^&\s]+", "api_key=[key]", message), ()
     return True

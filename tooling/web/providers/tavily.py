@@ -1,4 +1,4 @@
-"""Tavily."""
+"""Web search through Tavily."""
 
 import httpx
 

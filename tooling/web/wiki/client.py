@@ -18,7 +18,7 @@ from tracebuilder.runtime.prompts import scrubbed
 from tracebuilder.runtime.retries import retried
 
 PAUSE = 0.35
-"""Seconds between requests to a host. Wikimedia allows 200 a minute."""
+"""The seconds between two requests to one host. Wikimedia allows 200 requests a minute."""
 LAG_WAIT = 5.0
 _LONGEST_SEARCH_WAIT = 5
 _BULK_RETRIES = 6
@@ -30,10 +30,12 @@ _taking_a_turn = Lock()
 
 
 class ApiError(SearchError):
-    """The wiki understood the request, and will not do it."""
+    """The wiki understood the request, and refused it."""
 
 
 class Site(NamedTuple):
+    """What a wiki says about itself, and the address of its API."""
+
     api: str
     name: str
     licence: str
@@ -43,7 +45,10 @@ class Site(NamedTuple):
 
 
 class Wiki:
-    """`address` is the site, one of its pages or its `api.php`. A `bulk` client waits longer.
+    """A client for one wiki's API, which spaces its requests.
+
+    `address` is the site, one of its pages or its `api.php`. A `bulk` client waits longer for a
+    busy wiki.
 
     Raises:
         SetupError: The address cannot be used.
@@ -66,7 +71,7 @@ class Wiki:
         return await self._call((await self.site()).api, parameters)
 
     async def replies(self, **parameters: Any) -> AsyncIterator[Json]:
-        """The `query` of each reply, for as long as the wiki has more."""
+        """Yield the `query` part of each reply, for as long as the wiki has more."""
         further: Json = {}
         while True:
             reply = await self.call(action="query", **parameters | further)
@@ -76,7 +81,7 @@ class Wiki:
             further = following
 
     async def pages(self, **parameters: Any) -> list[Json]:
-        """Whole pages, whose properties may come in several replies."""
+        """Return the pages that a query finds, each joined from its parts in several replies."""
         pages: dict[str, Json] = {}
         async for reply in self.replies(**parameters):
             for part in reply.get("pages", ()):
@@ -86,7 +91,10 @@ class Wiki:
         return list(pages.values())
 
     async def download(self, url: str, *, max_bytes: int = MAX_BYTES) -> bytes:
-        """A picture. The wiki chose its address, so another host than the wiki's must be public."""
+        """Return the bytes of a picture that the wiki links to.
+
+        The wiki chose the address, so any host other than the wiki's own must be public.
+        """
         target = web_url(url)
         own = target is not None and target.netloc == self.url.netloc
         return await retried(self._get)(url, max_bytes, own=own)
@@ -157,7 +165,7 @@ class _NotJson(SearchError):
 
 
 def _split(url: httpx.URL) -> tuple[str, str]:
-    """The path up to where a title begins, and that title, as far as the address shows."""
+    """Split a wiki's address into the path before the page's title, and that title if any."""
     if url.path.endswith(".php"):
         return url.path.replace("/index.php", ""), url.params.get("title", "")
     found = re.fullmatch(r"(.*?)/(?:wiki|index\.php)/(.*)", url.path)
@@ -165,7 +173,7 @@ def _split(url: httpx.URL) -> tuple[str, str]:
 
 
 def _candidates(path: str, *, wikimedia: bool) -> list[tuple[str, str]]:
-    """Where the API may be, each with what would then be a page's title."""
+    """Return the paths where the API may be, each with the page title that it implies."""
     if path.endswith(".php"):
         return [(path, "")]
     ends = ("/w/api.php",) if wikimedia else ("/api.php", "/w/api.php", "/wiki/api.php")

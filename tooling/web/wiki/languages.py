@@ -13,9 +13,9 @@ _BY_SCRIPT = {
     "CJK": ("zh", "ja"),
     "DEVANAGARI": ("hi",),
 }
-"""The usual language first."""
+"""The languages that are written in each script, with the most usual one first."""
 _CLEAR_LEAD = 1.5
-"""In powers of ten."""
+"""How much commoner a word must be in a language to count as its own, in powers of ten."""
 
 
 def language_of(query: str, meme: str = "") -> str:
@@ -38,7 +38,11 @@ def language_of(query: str, meme: str = "") -> str:
     words = re.findall(r"\w+", query)[:20]
 
     def lead(language: str) -> float:
-        """Names are in any list by chance, so it takes two words that are clearly this one's."""
+        """Return how much commoner the words are in this language than in the usual one.
+
+        It is 0 unless two words are clearly this language's, since a name can be in any list by
+        chance.
+        """
         gaps = [zipf_frequency(w, language, "small") - zipf_frequency(w, usual) for w in words]
         return math.fsum(gaps) if sum(gap > _CLEAR_LEAD for gap in gaps) >= 2 else 0
 

@@ -10,12 +10,12 @@ from tooling.sentences import split_sentences
 from tooling.vision.pictures import STILL_SUFFIXES
 
 LONGEST_SOURCE = 300_000
-"""Characters of a page that are read. The wikitext parser is slow on unclosed markup."""
+"""How many characters of a page are read. The wikitext parser is slow on unclosed markup."""
 _MOST_FACTS, _LONGEST_FACT = 40, 200
 _MOST_UNCLOSED, _DEEPEST = 200, 48
 _OPENING_TAG = re.compile(r"(?i)<(?![bh]r\b)(\w++)[^<>]*+(?<!/)>")
 _HEADING = "\ue000"
-"""Marks a heading's line until the text is finished."""
+"""A private-use character that marks a heading's line until the text is finished."""
 
 _SUFFIX = "|".join(re.escape(suffix) for suffix in sorted(STILL_SUFFIXES | {".svg"}))
 _FILE = re.compile(rf"(?i)([^\[\]{{}}|<>:=\n]{{1,240}}?(?:{_SUFFIX}))(?!\w)")
@@ -34,18 +34,20 @@ _NOT_PROSE = "script, style, sup.reference, .mw-ref, .mw-editsection, .navbox, .
 
 
 class Article(NamedTuple):
+    """What was read from one wiki page."""
+
     prose: str
     facts: dict[str, str]
-    """From its infobox."""
+    """The names and values in the page's infobox."""
     pictures: list[str]
-    """Those of its infobox: file names in wikitext, and addresses in HTML."""
+    """The infobox's pictures: file names in wikitext, and addresses in HTML."""
     url: str = ""
     licence: str = ""
-    """These two are known only where an archived page has kept them."""
+    """The page's licence. Like `url`, it is known only where an archived page has kept it."""
 
     @property
     def text(self) -> str:
-        """The facts follow the first sentence, since a search result shows only an opening."""
+        """The prose, with the facts after its first sentence, where a search result shows them."""
         first = next(iter(split_sentences(self.prose.partition("\n")[0])), "")
         facts = [
             _fact_sentence(name, value)
@@ -62,7 +64,7 @@ def _fact_sentence(name: str, value: str) -> str:
 
 
 def from_wikitext(source: str, title: str, categories: str = "Category") -> Article:
-    """`categories` is the wiki's own word for them."""
+    """Read a page that is written in wikitext. `categories` is the wiki's word for "Category"."""
     import mwparserfromhell
 
     source = re.sub(
@@ -87,7 +89,10 @@ def from_wikitext(source: str, title: str, categories: str = "Category") -> Arti
 
 
 def _without_unclosed(source: str) -> str:
-    """The parser reads to the end of the page for each opening that nothing closes."""
+    """Return the source without the kinds of opening markup that it often leaves unclosed.
+
+    For each unclosed opening the parser reads to the end of the page, which takes quadratic time.
+    """
     opened = Counter(name.lower() for name in _OPENING_TAG.findall(source))
     opened.subtract(name.lower() for name in re.findall(r"</(\w+)", source))
     if (+opened).total() > _MOST_UNCLOSED:
@@ -99,7 +104,7 @@ def _without_unclosed(source: str) -> str:
 
 
 def _is_infobox(template: Any) -> bool:
-    """Wikis name theirs freely, but write them with a field on each line."""
+    """Whether a template is an infobox: it is named so, or has a field on each line."""
     named = sum(field.showkey for field in template.params)
     listed = named >= 3 and str(template).count("\n") >= named
     name = str(template.name).strip()
@@ -111,7 +116,10 @@ def _words(code: Any, *, inline: bool = False) -> str:
 
 
 def _pieces(code: Any, inline: bool) -> Iterator[str]:
-    """A template cannot be expanded here. One within a line usually wraps words, which stay."""
+    """Yield the visible text of parsed wikitext, piece by piece.
+
+    Templates cannot be expanded here. One within a line usually wraps words, so those are kept.
+    """
     from mwparserfromhell import nodes
 
     for place, node in enumerate(code.nodes):
@@ -142,6 +150,7 @@ def _pieces(code: Any, inline: bool) -> Iterator[str]:
 
 
 def _wrapped(template: Any) -> str:
+    """Return the words that a template within a line wraps."""
     name = str(template.name).strip()
     if _NOTE.match(name) or name.startswith("#"):
         return ""
@@ -198,18 +207,18 @@ def from_html(source: str) -> Article:
 
 
 def from_extract(text: str) -> str:
-    """The plain text that MediaWiki makes, which still marks its headings."""
+    """Return the prose of MediaWiki's own plain text, in which headings are still marked."""
     return _paragraphs(re.sub(r"(?m)^=+ (.*) =+$", rf"{_HEADING}\1", text))
 
 
 def _tidy(line: str) -> str:
-    """What was dropped leaves empty brackets and stray spaces."""
+    """Return a line without the empty brackets and stray spaces that dropped markup leaves."""
     line = re.sub(r"[(（][ ,;，；]*[)）]", "", " ".join(line.split()))
     return re.sub(r" +(?=[,.;)])|(?<=\()[ ,;]+|(?<= ) ", "", line).strip()
 
 
 def _paragraphs(text: str) -> str:
-    """A heading stays only if some text follows it."""
+    """Return the text's tidied lines, without any heading that has no text below it."""
     lines = [line for line in map(_tidy, text.split("\n")) if re.search(r"\w", line)]
     return "\n".join(
         f"{line[1:]}:" if line.startswith(_HEADING) else line
