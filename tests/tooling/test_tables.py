@@ -43,8 +43,10 @@ def test_every_unicode_form_and_line_end_gives_the_same_text(encoding, end):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("It’s a “naïve” café joke – 5 €", "cp1252"),
-        ("id,text\n1,Müller £5\n", "cp1252"),
+        ("id,text\n1,It’s a “naïve” café joke – the coffee costs 5 € and is cold\n", "cp1252"),
+        ("id,text\n1,Müller pays £5 for it\n2,The dog says that it is fine\n", "cp1252"),
+        ("id;text\n1;Der Hund möchte nicht über die Straße gehen\n", "cp1252"),
+        ("id,text\n1,今天不想上班，只想在家睡觉 🐸\n", "gb18030"),
         ("id\n梨谱", "gbk"),
         ("这个表情包用来表达对某件事情感到非常惊讶", "gbk"),
         ("この猫は月曜日がとても嫌いだと言っています", "cp932"),
@@ -62,6 +64,7 @@ def test_a_legacy_encoding_is_read_with_a_warning(text, encoding, caplog):
     ("content", "cause"),
     [
         ("梨谱\n".encode() + b"\xff", "not UTF-8"),
+        (b"{\\rtf1 id,text}", "rich text"),
         ("id".encode("utf-16")[:-1], "cut off"),
         (b"PK\x03\x04", "zip"),
         (bytes(range(1, 100)), "not a text file"),
