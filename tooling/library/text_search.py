@@ -18,6 +18,8 @@ from tooling.library.terms import query_terms, terms
 
 CANDIDATES = 50
 """How many passages each of the two indexes proposes."""
+MOST_SCORED = 20_000
+"""How many passages the keyword index may score before a query's commonest words are left out."""
 
 # A passage is relevant when any one of these is reached.
 _CLOSE_COSINE = 0.5
@@ -32,7 +34,6 @@ _OPENING_BONUS = 0.08
 _UNKNOWN_SCRIPT_TRUST = 0.2
 _USUAL_LENGTH = 60
 _MAX_QUERY = 2000
-_MOST_SCORED = 20_000
 _QUALIFIER = re.compile(r"(?<=.)[(（].*[)）]$")  # As in "Drake (musician)".
 
 
@@ -158,7 +159,7 @@ def _expression(counts: Mapping[str, int]) -> str:
     words are left out, and if all the words are common, a passage must have them all.
     """
     rarest = sorted((term for term in counts if counts[term]), key=counts.__getitem__)
-    few = sum(total <= _MOST_SCORED for total in accumulate(counts[term] for term in rarest))
+    few = sum(total <= MOST_SCORED for total in accumulate(counts[term] for term in rarest))
     return " OR ".join(map(_quoted, rarest[:few])) or " AND ".join(map(_quoted, rarest))
 
 

@@ -67,10 +67,11 @@ def read_by_panel(picture: Image.Image, panels: list[Box]) -> list[tuple[Place, 
         for box, text, score in zip(boxes, result.txts, result.scores, strict=True)
         if len(text) > 1 or score >= 0.9
     ]
-    return _by_place(pieces, panels)
+    return text_by_place(pieces, panels)
 
 
-def _by_place(pieces: Iterable[tuple[Box, str]], panels: list[Box]) -> list[tuple[Place, str]]:
+def text_by_place(pieces: Iterable[tuple[Box, str]], panels: list[Box]) -> list[tuple[Place, str]]:
+    """Join pieces of text into lines, and return the lines of each place, in reading order."""
     blocks: dict[Place, list[tuple[Box, str]]] = {}
     words = [(box, text.strip()) for box, text in pieces if text.strip()]
     for piece, place in zip(words, places_of([box for box, _ in words], panels), strict=True):

@@ -21,6 +21,8 @@ from tracebuilder.runtime.errors import SetupError
 
 MAX_BYTES = 50_000_000
 MAX_PIXELS = 80_000_000
+MAX_ANIMATION_PIXELS = 300_000_000
+"""How much of an animation is read. Reaching a frame means decoding every one before it."""
 STILL_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg", ".mpo", ".png", ".apng"}
     | {".tif", ".tiff", ".webp"}
@@ -31,8 +33,6 @@ PICTURE_SUFFIXES = STILL_SUFFIXES | VIDEO_SUFFIXES
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF", "BMP", "TIFF")
 # The further frames of the other formats are previews, depth maps or pages.
 _ANIMATED = ("PNG", "WEBP", "GIF", "AVIF")
-# Reaching a frame means decoding every one before it.
-_MAX_ANIMATION_PIXELS = 300_000_000
 _MIN_SIDE = 32
 _MAX_ASPECT = 100
 _BUDGET = 1024 * 1024
@@ -210,7 +210,7 @@ def _frames(opened: Image.Image, data: bytes, enough: int | None) -> list[Image.
     """The one frame of a still, or a few different frames of an animation."""
     first = _current_frame(opened, enough)
     count = getattr(opened, "n_frames", 1) if opened.format in _ANIMATED else 1
-    count = min(count, _MAX_ANIMATION_PIXELS // (opened.width * opened.height))
+    count = min(count, MAX_ANIMATION_PIXELS // (opened.width * opened.height))
     if count < 2:
         return [first]
 

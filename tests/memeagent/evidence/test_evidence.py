@@ -35,7 +35,6 @@ class HashedPieces:
 @pytest.fixture
 def quick(quick_embedders, monkeypatch, tmp_path):
     monkeypatch.setattr(encoders, "text_encoder", lambda name: HashedPieces())
-    monkeypatch.setattr("memeagent.intervals._RESAMPLES", 50)
     write_pictures(tmp_path / "images", 24)
 
 

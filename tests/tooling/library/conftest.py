@@ -2,6 +2,7 @@ import pytest
 
 from tests.tooling.library.helpers import Models
 from tooling.library import Library
+from tracebuilder.runtime.errors import ModelUnavailable
 
 
 @pytest.fixture
@@ -13,3 +14,13 @@ def models(monkeypatch):
 def library(models, tmp_path):
     with Library(tmp_path / "library", create=True) as library:
         yield library
+
+
+@pytest.fixture
+def keywords_only(models):
+    """The sentence encoder cannot embed a query, so a text search has only its keywords."""
+
+    def unavailable(words):
+        raise ModelUnavailable("The sentence encoder could not be downloaded.")
+
+    models.sentences.embed_query = unavailable

@@ -289,9 +289,10 @@ def test_several_columns_of_prose_are_named_and_can_be_chosen(library, tmp_path,
 
 def test_an_id_among_namesakes_takes_few_lookups(library, tmp_path):
     statements = []
-    library.database._connection.set_trace_callback(statements.append)
+    with library.database.reading() as db:
+        db.set_trace_callback(statements.append)
     rows = ({"title": "Same", "text": f"Note {n}"} for n in range(300))
     add(library, write_rows(tmp_path / "notes.jsonl", *rows))
 
     assert [entry.id for entry in library.entries()][-2:] == ["same-299", "same-300"]
-    assert sum("FROM entries WHERE id =" in one for one in statements) < 300 * 20
+    assert 300 <= sum("FROM entries WHERE id =" in one for one in statements) < 300 * 20

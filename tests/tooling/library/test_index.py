@@ -30,16 +30,22 @@ def manifest(library):
     return found and found.manifest
 
 
-def nearest(library, models, words, k=1):
-    """By vectors alone, as passage rows."""
-    with library.database.reading() as db:
-        space = spaces.find_space(db, "passages")
-    (near,) = library._passage_index.nearest(space, models.sentences.embed([words]), k)
-    return [row for row, _ in near]
+@pytest.fixture
+def nearest(library, models):
+    """A search by vectors alone, which gives passage rows. One index serves the whole test."""
+    passages = index.Index(library.database, "passages")
+
+    def search(words, k=1):
+        with library.database.reading() as db:
+            space = spaces.find_space(db, "passages")
+        (near,) = passages.nearest(space, models.sentences.embed([words]), k)
+        return [row for row, _ in near]
+
+    return search
 
 
 @pytest.mark.slow
-def test_the_index_changes_kind_as_the_library_grows_and_shrinks(library, models):
+def test_the_index_changes_kind_as_the_library_grows_and_shrinks(library, nearest):
     grow(library, range(200))
     assert [path.name for path in library.folder.iterdir()] == ["library.sqlite"]
 
@@ -49,11 +55,11 @@ def test_the_index_changes_kind_as_the_library_grows_and_shrinks(library, models
 
     grow(library, range(320, 330))
     assert manifest(library) == first
-    assert nearest(library, models, "note325 topic1 x325") == [326]
+    assert nearest("note325 topic1 x325") == [326]
 
     grow(library, range(330, 400))
     assert (manifest(library).trained_on, manifest(library).last) == (320, 400)
-    assert nearest(library, models, "note325 topic1 x325", 3).count(326) == 1
+    assert nearest("note325 topic1 x325", 3).count(326) == 1
 
     grow(library, range(400, 1000))
     assert manifest(library).trained_on == 1000
@@ -63,27 +69,27 @@ def test_the_index_changes_kind_as_the_library_grows_and_shrinks(library, models
     assert manifest(library).trained_on == 500
     library.remove(f"n{n}" for n in range(500, 900))
     assert not list(library.folder.glob("index-*"))
-    assert nearest(library, models, "note950 topic5 x950") == [951]
+    assert nearest("note950 topic5 x950") == [951]
 
 
-def test_a_search_reads_only_the_vectors_that_are_new(library, models, monkeypatch):
+def test_a_search_reads_only_the_vectors_that_are_new(library, nearest, monkeypatch):
     grow(library, range(100))
-    nearest(library, models, "note1")
+    nearest("note1")
     grow(library, range(100, 110))
     read, real = [], spaces.vectors_after
     monkeypatch.setattr(spaces, "vectors_after", lambda *a: read.append(a[-1]) or real(*a))
 
-    assert nearest(library, models, "note105 topic6 x105") == [106]
+    assert nearest("note105 topic6 x105") == [106]
     assert read == [100]
 
 
-def test_removed_entries_leave_no_gap_in_the_results(library, models):
+def test_removed_entries_leave_no_gap_in_the_results(library, nearest):
     grow(library, range(600))
     before = manifest(library)
-    gone = nearest(library, models, "topic3", 60)
+    gone = nearest("topic3", 60)
     library.remove(f"n{row - 1}" for row in gone)
 
-    found = nearest(library, models, "topic3", 5)
+    found = nearest("topic3", 5)
     assert manifest(library) == before
     assert len(found) == 5
     assert not set(found) & set(gone)
@@ -91,7 +97,7 @@ def test_removed_entries_leave_no_gap_in_the_results(library, models):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("harm", ["missing", "cut", "noise", "manifest", "later", "foreign"])
-def test_a_bad_index_costs_speed_and_is_restored(library, models, tmp_path, caplog, harm):
+def test_a_bad_index_costs_speed_and_is_restored(library, nearest, tmp_path, caplog, harm):
     grow(library, range(320))
     (file,), about = library.folder.glob("*.faiss"), library.folder / "index-passages.json"
     if harm == "foreign":
@@ -108,7 +114,7 @@ def test_a_bad_index_costs_speed_and_is_restored(library, models, tmp_path, capl
             "later": lambda: about.write_text(about.read_text().replace('t":1', 't":2', 1)),
         }[harm]()
 
-    assert nearest(library, models, "note7 topic7 x7") == [8]
+    assert nearest("note7 topic7 x7") == [8]
     assert "memeagent library index" in caplog.text
     run("library", "index", "--library", library.folder)
     assert manifest(library).last == 320
@@ -128,17 +134,16 @@ def test_vectors_without_clusters_are_searched_more_widely(library, models):
         items, stored = spaces.vectors_in_rows(db, space, list(range(1, 4001)))
     queries = scattered(range(100))
     truth = np.array(items)[np.argsort(-queries @ stored.T)[:, :5]]
-    found = library._passage_index.nearest(space, queries, 5)
+    found = index.Index(library.database, "passages").nearest(space, queries, 5)
 
     kept = [row in right for near, right in zip(found, truth, strict=True) for row, _ in near]
     assert np.mean(kept) >= 0.95
     assert manifest(library).probes > 16
 
 
-def test_common_words_do_not_hide_a_rare_one(library, monkeypatch):
+def test_common_words_do_not_hide_a_rare_one(library, keywords_only, monkeypatch):
     grow(library, range(90))
-    monkeypatch.setattr(text_search, "_MOST_SCORED", 5)
-    library._keywords_only = True
+    monkeypatch.setattr(text_search, "MOST_SCORED", 5)
 
     assert ids(library.search_text("topic2 x47"))[0] == "n47"
     assert len(library.search_text("topic2")) == 5

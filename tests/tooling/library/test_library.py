@@ -274,9 +274,11 @@ def test_a_killed_reembed_leaves_the_old_vectors_and_is_resumed(library, models,
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="FAISS may not share a process with torch")
 def test_the_stand_in_for_faiss_on_macos_agrees_with_it():
+    import faiss
+
     vectors = np.random.default_rng(0).normal(size=(50, 16)).astype(np.float32)
     found = []
-    for one in (index._flat_index(16), index.NumpyIndex(16)):
+    for one in (faiss.IndexFlatIP(16), index.NumpyIndex(16)):
         one.add(vectors[:20])
         one.add(vectors[20:])
         found.append(one.search(vectors[:3], 5))

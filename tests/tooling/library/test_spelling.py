@@ -1,4 +1,6 @@
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -24,8 +26,7 @@ VARIANTS = [
 
 
 @pytest.mark.parametrize("side", [0, 1])
-def test_a_word_is_found_under_its_other_spelling(library, tmp_path, side, monkeypatch):
-    monkeypatch.setattr(library, "_keywords_only", True)
+def test_a_word_is_found_under_its_other_spelling(library, tmp_path, side, keywords_only):
     rows = [{"id": n, "title": "Note", "text": pair[side]} for n, pair in enumerate(VARIANTS, 1)]
     add(library, write_rows(tmp_path / "notes.jsonl", *rows))
 
@@ -33,14 +34,16 @@ def test_a_word_is_found_under_its_other_spelling(library, tmp_path, side, monke
         assert ids(library.search_text(pair[1 - side])) == [str(n)], pair
 
 
-def test_a_released_library_finds_its_own_spelling_and_the_others_once_upgraded(models, tmp_path):
+def test_a_released_library_finds_its_own_spelling_and_the_others_once_upgraded(
+    keywords_only, tmp_path
+):
     shutil.copytree(Path(__file__).parents[2] / "formats/1/library", "old")
-    with Library("old") as library:
-        library._keywords_only = True
-        db = library.database._connection
+    with closing(sqlite3.connect("old/library.sqlite")) as db, db:
         (row,) = db.execute("SELECT row FROM passages").fetchone()
         db.execute("UPDATE passages SET text = 'ёжик' WHERE row = ?", [row])
         db.execute("UPDATE keywords SET body = 'ёжик' WHERE rowid = ?", [row])
+
+    with Library("old") as library:
         assert library.search_text("ёжик") and not library.search_text("ежик")
 
         add(library, write_rows(tmp_path / "more.jsonl", {"title": "More"}))

@@ -15,7 +15,7 @@ needs_engine = pytest.mark.skipif(not ocr.available(), reason="needs the 'local'
 
 
 def in_reading_order(pieces, panels):
-    return "\n".join(text for _, text in ocr._by_place(pieces, panels))
+    return "\n".join(text for _, text in ocr.text_by_place(pieces, panels))
 
 
 @pytest.mark.slow

@@ -105,7 +105,7 @@ def test_an_animation_becomes_panels_from_its_first_frame_to_its_last(format):
 
 
 def test_an_animation_too_long_to_decode_shows_its_beginning(monkeypatch):
-    monkeypatch.setattr(pictures, "_MAX_ANIMATION_PIXELS", 2 * 96 * 64)
+    monkeypatch.setattr(pictures, "MAX_ANIMATION_PIXELS", 2 * 96 * 64)
     frames = [scene(seed, PHOTO.size) for seed in range(5)]
     sheet = load_picture(saved(frames[0], save_all=True, append_images=frames[1:]))
     assert difference(sheet.crop((0, sheet.height - 64, 96, sheet.height)), frames[1]) == 0

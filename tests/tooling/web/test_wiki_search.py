@@ -1,4 +1,5 @@
 import asyncio
+import socket
 
 import pytest
 
@@ -78,11 +79,15 @@ async def test_a_wiki_that_will_not_answer_is_an_outage_with_a_remedy(pages, rep
 async def test_requests_to_one_host_are_spaced(pages, monkeypatch):
     waits, sleep = [], asyncio.sleep
     monkeypatch.setattr("tooling.web.wiki.client.PAUSE", 100)
-    monkeypatch.setattr("tooling.web.wiki.client._turns", {})
+    # The wiki gets a name of its own, since later tests of the same host would wait their turn.
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *a, **k: resolve("127.0.0.1", *a, **k))
+    monkeypatch.setenv("no_proxy", "*")
     monkeypatch.setattr(asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(0))
 
     with fake_wiki(pages) as wiki:
-        await text_search.run(context(web=[f"{wiki.url}/w/api.php"]), "Rex")
+        address = wiki.url.replace("127.0.0.1", "spaced.localhost")
+        await text_search.run(context(web=[f"{address}/w/api.php"]), "Rex")
 
     assert len(wiki.requests) == 2 and max(waits) > 50
 
