@@ -9,7 +9,7 @@ from typing import TypeVar
 import httpx
 
 from tooling.web.providers.base import Refused
-from tooling.web.results import RawResult
+from tooling.web.results import Raw
 from tracebuilder.runtime.errors import SearchError
 from tracebuilder.runtime.retries import retried
 
@@ -20,7 +20,7 @@ FAILURES_BEFORE_REST = 3
 REST_SECONDS = 60.0
 
 Result = TypeVar("Result")
-Call = Callable[[], Awaitable[list[RawResult]]]
+Call = Callable[[], Awaitable[list[Raw]]]
 
 
 class Health:

@@ -26,7 +26,7 @@ _INVISIBLE = re.compile(
 _RANK_OFFSET = 20
 
 
-class RawResult(NamedTuple):
+class Raw(NamedTuple):
     """One search result as a provider sent it. Any part may be missing or of the wrong type."""
 
     url: object
@@ -53,7 +53,7 @@ def shorten(text: str, most: int) -> str:
     return text[: ends[-1] if ends and ends[-1] >= most // 2 else most]
 
 
-def to_hits(results: Iterable[RawResult], origin: str, *, secret: str, pictures: bool) -> list[Hit]:
+def to_hits(results: Iterable[Raw], origin: str, *, secret: str, pictures: bool) -> list[Hit]:
     """Return the usable results as hits, with plain text and checked links.
 
     `secret` is the provider's key. It is removed, in case the service echoes it.

@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from tooling.accounts import Accounts, Service
-from tooling.web.results import RawResult
+from tooling.web.results import Raw
 from tooling.web.urls import Domains
 from tracebuilder.runtime.errors import SearchError
 from tracebuilder.runtime.retries import retry_after
@@ -42,9 +42,9 @@ class Provider(Service, ABC):
         return self.service
 
     @abstractmethod
-    async def search(self, query: str, count: int, *, pictures: bool) -> list[RawResult]: ...
+    async def search(self, query: str, count: int, *, pictures: bool) -> list[Raw]: ...
 
-    async def search_picture(self, jpeg: bytes, *, similar: bool) -> list[RawResult]:
+    async def search_picture(self, jpeg: bytes, *, similar: bool) -> list[Raw]:
         """Return pages with a copy of the picture and then, with `similar`, with look-alikes.
 
         It is called only on a provider whose `searches_pictures` is true.

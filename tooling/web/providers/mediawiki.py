@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from tooling.accounts import Accounts
 from tooling.web.providers.base import Provider
-from tooling.web.results import RawResult, shorten
+from tooling.web.results import Raw, shorten
 from tooling.web.urls import Domains
 from tooling.web.wiki.client import ApiError, Json, Wiki
 from tooling.web.wiki.markup import Article, from_extract, from_wikitext
@@ -52,14 +52,14 @@ class MediaWiki(Provider):
     def name(self) -> str:
         return self._name
 
-    async def search(self, query: str, count: int, *, pictures: bool) -> list[RawResult]:
+    async def search(self, query: str, count: int, *, pictures: bool) -> list[Raw]:
         async with self._slots:
             pages = await self._find(shorten(query, _LONGEST_QUERY), count)
             bare = [page["title"] for page in pages if not page.get("extract")]
             articles = await self._articles(bare) if bare else {}
             licence = (await self.wiki.site()).licence or None
         return [
-            RawResult(
+            Raw(
                 page.get("fullurl"),
                 page["title"],
                 articles[page["title"]].text if page["title"] in articles else page.get("extract"),

@@ -9,7 +9,7 @@ import httpx
 from tooling.hits import Match
 from tooling.web.fetch import tls_context
 from tooling.web.providers.base import Provider, Refused, check_status, listed
-from tooling.web.results import RawResult
+from tooling.web.results import Raw
 from tooling.web.urls import web_url
 from tracebuilder.runtime.errors import SearchError
 
@@ -21,15 +21,15 @@ class SerpApi(Provider):
     default_url = "https://serpapi.com"
     searches_pictures = True
 
-    async def search(self, query: str, count: int, *, pictures: bool) -> list[RawResult]:
+    async def search(self, query: str, count: int, *, pictures: bool) -> list[Raw]:
         engine = "google_images" if pictures else "google"
         reply = await self._search(engine=engine, q=self.within_sites(query))
         if pictures:
             return [_picture(result) for result in listed(reply, "images_results")]
         results = listed(reply, "organic_results")
-        return [RawResult(r.get("link"), r.get("title"), r.get("snippet")) for r in results]
+        return [Raw(r.get("link"), r.get("title"), r.get("snippet")) for r in results]
 
-    async def search_picture(self, jpeg: bytes, *, similar: bool) -> list[RawResult]:
+    async def search_picture(self, jpeg: bytes, *, similar: bool) -> list[Raw]:
         """Upload the picture, and search Google Lens once for each kind of match that is wanted."""
         upload = await self._call(
             "POST",
@@ -38,7 +38,7 @@ class SerpApi(Provider):
             files={"image": ("picture.jpg", jpeg, "image/jpeg")},
         )
 
-        async def find(kind: str, match: Match) -> list[RawResult]:
+        async def find(kind: str, match: Match) -> list[Raw]:
             reply = await self._search(engine="google_lens", image_id=upload["image_id"], type=kind)
             return [_picture(one)._replace(match=match) for one in listed(reply, kind)]
 
@@ -66,7 +66,7 @@ class SerpApi(Provider):
         return reply
 
 
-def _picture(result: dict[str, Any]) -> RawResult:
+def _picture(result: dict[str, Any]) -> Raw:
     """Return a picture result, with its thumbnail as the picture if it has one.
 
     Thumbnails are small, and sites often refuse to serve the original.
@@ -74,7 +74,7 @@ def _picture(result: dict[str, Any]) -> RawResult:
     links = (result.get(name) for name in ("thumbnail", "original", "image"))
     picture = next((link for link in links if isinstance(link, str) and web_url(link)), None)
     text = result.get("snippet") or result.get("source")
-    return RawResult(result.get("link"), result.get("title"), text, picture)
+    return Raw(result.get("link"), result.get("title"), text, picture)
 
 
 def _hide_key(record: logging.LogRecord) -> bool:

@@ -4,7 +4,7 @@ import httpx
 
 from tooling.web.fetch import tls_context
 from tooling.web.providers.base import Provider, Refused, check_status, listed
-from tooling.web.results import RawResult
+from tooling.web.results import Raw
 
 
 class Tavily(Provider):
@@ -12,7 +12,7 @@ class Tavily(Provider):
     # This makes it need a key. Without one, the client would call the real service anonymously.
     default_url = "https://api.tavily.com"
 
-    async def search(self, query: str, count: int, *, pictures: bool) -> list[RawResult]:
+    async def search(self, query: str, count: int, *, pictures: bool) -> list[Raw]:
         from tavily import AsyncTavilyClient
 
         allow, block = self.domains.allow, self.domains.block
@@ -30,14 +30,12 @@ class Tavily(Provider):
             )
         if not pictures:
             return [
-                RawResult(r.get("url"), r.get("title"), r.get("content"))
+                Raw(r.get("url"), r.get("title"), r.get("content"))
                 for r in listed(reply, "results")
             ]
         images = [{"url": i} if isinstance(i, str) else i for i in reply.get("images") or ()]
         return [
-            RawResult(
-                None, i.get("title") or i.get("description"), i.get("description"), i.get("url")
-            )
+            Raw(None, i.get("title") or i.get("description"), i.get("description"), i.get("url"))
             for i in images
             if isinstance(i, dict)
         ]
