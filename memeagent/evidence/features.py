@@ -22,7 +22,7 @@ _TEXTS_FOR_WHITENING = 2000
 
 
 class Features(NamedTuple):
-    """A row for each sentence."""
+    """The network's text inputs and picture inputs, each with a row for each sentence."""
 
     text: Vectors
     picture: Vectors
@@ -34,8 +34,11 @@ class _Words(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Space:
-    """What was measured on the training memes. It holds vectors, and none of their text."""
+class FeatureSpace:
+    """The measurements of the training memes from which features are computed.
+
+    It holds vectors, and none of the memes' text.
+    """
 
     piece_centre: Vectors
     whitening: Vectors
@@ -52,7 +55,7 @@ class Space:
     """The meme that each statement is relevant to."""
 
     def knows(self, picture: Vectors, words: Text) -> NDArray[np.bool_]:
-        """Which of the training memes is this very meme."""
+        """Return a mask of the training memes that have this same picture and these same words."""
         same = (self.pictures @ picture > _SAME) & (self.captions @ words.vector > _SAME)
         return np.asarray(same)
 
@@ -95,8 +98,8 @@ class Space:
         on_topic -= _mean(on_topic, usable)[:, None]
         crossed = sentence_at[:, :_CROSSED_AXES, None] * picture_at[:_CROSSED_AXES]
         visual = [
-            _mean(on_topic, usable * np.exp(alike / 0.2)),
-            (on_topic * usable) @ np.maximum(alike, 0) ** 2,
+            _mean(on_topic, np.where(usable, np.exp(alike / 0.2), 0)),
+            np.where(usable, on_topic, 0) @ np.maximum(alike, 0) ** 2,
             np.tile(picture_at, (len(sentences), 1)),
             crossed.reshape(len(sentences), -1),
         ]
@@ -109,7 +112,10 @@ class Space:
         return self.features(picture, texts[case.words], [texts[s] for s in case.sentences])
 
     def _words(self, text: Text) -> tuple[_Words, _Words]:
-        """Pieces as they are, which match by topic, and whitened words, which match by sense."""
+        """Return a text's word pieces as they are, and its whole words whitened.
+
+        The pieces match by topic, and the whitened words by sense.
+        """
         pieces = text.pieces - self.piece_centre
         sizes = np.diff(text.starts, append=len(pieces))
         return (
@@ -118,7 +124,7 @@ class Space:
         )
 
 
-def fit_space(cases: Sequence[Case], encodings: Encodings) -> Space:
+def fit_space(cases: Sequence[Case], encodings: Encodings) -> FeatureSpace:
     texts = encodings.texts
     relevant = [
         (owner, sentence)
@@ -139,7 +145,7 @@ def fit_space(cases: Sequence[Case], encodings: Encodings) -> Space:
     picture_centre, _, picture_axes = _principal(pictures)
     topics = np.zeros_like(captions)
     np.add.at(topics, owners, unit(statements - text_centre))
-    return Space(
+    return FeatureSpace(
         piece_centre=piece_centre,
         # Only half-way, or directions that the sample barely has would be blown up.
         whitening=directions / np.sqrt(spreads + spreads.mean() + 1e-9),
@@ -156,7 +162,7 @@ def fit_space(cases: Sequence[Case], encodings: Encodings) -> Space:
 
 
 def _principal(rows: Vectors) -> tuple[Vectors, Vectors, Vectors]:
-    """The mean, and the variances and directions from the widest down."""
+    """Return the rows' mean, and their principal variances and directions, widest first."""
     centre = rows.mean(axis=0)
     spreads, directions = np.linalg.eigh((rows - centre).T @ (rows - centre) / len(rows))
     return centre, np.maximum(spreads[::-1], 0), directions[:, ::-1]

@@ -12,7 +12,7 @@ from PIL import Image
 from memeagent.evidence import encoders
 from memeagent.evidence.cases import Case
 from memeagent.evidence.encoders import Encodings, Text, is_foreign
-from memeagent.evidence.features import Features, Space
+from memeagent.evidence.features import Features, FeatureSpace
 from memeagent.evidence.fusion import Network
 from memeagent.evidence.overlap import clean, shared_letters, wording_of
 from memeagent.intervals import classification
@@ -32,7 +32,7 @@ _BATCH = 64
 
 class Ranked(NamedTuple):
     score: float
-    """From 0 to 1. Higher is more relevant."""
+    """The sentence's relevance, from 0 to 1."""
     grade: int
 
 
@@ -48,12 +48,15 @@ class Ranker(ABC):
     def rank_cases(self, cases: Sequence[Case], progress: Progress) -> list[list[Ranked]]: ...
 
     def scores(self, picture: Image.Image, words: str, sentences: Sequence[str]) -> list[float]:
-        """From 0 to 1 for each sentence, in the order given. Higher is more relevant."""
+        """Return each sentence's relevance, from 0 to 1, in the order given."""
         return [ranked.score for ranked in self.rank(picture, words, sentences)]
 
 
 class UntrainedRanker(Ranker):
-    """Compares the meme's words with a sentence by meaning and by spelling. It sees no picture."""
+    """A ranker that compares the meme's words with a sentence by meaning and by spelling.
+
+    It does not look at the picture.
+    """
 
     grades = (0, 1, 2)
 
@@ -91,8 +94,14 @@ class UntrainedRanker(Ranker):
             score = shared_letters(own, wording_of(clean(sentence)))
             if words in meanings and sentence in meanings:
                 score = (score + max(float(meanings[words] @ meanings[sentence]), 0)) / 2
-            ranked.append(Ranked(min(score, 1.0), (score >= _PARTLY) + (score >= _FULLY)))
+            ranked.append(Ranked(min(score, 1.0), _untrained_grade(score)))
         return ranked
+
+
+def _untrained_grade(score: float) -> int:
+    if score >= _FULLY:
+        return 2
+    return 1 if score >= _PARTLY else 0
 
 
 @dataclass(frozen=True)
@@ -102,7 +111,7 @@ class TrainedRanker(Ranker):
     grades: tuple[int, ...]
     derived: bool
     """Whether it learnt from derived labels."""
-    space: Space
+    space: FeatureSpace
     network: Network
 
     def rank(self, picture: Image.Image, words: str, sentences: Sequence[str]) -> list[Ranked]:
@@ -155,7 +164,9 @@ class TrainedRanker(Ranker):
 def score(
     cases: Sequence[Case], ranked: Sequence[Sequence[Ranked]], grades: Sequence[int]
 ) -> dict[str, Any]:
-    """Unless both the data and the ranker have three `grades`, 1 and 2 both count as relevant.
+    """Return the accuracy, macro-F1 and confusion table of a ranker's grades.
+
+    Unless both the data and the ranker have three `grades`, 1 and 2 both count as relevant.
 
     The intervals resample memes, since the sentences of one meme go right or wrong together.
     """

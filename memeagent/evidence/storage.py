@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
-from memeagent.evidence.features import Space
+from memeagent.evidence.features import FeatureSpace
 from memeagent.evidence.fusion import Design, Network, layers
 from memeagent.evidence.rankers import Ranker, TrainedRanker, UntrainedRanker
 from tooling.hub import require
@@ -17,7 +17,7 @@ from tracebuilder.runtime.files import json_text, read_versioned, write_atomical
 from tracebuilder.runtime.records import read_record
 
 FORMAT = 1
-"""Covers the features too: weights mean nothing once their inputs change."""
+"""The version of a stored ranker. It must change with the features, which the weights rely on."""
 
 _MANIFEST = "ranker.json"
 
@@ -52,7 +52,7 @@ def load_ranker(folder: Path | None) -> Ranker:
     if _name(content) != manifest.arrays:
         raise SetupError(f"{stored} is missing or damaged. Restore it, or train again.")
     arrays = load(content)
-    space = Space(**{field.name: arrays.pop(field.name) for field in fields(Space)})
+    space = FeatureSpace(**{field.name: arrays.pop(field.name) for field in fields(FeatureSpace)})
     sizes = len(arrays["text.centre"]), len(arrays["picture.centre"]), len(manifest.grades)
     found = {n.removesuffix(".weight"): a.shape for n, a in arrays.items() if n.endswith(".weight")}
     if found != layers(manifest.design, *sizes):
@@ -76,7 +76,10 @@ def check_destination(folder: Path) -> None:
 
 
 def save_ranker(ranker: TrainedRanker, folder: Path) -> None:
-    """Arrays are named by their content, so an older ranker stays whole until the last step."""
+    """Write a ranker into a folder.
+
+    The arrays' file is named by its content, so an older ranker stays whole until the last step.
+    """
     from safetensors.numpy import save
 
     arrays = vars(ranker.space) | ranker.network.weights

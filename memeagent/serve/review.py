@@ -27,13 +27,13 @@ class Listing(BaseModel):
     adjective: str
     """What a label of 1 says of a meme."""
     decisions: str
-    """The file that they are saved in."""
+    """The file that the decisions are saved in."""
     items: list[Item]
 
 
-class Picture(BaseModel):
+class ReviewPicture(BaseModel):
     picture: str
-    """A data URI."""
+    """The picture as a data URI."""
 
 
 def _review(request: Request) -> Review:
@@ -61,15 +61,15 @@ async def verdicts(review: Open) -> Listing:
 
 
 @api.get("/review/{id}/picture", responses={422: _UNREADABLE})
-async def picture(review: Open, item: Named, clear: bool = False) -> Picture:
-    """It is blurred here, so that the page cannot show it by accident."""
+async def picture(review: Open, item: Named, clear: bool = False) -> ReviewPicture:
+    """A row's picture. It is blurred unless `clear` is set, so it is not shown by accident."""
     try:
         found = await read_picture(review.source_of(item))
     except SetupError as error:
         raise Declined(422, "input", str(error)) from None
     if not clear:
         found = shrink(found, _BLURRED_SIDE).convert("RGB").filter(ImageFilter.GaussianBlur(8))
-    return Picture(picture=await asyncio.to_thread(data_uri, found))
+    return ReviewPicture(picture=await asyncio.to_thread(data_uri, found))
 
 
 @api.put("/review/{id}", openapi_extra=json_body(Decision))

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from tooling.library import store
 from tooling.library.catalogues import CATALOGUES, read_catalogue
 from tooling.library.entries import (
-    Problem,
     SourceEntry,
+    SourceProblem,
     StoredPicture,
     digest,
     digest_bytes,
@@ -49,9 +49,9 @@ class AddReport(Record):
     added: int
     updated: int
     skipped: int
-    """Unchanged entries, duplicates, and whatever could not be read."""
+    """How many entries were unchanged, were duplicates, or could not be read."""
     problems: list[str]
-    """Each names a file or a row, the cause and the remedy."""
+    """One message for each problem, with its file or row, its cause and its remedy."""
 
 
 class _Prepared(NamedTuple):
@@ -125,8 +125,11 @@ def _open(
     entity_folders: bool = False,
     contact: str = "",
     columns: Chosen = (),
-) -> Iterator[SourceEntry | Problem]:
-    """Check a source now, and read it later. A collection's name wins over a folder's."""
+) -> Iterator[SourceEntry | SourceProblem]:
+    """Check that a source exists, and return an iterator that reads it later.
+
+    A name that is both a collection's and a folder's means the collection.
+    """
     if source in CATALOGUES:
         if offline:
             raise SetupError(f"The collection {source} must be downloaded. Leave out --offline.")
@@ -161,9 +164,9 @@ def _open(
 
 
 def _prepare(
-    library: Library, download: Download, workers: Workers, record: SourceEntry | Problem
+    library: Library, download: Download, workers: Workers, record: SourceEntry | SourceProblem
 ) -> _Prepared:
-    if isinstance(record, Problem):
+    if isinstance(record, SourceProblem):
         return _Prepared(None, problem=record.message)
     if record.picture is None:
         return _Prepared(record)

@@ -67,10 +67,11 @@ def read_by_panel(picture: Image.Image, panels: list[Box]) -> list[tuple[Place, 
         for box, text, score in zip(boxes, result.txts, result.scores, strict=True)
         if len(text) > 1 or score >= 0.9
     ]
-    return _by_place(pieces, panels)
+    return text_by_place(pieces, panels)
 
 
-def _by_place(pieces: Iterable[tuple[Box, str]], panels: list[Box]) -> list[tuple[Place, str]]:
+def text_by_place(pieces: Iterable[tuple[Box, str]], panels: list[Box]) -> list[tuple[Place, str]]:
+    """Join pieces of text into lines, and return the lines of each place, in reading order."""
     blocks: dict[Place, list[tuple[Box, str]]] = {}
     words = [(box, text.strip()) for box, text in pieces if text.strip()]
     for piece, place in zip(words, places_of([box for box, _ in words], panels), strict=True):
@@ -91,7 +92,7 @@ def _lines(pieces: list[tuple[Box, str]]) -> list[str]:
 
 
 def _columns_joined(pieces: list[tuple[Box, str]]) -> list[tuple[Box, str]]:
-    """Upright columns that stand side by side become one piece, read from right to left."""
+    """Return the pieces, with neighbouring columns of vertical text joined from right to left."""
     columns = [(b, text) for b, text in pieces if b.height > 1.5 * b.width and _CJK.search(text)]
     blocks: list[list[tuple[Box, str]]] = []
     for box, text in sorted(columns, key=lambda piece: piece[0].top):
@@ -107,6 +108,7 @@ def _columns_joined(pieces: list[tuple[Box, str]]) -> list[tuple[Box, str]]:
 
 
 def _level(a: Box, b: Box) -> bool:
+    """Whether two boxes are at the same height, and so on one line."""
     return abs(a.top + a.bottom - b.top - b.bottom) < 0.8 * min(a.height, b.height)
 
 
@@ -116,20 +118,20 @@ def _engine() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     from rapidocr import RapidOCR
 
-    class Engine(RapidOCR):  # type: ignore[misc]
+    class MultiScriptOCR(RapidOCR):  # type: ignore[misc]
         def recognize_txt(self, img: list[Any]) -> Any:
             found = super().recognize_txt(img)
             found.txts, found.scores = _with_other_scripts(img, [*found.txts], [*found.scores])
             return found
 
     # The default models ship in the wheel. Memes are upright, so no line is turned over.
-    return Engine(params={"Global.log_level": "critical", "Global.use_cls": False})
+    return MultiScriptOCR(params={"Global.log_level": "critical", "Global.use_cls": False})
 
 
 def _with_other_scripts(
     lines: list[Any], texts: list[str], scores: list[float]
 ) -> tuple[tuple[str, ...], list[float]]:
-    """Long lines that were found but hardly read get a second reader."""
+    """Return the lines' texts and scores, after Tesseract has tried the long, doubtful ones."""
     doubtful = [
         index
         for index, line in enumerate(lines)

@@ -20,13 +20,13 @@ _NOISE = 14
 _SEAM = 0.6
 """The share of a line that must be an edge, where two pictures touch."""
 _GUTTER = 0.3
-"""The same beside a plain line, which is evidence in itself."""
+"""The share of a line that must be an edge beside a plain line, which is evidence in itself."""
 _MAX_DEPTH = 12
 
 
 class Layout(NamedTuple):
     panels: list[Box]
-    """In reading order."""
+    """The panels, in reading order."""
     groups: list[Box]
     """Runs of neighbouring panels, since one template often has several."""
 
@@ -55,7 +55,10 @@ def find_layout(picture: Image.Image) -> Layout:
 
 
 def name_region(box: Box, size: tuple[int, int], panels: list[Box]) -> str:
-    """`whole picture`, `panel 2`, `panels 1, 2` or, failing those, a place such as `top left`."""
+    """Return a name for the part of a picture that a box covers.
+
+    It is `whole picture`, `panel 2`, `panels 1, 2` or, failing those, a place such as `top left`.
+    """
     width, height = size
     covered = [n for n, panel in enumerate(panels, 1) if box.shared(panel) > 0.5 * panel.area]
     if box.area > 0.8 * width * height:
@@ -64,7 +67,8 @@ def name_region(box: Box, size: tuple[int, int], panels: list[Box]) -> str:
         n for n, panel in enumerate(panels, 1) if box.shared(panel) > 0.5 * box.area
     ]
     if numbers:
-        return f"panel{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+        noun = "panels" if len(numbers) > 1 else "panel"
+        return f"{noun} {', '.join(map(str, numbers))}"
     row = ("top", "", "bottom")[min(2, 3 * (box.top + box.bottom) // (2 * height))]
     column = ("left", "", "right")[min(2, 3 * (box.left + box.right) // (2 * width))]
     return f"{row} {column}".strip() or "middle"
@@ -151,7 +155,10 @@ def _cut(pixels: Pixels, box: Box) -> tuple[Box, Box] | None:
     (across, row), (down, column) = _best_row(view), _best_row(view.swapaxes(0, 1))
     # The stroke of a large letter is a straight edge too, but a short one.
     shortest = 0.2 * min(pixels.shape[:2])
-    across, down = across * (box.width > shortest), down * (box.height > shortest)
+    if box.width <= shortest:
+        across = 0
+    if box.height <= shortest:
+        down = 0
     if max(across, down) < 1:
         return None
     # The lines at the cut are a blend of both sides, and belong to neither.

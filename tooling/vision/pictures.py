@@ -1,4 +1,4 @@
-"""Pictures as people have them in, and as model servers accept them out."""
+"""Decoding the pictures that people have, and encoding them as model servers accept them."""
 
 import base64
 import io
@@ -21,6 +21,8 @@ from tracebuilder.runtime.errors import SetupError
 
 MAX_BYTES = 50_000_000
 MAX_PIXELS = 80_000_000
+MAX_ANIMATION_PIXELS = 300_000_000
+"""How much of an animation is read. Reaching a frame means decoding every one before it."""
 STILL_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jpeg", ".jpg", ".mpo", ".png", ".apng"}
     | {".tif", ".tiff", ".webp"}
@@ -31,8 +33,6 @@ PICTURE_SUFFIXES = STILL_SUFFIXES | VIDEO_SUFFIXES
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "AVIF", "HEIF", "BMP", "TIFF")
 # The further frames of the other formats are previews, depth maps or pages.
 _ANIMATED = ("PNG", "WEBP", "GIF", "AVIF")
-# Reaching a frame means decoding every one before it.
-_MAX_ANIMATION_PIXELS = 300_000_000
 _MIN_SIDE = 32
 _MAX_ASPECT = 100
 _BUDGET = 1024 * 1024
@@ -91,7 +91,9 @@ def load_picture(
 
 
 def fit(picture: Image.Image, max_pixels: int = _BUDGET) -> Image.Image:
-    """The picture as `encode` sends it: in budget, no side under 32, at most 100 times as long.
+    """Return the picture at the size at which `encode` sends it.
+
+    It then has at most `max_pixels`, no side under 32, and no side over 100 times the other.
 
     Only a sliver is padded, to the right or below. Anything else keeps its proportions.
     """
@@ -114,7 +116,7 @@ def fit(picture: Image.Image, max_pixels: int = _BUDGET) -> Image.Image:
 
 
 def encode(picture: Image.Image, *, max_pixels: int = _BUDGET) -> bytes:
-    """A JPEG that any server takes. The same pixels always give the same bytes."""
+    """Return the picture as a JPEG that any server takes. The same pixels give the same bytes."""
     bare = fit(picture, max_pixels).copy()
     bare.info = {}
     buffer = io.BytesIO()
@@ -129,7 +131,7 @@ def data_uri(picture: Image.Image, *, max_pixels: int = _BUDGET) -> str:
 
 
 def enlarge(picture: Image.Image, factor: float) -> Image.Image:
-    """Bicubic, by OpenCV, which is several times as quick at it as Pillow."""
+    """Return the picture scaled up bicubically, by OpenCV, which is much faster than Pillow."""
     import cv2
 
     size = round(picture.width * factor), round(picture.height * factor)
@@ -154,7 +156,7 @@ def find_pictures(folder: Path) -> Iterator[Path]:
 
 
 def _picture_names(folder: Path) -> Iterator[str]:
-    """Paths with NUL between their parts, which sorts them part by part."""
+    """Yield each picture's relative path with NUL between its parts, so that it sorts by part."""
     waiting = [""]
     while waiting:
         above = waiting.pop()
@@ -208,7 +210,7 @@ def _frames(opened: Image.Image, data: bytes, enough: int | None) -> list[Image.
     """The one frame of a still, or a few different frames of an animation."""
     first = _current_frame(opened, enough)
     count = getattr(opened, "n_frames", 1) if opened.format in _ANIMATED else 1
-    count = min(count, _MAX_ANIMATION_PIXELS // (opened.width * opened.height))
+    count = min(count, MAX_ANIMATION_PIXELS // (opened.width * opened.height))
     if count < 2:
         return [first]
 
@@ -270,7 +272,10 @@ def _eight_bit(picture: Image.Image) -> Image.Image:
 
 
 def _background(picture: Image.Image) -> int:
-    """White, black or grey: whichever hides least of the outline of what is drawn."""
+    """Return the shade to put behind a transparent picture.
+
+    It is white, black or grey: whichever hides least of the outline of what is drawn.
+    """
     small = shrink(picture, 1024)
     alpha = small.getchannel("A")
     on_outline = np.asarray(alpha.filter(ImageFilter.MinFilter(3))) < 250
