@@ -10,7 +10,7 @@ from typing import get_args
 import numpy as np
 
 from benchmarks import data
-from memeagent.evidence.cases import Case
+from memeagent.evidence.cases import GradedMeme
 from memeagent.evidence.encoders import Encodings, encode, full_text_model
 from memeagent.evidence.fusion import Fusion
 from memeagent.evidence.overlap import rarest_shared
@@ -25,7 +25,7 @@ from tracebuilder.runtime.concurrency import quietly
 DRAWS = 10
 
 
-def best_threshold(cases: list[Case], scores: list[list[float]]) -> float:
+def best_threshold(cases: list[GradedMeme], scores: list[list[float]]) -> float:
     """The cut with the best mean recall of the two classes."""
     values = np.concatenate(scores)
     relevant = np.concatenate([case.grades for case in cases]) > 0
@@ -41,12 +41,12 @@ def macro_f1(truth: np.ndarray, given: np.ndarray) -> float:
     return mean(right / (right + wrong) for right in rights)
 
 
-def macro_f1_of(cases: list[Case], ranked: list[list[Ranked]]) -> float:
+def macro_f1_of(cases: list[GradedMeme], ranked: list[list[Ranked]]) -> float:
     given = np.array([result.grade for results in ranked for result in results])
     return macro_f1(np.concatenate([case.grades for case in cases]) > 0, given > 0)
 
 
-def gain(cases: list[Case], ours: list[list[Ranked]], theirs: list[list[Ranked]]) -> tuple:
+def gain(cases: list[GradedMeme], ours: list[list[Ranked]], theirs: list[list[Ranked]]) -> tuple:
     """The interval of the difference in macro-F1, over the same resampled memes."""
     memes = [
         np.array([case.grades, [r.grade for r in first], [r.grade for r in second]]) > 0
@@ -60,7 +60,7 @@ def gain(cases: list[Case], ours: list[list[Ranked]], theirs: list[list[Ranked]]
     return interval(range(len(memes)), difference)
 
 
-def mistakes(cases: list[Case], ranked: list[list[Ranked]], encodings: Encodings) -> str:
+def mistakes(cases: list[GradedMeme], ranked: list[list[Ranked]], encodings: Encodings) -> str:
     """Whether they depend on a sentence sharing a word, beyond the commonest, with its meme."""
     texts, kinds = encodings.texts, {"sharing a word": [], "sharing none": [], "irrelevant": []}
     for case, results in zip(cases, ranked, strict=True):
@@ -84,7 +84,7 @@ def main() -> None:
     encodings = encode(cases, full_text_model(options.text_model), DEFAULT_EMBEDDER)
     texts = encodings.texts
 
-    def cosines(cases: list[Case]) -> list[list[float]]:
+    def cosines(cases: list[GradedMeme]) -> list[list[float]]:
         return [[texts[c.words].vector @ texts[s].vector for s in c.sentences] for c in cases]
 
     tuning = list(validation.pairs(20))

@@ -214,7 +214,9 @@ def parse(text: str, name: str, *, tool: bool) -> Guide:
         if section is None:
             raise fail(number, "this text needs '## Planning' or '## Reasoning' above it.")
         if rule is not None and (nested or not (bullet or after_blank)):
-            rule += [""] * after_blank + [line[min(indent, rule_indent + 2) :]]
+            if after_blank:
+                rule.append("")
+            rule.append(line[min(indent, rule_indent + 2) :])
         else:
             rule, rule_indent = [item], indent
             sections.setdefault(section, []).append(rule)

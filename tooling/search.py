@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 LIMIT = 5
 _SPARES = 2
-"""Request for beyond the limit, to stand in for results that are withheld."""
+"""Asked for beyond the limit, to stand in for results that are withheld."""
 _BY_WORDS = ThreadPoolExecutor(32, "library search")
 """These mostly wait for the sentence encoder, which takes all their queries in one batch."""
 

@@ -10,9 +10,10 @@ from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
 from tracebuilder.groups import Build
-from tracebuilder.runtime.chat import Limits, Model, ask, bounded, user_message
+from tracebuilder.runtime.chat import Model, ask, bounded, user_message
 from tracebuilder.runtime.concurrency import gather
 from tracebuilder.runtime.errors import CallFailed
+from tracebuilder.runtime.limits import Limits
 from tracebuilder.runtime.prompts import Prompts, to_json
 from tracebuilder.toolbox import Block, Outcome, Pictures, Toolbox, after_task, by_need, fitting
 from tracebuilder.traces import Claim, Example, Judge, Step, Trace, Verdict
@@ -46,7 +47,7 @@ class _Work:
 
     example: Example
     toolbox: Toolbox
-    max_pictures: int
+    limits: Limits
     agent_sees: bool
     needs: Needs | None = None
     outcomes: list[Outcome] = field(default_factory=list)
@@ -81,7 +82,7 @@ class _Work:
     def shown(self) -> list[Block]:
         task, every = self.example.task, range(1, len(self.outcomes) + 1)
         pictures = by_need(self.steps, self.pictures, every)
-        return after_task(task, fitting(pictures, task, self.max_pictures))
+        return after_task(task, fitting(pictures, task, self.limits))
 
     @property
     def shown_to_plan(self) -> list[Block]:
@@ -149,7 +150,7 @@ class TraceBuilder:
 
     async def build(self, example: Example, toolbox: Toolbox) -> Build:
         """Gather evidence, write, check and repair, all within `max_rounds` tool rounds."""
-        work = _Work(example, toolbox, self.model.profile.max_pictures, self.agent.max_pictures > 0)
+        work = _Work(example, toolbox, self.model.profile, agent_sees=self.agent.max_pictures > 0)
         try:
             work.needs = await ask(
                 self.model, Needs, work.prompt("needs"), shown=work.shown_to_plan

@@ -14,6 +14,7 @@ from tracebuilder.runtime.chat import picture_block
 from tracebuilder.runtime.concurrency import gather
 from tracebuilder.runtime.errors import Outage, Stop, described
 from tracebuilder.runtime.journal import Journal, next_key, scope
+from tracebuilder.runtime.limits import Limits, room_for_pictures
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.prompts import clip, escape_markup, scrubbed
 from tracebuilder.runtime.records import faults_in
@@ -183,9 +184,9 @@ def by_need(
     return sorted(found, key=lambda item: bool(steps[item[0] - 1].data.get("leads")))
 
 
-def fitting(pictures: Sequence[Numbered], task: Task, limit: int) -> list[Numbered]:
+def fitting(pictures: Sequence[Numbered], task: Task, limits: Limits) -> list[Numbered]:
     """Return as many of the last pictures as fit in one request beside the task's own."""
-    room = limit - len(task_pictures(task))
+    room = room_for_pictures(limits, beside=task_pictures(task))
     return list(pictures[-room:]) if room > 0 else []
 
 

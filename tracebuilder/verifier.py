@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 from pydantic import BaseModel
 
 from tracebuilder.runtime.chat import Model, ask, bounded
+from tracebuilder.runtime.limits import room_for_pictures
 from tracebuilder.runtime.prompts import Prompts
 from tracebuilder.toolbox import Pictures, after_task, by_need, fitting, task_pictures
 from tracebuilder.traces import Claim, Step, Task, Trace
@@ -118,14 +119,13 @@ class ModelVerifier:
             return f"claims {missing} were not checked" if missing else None
 
         cited = (claim.observation for claim in claims.values() if claim.observation)
-        limit = self.model.profile.max_pictures
-        sent = fitting(by_need(trace.steps, pictures, cited), task, limit)
+        sent = fitting(by_need(trace.steps, pictures, cited), task, self.model.profile)
         prompt = _PROMPTS.render(
             "verify", task=task, trace=trace, claims=claims, leads=unconfirmed(task, trace)
         )
         reply = await ask(self.model, Checks, prompt, shown=after_task(task, sent), check=complete)
         seen = {number for number, _ in sent}
-        has_room = limit > len(task_pictures(task))
+        has_room = room_for_pictures(self.model.profile, beside=task_pictures(task)) > 0
         comparable = [number for number, own in enumerate(pictures, 1) if own and has_room]
         return [
             *lead_faults(task, trace, seen, comparable),

@@ -13,9 +13,10 @@ from guides.optimizers.trials import Trial
 from guides.run.attempts import Agent
 from guides.run.history import Edit, Options
 from tracebuilder.groups import Attempt, Build, Group
-from tracebuilder.runtime.chat import Blocks, Limits, Model, ask, bounded
+from tracebuilder.runtime.chat import Blocks, Model, ask, bounded
 from tracebuilder.runtime.errors import CallFailed, ReplyError
 from tracebuilder.runtime.journal import Journal
+from tracebuilder.runtime.limits import Limits, room_for_pictures
 from tracebuilder.runtime.prompts import Prompts
 from tracebuilder.toolbox import Block, labelled, stored_pictures, task_pictures
 from tracebuilder.traces import Example, Step, Trace
@@ -245,7 +246,7 @@ def case_pictures(
     ]
     candidates.sort(key=lambda candidate: not candidate[1].built)
     blocks: list[Block] = []
-    limit = limits.max_pictures
+    limit = room_for_pictures(limits)
     for number, case, (label, steps) in candidates[:_CASES_SHOWN]:
         task = task_pictures(case.example.task)[:1]
         if (room := limit - len(task)) < 1:

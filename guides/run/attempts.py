@@ -7,8 +7,8 @@ from langchain_core.tools import BaseTool
 
 from guides.format import Guides
 from tracebuilder.groups import Attempt
-from tracebuilder.runtime.chat import Limits
 from tracebuilder.runtime.errors import CallFailed, ReplyError
+from tracebuilder.runtime.limits import Limits
 from tracebuilder.traces import Example, Judge, NoAnswer, Task, Trace, Verdict
 
 _EMPTY = ReplyError("The answer was empty.")

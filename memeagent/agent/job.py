@@ -133,6 +133,17 @@ class Job:
         """The meme's words for a prompt that follows `shown`, unless a description has them."""
         return "" if self.task.description else self.words
 
+    @property
+    def notes_for_curator(self) -> str:
+        """What a curator should know to write rules that this model can follow."""
+        return PROMPTS.render(
+            "agent_description",
+            model_name=self.agent.model_name,
+            reminded=self.remind is not remind_of_nothing,
+            habits=policy_for(self.profile).habits,
+            described=bool(self.task.description),
+        )
+
     def asking(self, request: str) -> Self:
         """Return the job with other words in place of the request for an explanation."""
         content = [*self.task.content[:-1], {"type": "text", "text": request}]
@@ -165,6 +176,7 @@ class Job:
             demonstrations=demonstrations,
             guides=self.guides,
             request=self.meme.request,
+            picture=None if described else self.picture,
             words=self.ocr_words,
             language=self.language,
             **more,

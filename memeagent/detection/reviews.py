@@ -27,7 +27,7 @@ FORMAT = 1
 LONGEST_NOTE = 2000
 
 
-class Decision(BaseModel):
+class ReviewDecision(BaseModel):
     label: Literal[0, 1]
     note: str = Field("", max_length=LONGEST_NOTE)
 
@@ -44,7 +44,7 @@ class Item(BaseModel, coerce_numbers_to_str=True):
     reason: str = ""
     rule: str | None = None
     context: str = ""
-    decision: Decision | None = None
+    decision: ReviewDecision | None = None
 
     @field_validator("score", mode="before")
     @classmethod
@@ -62,7 +62,7 @@ class Review:
         self.task = next(iter(self.items.values())).task
         self._saved = self._read_decisions() if self.path.exists() else {}
         for id in self._saved.keys() & self.items.keys():
-            self.items[id].decision = Decision(**self._saved[id])
+            self.items[id].decision = ReviewDecision(**self._saved[id])
 
     def source_of(self, item: Item) -> str:
         """Return the path or URL of an item's picture.
@@ -78,7 +78,7 @@ class Review:
         paths = [str(folder / name) for folder in folders for name in names]
         return next(filter(os.path.isfile, paths), paths[0])
 
-    async def decide(self, item: Item, decision: Decision | None) -> None:
+    async def decide(self, item: Item, decision: ReviewDecision | None) -> None:
         """Save a decision on an item, or withdraw it with `None`. A failed save changes nothing."""
         if decision and is_url(source := self.source_of(item)):
             write_atomically(self._copy_of(item), encode(load(await read_bytes(source), source)))
@@ -99,7 +99,7 @@ class Review:
             saved.pop(item.id, None)
         write_atomically(self.path, "".join(to_json(row) + "\n" for row in saved.values()))
         self._saved = saved
-        item.decision = Decision(**saved[item.id]) if decision else None
+        item.decision = ReviewDecision(**saved[item.id]) if decision else None
 
     def _copy_of(self, item: Item) -> Path:
         """Return the path of the local copy of a picture that has a URL.
@@ -119,7 +119,7 @@ class Review:
                 continue
             where = f"{self.path}, line {number}"
             try:
-                Decision(**(row := json.loads(line)))
+                ReviewDecision(**(row := json.loads(line)))
                 newer, task, repeated = row["format"] > FORMAT, row["task"], row["id"] in saved
             except (ValueError, TypeError, KeyError, RecursionError):
                 raise SetupError(f"{where} is not a decision. Mend it, or remove it.") from None

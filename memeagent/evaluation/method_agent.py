@@ -7,8 +7,7 @@ from langchain_core.tools import BaseTool
 
 from guides.format import Guides
 from memeagent.agent.answers import parse_answer
-from memeagent.agent.job import PROMPTS, Job, Method, remind_of_nothing
-from memeagent.agent.policies import policy_for
+from memeagent.agent.job import Job, Method
 from memeagent.models.profile import Profile
 from tracebuilder.runtime.errors import ReplyError
 from tracebuilder.traces import NoAnswer, Task, Trace
@@ -33,14 +32,7 @@ class MethodAgent:
 
     @property
     def description(self) -> str:
-        job = self._any_job
-        return PROMPTS.render(
-            "agent_description",
-            model_name=job.agent.model_name,
-            reminded=job.remind is not remind_of_nothing,
-            habits=policy_for(job.profile).habits,
-            described=bool(job.task.description),
-        )
+        return self._any_job.notes_for_curator
 
     @property
     def is_greedy(self) -> bool:

@@ -13,7 +13,7 @@ from tracebuilder.runtime.errors import SetupError
 
 
 @dataclass(frozen=True)
-class Case:
+class GradedMeme:
     """A meme with its words, and the sentences that are graded as evidence for it."""
 
     image: Path
@@ -28,13 +28,13 @@ class Evidence:
     """The cases that were read from one file."""
 
     path: Path
-    cases: Sequence[Case]
+    cases: Sequence[GradedMeme]
     derived: bool
     """Whether the cases hold only their own background, and `pairs` adds what is not relevant."""
     problems: Sequence[str] = ()
     """One message for each row that was left out."""
 
-    def pairs(self, negatives: int = 1, seed: int = 0) -> Sequence[Case]:
+    def pairs(self, negatives: int = 1, seed: int = 0) -> Sequence[GradedMeme]:
         """Return the graded cases. Derived data gains `negatives` false statements per true one.
 
         The false ones are drawn uniformly from the other memes' statements, repeats included. So a

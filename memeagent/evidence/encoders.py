@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memeagent.evidence.cases import Case
+from memeagent.evidence.cases import GradedMeme
 from memeagent.evidence.overlap import WORD, Wording, clean, rarity, wording_of
 from tooling import embedders
 from tooling.embedders.base import Vectors, unit
@@ -133,7 +133,7 @@ def encode_texts(model: str, texts: Iterable[str], progress: Progress = quietly)
 
 
 def encode(
-    cases: Sequence[Case], text_model: str, picture_model: str, progress: Progress = quietly
+    cases: Sequence[GradedMeme], text_model: str, picture_model: str, progress: Progress = quietly
 ) -> Encodings:
     embedder = embedders.picture_embedder(picture_model)
     texts = (text for case in cases for text in (case.words, *case.sentences))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memeagent.evidence.cases import Case
+from memeagent.evidence.cases import GradedMeme
 from memeagent.evidence.encoders import Encodings, Text
 from memeagent.evidence.overlap import rarest_shared, shared_letters
 from tooling.embedders.base import Vectors, unit
@@ -107,7 +107,7 @@ class FeatureSpace:
             np.column_stack(text).astype(np.float32), np.column_stack(visual).astype(np.float32)
         )
 
-    def of_case(self, case: Case, encodings: Encodings) -> Features:
+    def of_case(self, case: GradedMeme, encodings: Encodings) -> Features:
         texts, picture = encodings.texts, encodings.pictures[case.image]
         return self.features(picture, texts[case.words], [texts[s] for s in case.sentences])
 
@@ -124,7 +124,7 @@ class FeatureSpace:
         )
 
 
-def fit_space(cases: Sequence[Case], encodings: Encodings) -> FeatureSpace:
+def fit_space(cases: Sequence[GradedMeme], encodings: Encodings) -> FeatureSpace:
     texts = encodings.texts
     relevant = [
         (owner, sentence)

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from memeagent.evidence import encoders
-from memeagent.evidence.cases import Case
+from memeagent.evidence.cases import GradedMeme
 from memeagent.evidence.encoders import Encodings, Text, is_foreign
 from memeagent.evidence.features import Features, FeatureSpace
 from memeagent.evidence.fusion import Network
@@ -45,7 +45,7 @@ class Ranker(ABC):
         """A result for each sentence, in the order given. Each is judged by itself."""
 
     @abstractmethod
-    def rank_cases(self, cases: Sequence[Case], progress: Progress) -> list[list[Ranked]]: ...
+    def rank_cases(self, cases: Sequence[GradedMeme], progress: Progress) -> list[list[Ranked]]: ...
 
     def scores(self, picture: Image.Image, words: str, sentences: Sequence[str]) -> list[float]:
         """Return each sentence's relevance, from 0 to 1, in the order given."""
@@ -63,7 +63,7 @@ class UntrainedRanker(Ranker):
     def rank(self, picture: Image.Image, words: str, sentences: Sequence[str]) -> list[Ranked]:
         return self._rank(words, sentences, self._meanings([words, *sentences], quietly))
 
-    def rank_cases(self, cases: Sequence[Case], progress: Progress) -> list[list[Ranked]]:
+    def rank_cases(self, cases: Sequence[GradedMeme], progress: Progress) -> list[list[Ranked]]:
         texts = [text for case in cases for text in (case.words, *case.sentences)]
         meanings = self._meanings(texts, progress)
         return [self._rank(case.words, case.sentences, meanings) for case in cases]
@@ -122,12 +122,12 @@ class TrainedRanker(Ranker):
         self._check(looks, texts[words], [words, *sentences])
         return self._grade(self.space.features(looks, texts[words], [texts[s] for s in sentences]))
 
-    def rank_cases(self, cases: Sequence[Case], progress: Progress) -> list[list[Ranked]]:
+    def rank_cases(self, cases: Sequence[GradedMeme], progress: Progress) -> list[list[Ranked]]:
         return self.rank_encoded(
             cases, encoders.encode(cases, self.text_model, self.picture_model, progress)
         )
 
-    def rank_encoded(self, cases: Sequence[Case], encodings: Encodings) -> list[list[Ranked]]:
+    def rank_encoded(self, cases: Sequence[GradedMeme], encodings: Encodings) -> list[list[Ranked]]:
         memes = [(encodings.pictures[case.image], encodings.texts[case.words]) for case in cases]
         self._check(*memes[0], list(encodings.texts))
         if seen := sum(self.space.knows(*meme).any() for meme in memes):
@@ -162,7 +162,7 @@ class TrainedRanker(Ranker):
 
 
 def score(
-    cases: Sequence[Case], ranked: Sequence[Sequence[Ranked]], grades: Sequence[int]
+    cases: Sequence[GradedMeme], ranked: Sequence[Sequence[Ranked]], grades: Sequence[int]
 ) -> dict[str, Any]:
     """Return the accuracy, macro-F1 and confusion table of a ranker's grades.
 

@@ -9,7 +9,7 @@ from typing import Any
 from memeagent.datasets import fields
 from memeagent.datasets.pictures import PictureFinder
 from memeagent.datasets.reader import listing
-from memeagent.evidence.cases import Case, Evidence, wording
+from memeagent.evidence.cases import Evidence, GradedMeme, wording
 from tooling.sentences import split_sentences
 from tooling.tables import Row, parse_cell, read_table
 from tooling.vision import ocr
@@ -87,7 +87,7 @@ def _is_derived(path: Path, rows: list[Row]) -> bool:
     return True
 
 
-def _cases(memes: dict[Path, dict[str, Graded]], derived: bool) -> list[Case]:
+def _cases(memes: dict[Path, dict[str, Graded]], derived: bool) -> list[GradedMeme]:
     cases = []
     for captions in memes.values():
         if "" in captions and len(captions) > 1:
@@ -101,7 +101,7 @@ def _cases(memes: dict[Path, dict[str, Graded]], derived: bool) -> list[Case]:
                 graded = list({wording(text): (text, grade) for text, grade in graded}.values())
             sentences, grades = zip(*graded, strict=True)
             words = words or ocr.read_words(load_picture(picture))
-            cases.append(Case(picture, words, sentences, grades))
+            cases.append(GradedMeme(picture, words, sentences, grades))
     return cases
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memeagent.evidence.cases import Case, Evidence
+from memeagent.evidence.cases import Evidence, GradedMeme
 from memeagent.evidence.encoders import Encodings, encode, full_text_model
 from memeagent.evidence.features import Features, FeatureSpace, fit_space
 from memeagent.evidence.fusion import Design, Fusion, Network, balance, fit_network
@@ -120,7 +120,7 @@ def _grades(data: Evidence, validation: Evidence) -> tuple[int, ...]:
 
 
 def _table(
-    cases: Sequence[Case], space: FeatureSpace, encodings: Encodings, grades: tuple[int, ...]
+    cases: Sequence[GradedMeme], space: FeatureSpace, encodings: Encodings, grades: tuple[int, ...]
 ) -> tuple[Features, NDArray[np.int64]]:
     parts = [space.of_case(case, encodings) for case in cases]
     found = np.array([grade for case in cases for grade in case.grades], dtype=np.int64)

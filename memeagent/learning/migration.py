@@ -15,6 +15,7 @@ from guides.run.folder import (
     write_manifest,
 )
 from guides.run.loop import digests
+from memeagent.settings import DECIDING_SETTINGS, Settings
 from tracebuilder.runtime.files import read_versioned
 from tracebuilder.traces import Example
 
@@ -23,12 +24,12 @@ START = "the starting guides"
 PACKAGED = "the packaged ones"
 
 _LEFT_OUT_OF_FORMAT_1 = {
+    **{name: Settings.model_fields[name].default for name in DECIDING_SETTINGS},
     "builder": "the agent",
-    "text_only": False,
-    "prompted_tools": False,
     "extra_body": None,
     "the tools": {},
 }
+_DESCRIPTION_IN_FORMAT_1 = ("The meme has ", "The meme is a single picture")
 _PACKAGED_IN_FORMAT_1 = [
     ["a3c22b19d527486a", "55223196c1fe6bf6", "9d973302556f337f", "add8df7936dba3bc"],
     ["13711b99766f2f21", "55223196c1fe6bf6", "22f1d1059a03dc82", "7fe1682c80e7e8bb"],
@@ -60,7 +61,7 @@ def _data_without_words(run: Path, facts: dict[str, Any]) -> dict[str, Any]:
         return {}
     examples = [Example(**row) for row in read_versioned(run / EXAMPLES, FORMAT)["examples"]]
     for content in (example.task.content for example in examples):
-        if facts.get("text_only"):
+        if content[1]["text"].startswith(_DESCRIPTION_IN_FORMAT_1):
             del content[1]
         elif content[-1]["text"].startswith("The words in the meme:\n"):
             content[-1]["text"] = content[-1]["text"].partition("</data>\n")[2]

@@ -39,10 +39,9 @@ async def probe(roles: Roles, meter: Meter, temperatures: Mapping[Role, float]) 
         pictures = [picture_block(data_uri(Image.new("RGB", (64, 64), c))) for c in ("red", "blue")]
         has_tools = role in ("agent", "builder") and client.profile.tool_calls == "native"
         options: dict[str, Any] = {"tools": [_TOOL]} if has_tools else {}
-        if has_tools or client.profile.max_pictures:
-            with suppress(CallFailed, BudgetReached):
-                message = user_message("This is a test. Reply with the word OK.", pictures)
-                await meter.model(role, client).reply([message], **options)
+        message = user_message("This is a test. Reply with the word OK.", pictures)
+        with suppress(CallFailed, BudgetReached):
+            await meter.model(role, client).reply([message], **options)
         probed.add(client.id)
 
     for role in temperatures:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from memeagent.datasets.inputs import read_picture
 from memeagent.detection.policies import adjective_of
-from memeagent.detection.reviews import Decision, Item, Review
+from memeagent.detection.reviews import Item, Review, ReviewDecision
 from memeagent.serve.config import Config
 from memeagent.serve.guard import Guard, read_json
 from memeagent.serve.messages import Declined, Problem
@@ -72,9 +72,9 @@ async def picture(review: Open, item: Named, clear: bool = False) -> ReviewPictu
     return ReviewPicture(picture=await asyncio.to_thread(data_uri, found))
 
 
-@api.put("/review/{id}", openapi_extra=json_body(Decision))
+@api.put("/review/{id}", openapi_extra=json_body(ReviewDecision))
 async def decide(request: Request, review: Open, item: Named) -> Item:
-    return await _saved(review, item, await read_json(request, Decision))
+    return await _saved(review, item, await read_json(request, ReviewDecision))
 
 
 @api.delete("/review/{id}")
@@ -82,7 +82,7 @@ async def withdraw(review: Open, item: Named) -> Item:
     return await _saved(review, item, None)
 
 
-async def _saved(review: Review, item: Item, decision: Decision | None) -> Item:
+async def _saved(review: Review, item: Item, decision: ReviewDecision | None) -> Item:
     try:
         await review.decide(item, decision)
     except SetupError as error:

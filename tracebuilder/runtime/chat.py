@@ -10,6 +10,7 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from pydantic import BaseModel, Field, ValidationError
 
 from tracebuilder.runtime.errors import ReplyError
+from tracebuilder.runtime.limits import Limits
 from tracebuilder.runtime.prompts import clip, scrubbed, to_json
 from tracebuilder.runtime.records import faults_in
 
@@ -19,14 +20,6 @@ _MOST_FALSE_STARTS = 200
 
 Reply = TypeVar("Reply", bound=BaseModel)
 Blocks = Sequence[dict[str, Any]]
-
-
-class Limits(Protocol):
-    """The part of a model's profile that the learning loop may know. It never changes."""
-
-    @property
-    def max_pictures(self) -> int:
-        """The most pictures in one request. It is 0 for a model without vision."""
 
 
 class Model(Protocol):
@@ -52,7 +45,7 @@ def estimate_tokens(messages: Sequence[BaseMessage], extra: str = "") -> int:
     """Return a high guess at a prompt's length. Three bytes a token holds for Chinese too."""
     size, pictures = len(extra.encode(errors="replace")), 0
     for message in messages:
-        size += 24 + len(str(getattr(message, "tool_calls", "")))
+        size += 24 + (len(str(message.tool_calls)) if isinstance(message, AIMessage) else 0)
         for block in blocks_of(message):
             size += len(block.get("text", "").encode(errors="replace"))
             pictures += block["type"] != "text"

@@ -9,9 +9,10 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 
 from tracebuilder.runtime.budget import Budget, Usage
-from tracebuilder.runtime.chat import Limits, Model, estimate_tokens
+from tracebuilder.runtime.chat import Model, estimate_tokens
 from tracebuilder.runtime.errors import CallFailed, Outage, Refusal, ReplyError, RoleFailed, Stop
 from tracebuilder.runtime.journal import Journal, current_scope, next_key
+from tracebuilder.runtime.limits import Limits
 from tracebuilder.runtime.prompts import scrubbed, to_json
 from tracebuilder.runtime.slots import Slots
 from tracebuilder.runtime.streaks import OUTAGES_IN_A_ROW, Streak

@@ -94,7 +94,7 @@ class AssistedPolicy(NativePolicy):
             raise SetupError("This embedded model cannot call tools such as yours. Use another.")
         super().__init__(model, toolbox, assignment)
         self.words, self.language = assignment.words, assignment.language
-        self.picture = assignment.content[0] if model.profile.max_pictures else None
+        self.picture = assignment.picture
 
     def opening(self) -> list[BaseMessage]:
         *shown, request = self.assignment.content

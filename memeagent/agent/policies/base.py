@@ -34,6 +34,8 @@ class Assignment:
     """One sentence that says what the model is for."""
     guides: Guides = field(default_factory=Guides)
     request: UserRequest = field(default_factory=UserRequest)
+    picture: Json | None = None
+    """The meme as a message block, unless `content` describes it in words."""
     words: str = ""
     """The words that were read in the meme."""
     language: str = "English"

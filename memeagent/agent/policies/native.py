@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from memeagent.agent.policies.base import Assignment, TurnPolicy, calls_tools
 from tracebuilder.runtime.chat import Model
 from tracebuilder.runtime.errors import ReplyError
+from tracebuilder.runtime.limits import room_for_pictures
 from tracebuilder.runtime.prompts import Prompts, as_data
 from tracebuilder.toolbox import Outcome, Toolbox, picture_blocks
 from tracebuilder.traces import Step
@@ -41,7 +42,7 @@ class NativePolicy(TurnPolicy):
             ToolMessage(self.result_text(step), tool_call_id=id) for id, step, _ in outcomes
         ]
         # Servers refuse or ignore pictures in tool messages, so these follow in one user message.
-        if self.model.profile.max_pictures and (pictures := picture_blocks(outcomes)):
+        if room_for_pictures(self.model.profile) and (pictures := picture_blocks(outcomes)):
             messages.append(HumanMessage([*pictures]))
         return messages
 

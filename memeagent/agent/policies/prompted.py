@@ -13,7 +13,8 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from memeagent.agent.policies.base import Assignment
 from memeagent.agent.policies.native import NativePolicy
 from memeagent.models.wire import Json, add_call, call_schema, object_schema
-from tracebuilder.runtime.chat import Limits, Model, blocks_of, json_objects
+from tracebuilder.runtime.chat import Model, blocks_of, json_objects
+from tracebuilder.runtime.limits import Limits
 from tracebuilder.runtime.prompts import Prompts, as_data, escape_markup, to_json
 from tracebuilder.toolbox import Toolbox
 from tracebuilder.traces import Step

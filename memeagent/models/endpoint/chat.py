@@ -102,9 +102,9 @@ class EndpointModel(Client):
                 self._card = await self.connection.card(self.model_name)
         card = self._card or ModelCard()
         self.context_tokens = self.context_tokens or card.context_tokens
-        if pictures and self.profile.max_pictures and not card.takes_pictures:
+        if pictures and self.profile.max_pictures and "vision" in card.lacks:
             raise self.lacking(f"{self.model_name} takes no pictures.", max_pictures=0)
-        if tools and self.profile.tool_calls == "native" and not card.takes_tools:
+        if tools and self.profile.tool_calls == "native" and "supports_tools" in card.lacks:
             raise self.lacking(
                 f"The chat template of {self.model_name} takes no tools.",
                 "Give llama-server a model or a --chat-template-file with tools.",

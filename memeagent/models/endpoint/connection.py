@@ -41,8 +41,8 @@ class ModelCard(NamedTuple):
     """What a server says of a model. The model has whatever it is not said to lack."""
 
     context_tokens: int | None = None
-    takes_pictures: bool = True
-    takes_tools: bool = True
+    lacks: frozenset[str] = frozenset()
+    """The modalities and the chat template's features that llama-server lists as missing."""
 
 
 class _Limited(httpx2.AsyncByteStream):
@@ -231,11 +231,9 @@ class Connection:
         # llama-server answers to any name, and a proxy before it may name no owner.
         maybe_llama = all(str(m.get("owned_by", "llama")).startswith("llama") for m in models)
         props = await self._page(f"/props?model={quote(name)}") if maybe_llama else {}
-        return ModelCard(
-            size if isinstance(size, int) else None,
-            takes_pictures=(props.get("modalities") or {}).get("vision") is not False,
-            takes_tools=(props.get("chat_template_caps") or {}).get("supports_tools") is not False,
-        )
+        features = (props.get("modalities") or {}) | (props.get("chat_template_caps") or {})
+        lacks = frozenset(name for name, has in features.items() if has is False)
+        return ModelCard(size if isinstance(size, int) else None, lacks)
 
     async def _ollama_context(self, name: str) -> int:
         """Ollama tells it only of a loaded model. A request with no prompt loads one."""

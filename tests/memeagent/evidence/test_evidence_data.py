@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memeagent.evidence.cases import Case, Evidence
+from memeagent.evidence.cases import Evidence, GradedMeme
 from memeagent.evidence.overlap import clean, rarest_shared, shared_letters, wording_of
 from memeagent.evidence.rankers import Ranked, score
 from memeagent.evidence.reader import read_evidence
@@ -143,7 +143,7 @@ def test_both_memex_formats_give_the_same_grades(data):
 
 def derived(*backgrounds):
     cases = [
-        Case(Path(str(number)), "", tuple(statements), (1,) * len(statements))
+        GradedMeme(Path(str(number)), "", tuple(statements), (1,) * len(statements))
         for number, statements in enumerate(backgrounds)
     ]
     return Evidence(Path("data"), cases, derived=True)
@@ -182,7 +182,7 @@ def test_held_out_memes_lend_no_statement_to_training():
 
 
 def scored(truth, given, grades):
-    case = Case(Path("a"), "", ("",) * len(truth), truth)
+    case = GradedMeme(Path("a"), "", ("",) * len(truth), truth)
     return json.loads(json.dumps(score([case], [[Ranked(0, grade) for grade in given]], grades)))
 
 

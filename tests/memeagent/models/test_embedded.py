@@ -151,7 +151,7 @@ class Parrot:
 
 
 async def test_an_answer_that_repeats_the_caption_is_asked_for_again():
-    assignment = Assignment("", [{"type": "text", "text": ""}], words="MONDAY AGAIN")
+    assignment = Assignment("", [], picture={"type": "text", "text": ""}, words="MONDAY AGAIN")
     policy = AssistedPolicy(Parrot(), Toolbox([]), assignment)
 
     expected = "The picture shows a cat. The joke is that nobody likes going back to work."

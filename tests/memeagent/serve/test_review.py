@@ -12,7 +12,7 @@ from PIL import Image
 
 from memeagent import SetupError
 from memeagent.datasets import read_dataset
-from memeagent.detection.reviews import Decision, open_review
+from memeagent.detection.reviews import ReviewDecision, open_review
 from tests.fakes.browser import MARKUP, PHONE, browser, fits_the_window, markup_is_inert, served
 from tests.fakes.commands import run
 from tests.fakes.http import Reply, serve
@@ -118,10 +118,10 @@ async def test_a_linked_picture_is_kept_and_decisions_outlive_their_results(meme
         serve(lambda request: Reply(meme.read_bytes())) as site,
         open_review(results({"image": f"{site.url}/a.png"})) as review,
     ):
-        await review.decide(*review.items.values(), Decision(label=1))
+        await review.decide(*review.items.values(), ReviewDecision(label=1))
     draw(tmp_path / "other.png", "other")
     with open_review(results({"image": "other.png"})) as review:
-        await review.decide(*review.items.values(), Decision(label=0, note="Fine."))
+        await review.decide(*review.items.values(), ReviewDecision(label=0, note="Fine."))
 
     memes, problems = read_dataset("v.reviewed.jsonl", need="label")
     assert [(one.label, one.note) for one in memes] == [("1", ""), ("0", "Fine.")] and not problems
