@@ -23,7 +23,7 @@ START = "the starting guides"
 """The fact that holds the digests of the guides that a run began from, or else `PACKAGED`."""
 PACKAGED = "the packaged ones"
 
-_LEFT_OUT_OF_FORMAT_1 = {
+_LEFT_OUT_OF_FORMAT_1: dict[str, Any] = {
     **{name: Settings.model_fields[name].default for name in DECIDING_SETTINGS},
     "builder": "the agent",
     "extra_body": None,
