@@ -31,7 +31,7 @@ def colour(rng: random.Random) -> tuple[int, ...]:
 
 
 def ground(size: tuple[int, int], rng: random.Random) -> Image.Image:
-    """Plain, cloudy, or a repeated motif at some angle."""
+    """Return a background that is plain, cloudy, or a repeated motif at some angle."""
     base, kind = Image.new("RGB", size, colour(rng)), rng.randrange(3)
     if kind == 0:
         return base
@@ -83,7 +83,7 @@ def lettering(size: tuple[int, int], fonts: list[Path], rng: random.Random) -> I
 
 
 def example(fonts: list[Path], rng: random.Random) -> tuple[Image.Image, Image.Image]:
-    """A picture, and the mask of its figures."""
+    """Return a picture, and the mask of its figures."""
     size = width, height = rng.randint(320, 560), rng.randint(320, 560)
     picture, mask = ground(size, rng), Image.new("L", size)
     for _ in range(rng.randrange(4)):

@@ -54,7 +54,7 @@ def queries(split: str) -> Iterator[Query]:
 
 
 class Plain:
-    """The nearest library pictures to one vector of the whole query."""
+    """The baseline, which finds the library pictures nearest to one vector of the whole query."""
 
     def __init__(self) -> None:
         entries = [row for row in data.rows("library/entries") if "image" in row]
@@ -72,7 +72,9 @@ def with_best_threshold(results: list[Result]) -> list[Result]:
     """Claim above the cosine that 5% of unmarked memes pass: hindsight favours the baseline."""
     cosines = sorted((one.cosine for one in results if one.kind == "unmarked"), reverse=True)
     threshold = cosines[len(cosines) // 20]
-    return [one._replace(claimed=one.ranked[:1] * (one.cosine > threshold)) for one in results]
+    return [
+        one._replace(claimed=one.ranked[:1] if one.cosine > threshold else []) for one in results
+    ]
 
 
 def figures(results: list[Result]) -> dict[str, list[bool]]:

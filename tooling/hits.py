@@ -11,7 +11,7 @@ from tracebuilder.runtime.records import Record
 LIBRARY = "library"
 
 Match = Literal["copy", "similar"]
-"""A copy is the same picture, and supports a claim alone. A look-alike is only a lead."""
+"""A copy is the same picture, and supports a claim alone. A look-alike is another picture."""
 
 
 class Hit(Record):
@@ -32,6 +32,11 @@ class Hit(Record):
     """That part's left, top, right and bottom, in the query's pixels."""
     match: Match | None = None
     """For a picture search, how the hit matched."""
+    confident: bool = False
+    """Whether a look-alike is very likely the same character. If not, it is only a weak lead.
+
+    At most one hit is confident for each figure in the query. A copy or a web result never is.
+    """
     entity: str | None = None
     """What the entry is a picture or a note of, where the library says."""
     picture_url: str | None = None
@@ -51,7 +56,7 @@ class Found(NamedTuple):
 
 
 def one_per_entity(hits: Iterable[Hit], limit: int) -> list[Hit]:
-    """The first hit of each entity, and of each entry that has none."""
+    """Return the first hit of each entity, and of each entry that has none."""
     first: dict[tuple[str | None, ...], Hit] = {}
     for hit in hits:
         first.setdefault((hit.entity,) if hit.entity else (None, hit.id), hit)

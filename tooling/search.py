@@ -11,19 +11,19 @@ from itertools import chain, zip_longest
 from PIL import Image
 
 from tooling.hits import LIBRARY, Found, Hit
-from tooling.library import Library
+from tooling.library import Library, likeness
 from tooling.vision.pictures import load_picture
 from tooling.web.fetch import Fetcher
 from tooling.web.search import Web
-from tracebuilder.runtime.errors import Error, SearchError, SetupError
+from tracebuilder.runtime.errors import Error, ModelUnavailable, SearchError, SetupError, warn_once
 
 log = logging.getLogger(__name__)
 
 LIMIT = 5
 _SPARES = 2
-"""Asked for beyond the limit, to stand in for results that are withheld."""
+"""How many hits are asked for beyond the limit, to stand in for results that are withheld."""
 _BY_WORDS = ThreadPoolExecutor(32, "library search")
-"""These mostly wait for the sentence encoder, which takes all their queries in one batch."""
+"""These threads mostly wait for the sentence encoder, which takes their queries in one batch."""
 
 
 @dataclass
@@ -39,6 +39,8 @@ class Sources:
             self.library.close()
             self.library = None
         self._library_pictures = bool(self.library and self.library.has_pictures)
+        self._unchecked = ""
+        """Why pictures cannot be checked for people, once that is known."""
         self.has_words = bool(self.library or self.web)
         self.has_pictures = self._library_pictures or bool(
             self.web and self.web.can_search_pictures
@@ -63,23 +65,51 @@ class Sources:
         return _merged(await asyncio.gather(*searches))
 
     async def search_picture(self, picture: Image.Image, *, similar: bool = False) -> Found:
-        """Copies and, with `similar`, look-alikes after them."""
+        """Return copies and then, with `similar`, look-alikes, of which the confident come first.
+
+        A photograph of a person gets copies only.
+        """
         count = LIMIT + _SPARES
         searches: list[Awaitable[Found]] = []
         if (library := self.library) and self._library_pictures:
             search = partial(library.search_picture, picture, count, similar=similar)
             searches.append(_in_library(search))
         if self.web and self.web.can_search_pictures:
-            searches.append(self.web.search_picture(picture, similar=similar, limit=count))
+            searches.append(self._picture_on_web(self.web, picture, similar, count))
         hits, notes = _merged(await asyncio.gather(*searches))
-        return Found(sorted(hits, key=lambda hit: hit.match != "copy"), notes)
+        return Found(sorted(hits, key=lambda hit: (hit.match != "copy", not hit.confident)), notes)
+
+    async def _picture_on_web(
+        self, web: Web, picture: Image.Image, similar: bool, limit: int
+    ) -> Found:
+        """Search the web by picture. It is sent whole, so any person in it bars all look-alikes."""
+        similar = similar and not await asyncio.to_thread(self._may_show_person, picture)
+        hits, notes = await web.search_picture(picture, similar=similar, limit=limit)
+        return Found([hit for hit in hits if similar or hit.match != "similar"], notes)
+
+    def _may_show_person(self, picture: Image.Image) -> bool:
+        """Return whether the picture holds a photograph of a person, or cannot be checked."""
+        if self.library and self.library.is_hosted:
+            self._unchecked = "Local models are not run beside a hosted embedder."
+        if not self._unchecked:
+            try:
+                return likeness.figure_encoder().shows_person(picture)
+            except (SetupError, ModelUnavailable) as error:
+                # A download that failed is not tried again for every picture.
+                self._unchecked = str(error)
+        warn_once(
+            log,
+            "The web is searched for copies only, because photographs of people cannot be told "
+            f"from other pictures. {self._unchecked}",
+        )
+        return True
 
     async def in_full(self, id: str) -> Hit | None:
-        """The library's entry of that id, with all that is written of it and of its entity."""
+        """Return the library's entry of that id, with all that is written of it and its entity."""
         return await asyncio.to_thread(self.library.in_full, id) if self.library else None
 
     async def picture_of(self, hit: Hit) -> Image.Image | None:
-        """The picture behind a hit, if it has one and it can be had."""
+        """Return the picture behind a hit, if it has one and it can be had."""
         try:
             if hit.origin == LIBRARY and self.library:
                 return await asyncio.to_thread(self.library.picture, hit.id)

@@ -15,7 +15,7 @@ from tests.tooling.drawing import captioned, scene
 from tests.tooling.library.helpers import JINA_KEY, HashedWords, jina, jina_options, looks, noise
 from tooling import hub
 from tooling.accounts import Account
-from tooling.embedders import full_name, picture_embedder, sentence_encoder
+from tooling.embedders import full_name, picture_embedder, sentence_encoder, siglip
 from tooling.embedders.base import LazyModel, WordEmbedder
 from tracebuilder.runtime.errors import ModelUnavailable, SearchError, SetupError
 
@@ -161,6 +161,24 @@ def test_sentences_keep_their_order_and_ignore_their_batch():
     assert len(encoder.embed([])) == 0
 
 
+@pytest.mark.models
+def test_siglip_in_two_stages_gives_the_vector_of_the_whole_model():
+    torch = pytest.importorskip("torch")
+    picture = scene(1, (224, 224))
+    pixels = torch.from_numpy(np.asarray(picture, np.float32) / 127.5 - 1).permute(2, 0, 1)
+    model = hub.load_model(siglip.MODEL, "SiglipVisionModel")
+    with torch.inference_mode():
+        whole = model(pixel_values=pixels[None].to(model.device)).pooler_output[0].cpu().numpy()
+
+    assert siglip.Siglip().embed_pictures([picture])[0] @ whole > 0.9999 * np.linalg.norm(whole)
+
+
+def test_an_embedder_without_a_probe_rules_out_no_person():
+    pytest.importorskip("transformers")
+
+    assert picture_embedder("dinov2:facebook/dinov2-base").are_people(np.eye(2, 768)).all()
+
+
 def test_queries_that_wait_share_a_pass_and_none_is_embedded_twice():
     encoder, passes, go = HashedWords(), [], threading.Event()
     plain, queries = encoder.embed, ["a frog", "a cat", "a dog", "a cat"]
@@ -175,7 +193,7 @@ def test_queries_that_wait_share_a_pass_and_none_is_embedded_twice():
         first = pool.submit(encoder.embed_query, queries[0])
         eventually(lambda: passes)
         later = pool.map(encoder.embed_query, queries[1:])
-        eventually(lambda: len(encoder._asked) == 3)
+        eventually(lambda: len(encoder.waiting) == 3)
         go.set()
         vectors = [first.result(), *later]
 

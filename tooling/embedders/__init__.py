@@ -31,7 +31,7 @@ def family_of(name: str) -> type[PictureEmbedder]:
 
 
 def full_name(name: str) -> str:
-    """The one spelling, `family:model`, under which a library records an embedder."""
+    """Return the one spelling, `family:model`, under which a library records an embedder."""
     family, model = family_of(name), name.strip().partition(":")[2].removeprefix("hf-hub:")
     if model and not family.default_url and (folder := Path(model).expanduser()).is_dir():
         model = str(folder.resolve())
@@ -41,7 +41,11 @@ def full_name(name: str) -> str:
 def picture_embedder(
     name: str, *, accounts: Accounts | None = None, upload_images: bool = False
 ) -> PictureEmbedder:
-    """Raises `SetupError` for an unknown name, or without an extra, a key or the user's consent."""
+    """Return the embedder of that name.
+
+    Raises:
+        SetupError: The name is unknown, or an extra, a key or the user's consent is missing.
+    """
     family, name = family_of(name), full_name(name)
     if not family.default_url:
         require(family.extra[0], f"The {family.service} embedder", *family.extra[1:])
@@ -55,6 +59,6 @@ def picture_embedder(
 
 
 def sentence_encoder() -> SentenceEncoder:
-    """The process's one encoder. Raises `SetupError` without the `local` extra."""
+    """Return the process's one encoder. Raises `SetupError` without the `local` extra."""
     require("local", "Comparing text by meaning", "torch", "transformers")
     return _sentences

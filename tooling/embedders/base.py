@@ -25,7 +25,10 @@ _REMEMBERED = 64
 
 
 class PictureEmbedder(Service, ABC):
-    """Nothing is loaded or sent until it is used. One with a `default_url` is hosted."""
+    """A model that turns pictures into vectors. One with a `default_url` is hosted.
+
+    Nothing is loaded or sent until it is used.
+    """
 
     default_model: ClassVar[str]
     extra: ClassVar[tuple[str, ...]] = ("local", "torch", "transformers")
@@ -41,6 +44,13 @@ class PictureEmbedder(Service, ABC):
 
     @abstractmethod
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> Vectors: ...
+
+    def are_people(self, vectors: Vectors) -> NDArray[np.bool_]:
+        """Return, for each of this embedder's vectors, whether it may be a photograph of a person.
+
+        An embedder that has no probe cannot rule that out for any.
+        """
+        return np.ones(len(vectors), np.bool_)
 
 
 @runtime_checkable
@@ -84,11 +94,14 @@ class LazyModel(Generic[T]):
 
 
 class VisionModel(LazyModel[Any]):
-    """It remembers its output for the last few pictures, so that one crop is encoded once."""
+    """A model that remembers its output for the last few pictures, so a crop is encoded once.
 
-    def __init__(self, name: str, load: Callable[[], Any], output: str) -> None:
+    `run` takes the loaded model and a batch of pixels, and returns a tensor.
+    """
+
+    def __init__(self, name: str, load: Callable[[], Any], run: Callable[[Any, Any], Any]) -> None:
         super().__init__(name, load)
-        self._output = output
+        self._run = run
         self._recent = LRU(_REMEMBERED)
 
     def __call__(self, pixels: Sequence[Vectors]) -> Vectors:
@@ -99,7 +112,7 @@ class VisionModel(LazyModel[Any]):
             known = {key: self._recent[key] for key in keys if key in self._recent}
             if new := {key: one for key, one in zip(keys, pixels, strict=True) if key not in known}:
                 batch = torch.from_numpy(np.stack(list(new.values()))).to(model.device)
-                outputs = getattr(model(pixel_values=batch), self._output).cpu().numpy()
+                outputs = self._run(model, batch).cpu().numpy()
                 known.update(zip(new, outputs, strict=True))
                 self._recent.update(known)
         return np.stack([known[key] for key in keys])

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from tooling.accounts import Accounts
+from tooling.embedders import people
 from tooling.embedders.base import PictureEmbedder, Vectors, VisionModel, in_batches
 from tooling.hub import load_model
 
@@ -26,18 +28,27 @@ class Dinov2(PictureEmbedder):
     def __init__(self, model: str, accounts: Accounts) -> None:
         super().__init__(model, accounts)
         self.sure = 0.85 if model == self.default_model else None
-        self._encode = VisionModel(self.name, lambda: _load(model), "last_hidden_state")
+        self._encode = VisionModel(self.name, lambda: _load(model), _last_states)
 
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> Vectors:
         return in_batches(pictures, _BATCH, lambda some: self._tokens(some)[:, 0])
 
     def embed_patches(self, pictures: Sequence[Image.Image]) -> Vectors:
-        """For each picture, a grid of unit vectors."""
+        """Return a grid of unit vectors for each picture."""
         patches = in_batches(pictures, _BATCH, lambda some: self._tokens(some)[:, -(GRID**2) :])
         return patches.reshape(len(pictures), GRID, GRID, -1)
 
+    def are_people(self, vectors: Vectors) -> NDArray[np.bool_]:
+        if self.model != self.default_model:
+            return super().are_people(vectors)
+        return people.are_people(vectors, "dinov2")
+
     def _tokens(self, pictures: Sequence[Image.Image]) -> Vectors:
         return self._encode([_pixels(picture) for picture in pictures])
+
+
+def _last_states(model: Any, pixels: Any) -> Any:
+    return model(pixel_values=pixels).last_hidden_state
 
 
 def _pixels(picture: Image.Image) -> Vectors:

@@ -67,7 +67,8 @@ class Jina(PictureEmbedder):
         else:
             if reply.is_success:
                 return reply
-            retries, wait = _RETRIES * (reply.status_code in _PASSING), retry_after(reply.headers)
+            retries = _RETRIES if reply.status_code in _PASSING else 0
+            wait = retry_after(reply.headers)
             raise SearchError(self._describe(reply), retries=retries, wait=wait)
         raise SearchError(failure, retries=_RETRIES)
 

@@ -27,22 +27,23 @@ class SentenceEncoder:
         self.name = name
         self._parts = LazyModel(name, lambda: load_text_model(name))
         self._queries = LRU(_REMEMBERED)
-        self._asked: set[str] = set()
+        self.waiting: set[str] = set()
+        """The queries that have been asked for and have no vector yet."""
         self._batching = threading.Lock()
 
     def embed_query(self, text: str) -> Vectors:
-        """One vector. The queries that come while the model is busy share its next pass."""
+        """Return one vector. Queries that come while the model is busy share its next pass."""
         while (vector := self._queries.get(text)) is None:
-            self._asked.add(text)
+            self.waiting.add(text)
             with self._batching:
-                if text in self._asked:
-                    texts = sorted(self._asked.copy())
+                if text in self.waiting:
+                    texts = sorted(self.waiting.copy())
                     self._queries.update(zip(texts, self.embed(texts), strict=True))
-                    self._asked.difference_update(texts)
+                    self.waiting.difference_update(texts)
         return np.asarray(vector)
 
     def embed(self, texts: Sequence[str]) -> Vectors:
-        """A vector for each text, of which the first 128 tokens count."""
+        """Return a vector for each text, of which the first 128 tokens count."""
         # Texts of like length share a batch, so little of the work goes on padding.
         order = np.argsort([len(text) for text in texts], kind="stable")
         rows = in_batches([texts[index] for index in order], 16, self._embed)

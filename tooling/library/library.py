@@ -19,7 +19,7 @@ from tooling.library.database import Database
 from tooling.library.entries import Entry, storable
 from tooling.library.filling import Filler
 from tooling.library.index import Index
-from tooling.library.likeness import Lookalike, find_lookalikes
+from tooling.library.lookalikes import Lookalike, find_lookalikes, rough_lookalikes
 from tooling.library.spaces import Space
 from tooling.library.text_search import CANDIDATES, Meaning, search_passages
 from tooling.vision.copies import Match, find_copies
@@ -28,7 +28,6 @@ from tracebuilder.runtime.errors import ModelUnavailable, SetupError
 log = logging.getLogger(__name__)
 
 _MATCHES = 40
-_ROUGHLY_CLOSE = 0.6
 
 
 class Library:
@@ -79,7 +78,7 @@ class Library:
 
     @property
     def revision(self) -> str:
-        """Changes whenever the content does."""
+        """A token that changes whenever the content does."""
         return self.database.revision
 
     @property
@@ -88,6 +87,11 @@ class Library:
         with self.database.reading() as db:
             space = spaces.find_space(db, "pictures")
         return space.embedder if space else None
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether the picture embedder is a hosted one, beside which no local one is run."""
+        return bool(family_of(self.embedder or DEFAULT_EMBEDDER).default_url)
 
     @property
     def has_pictures(self) -> bool:
@@ -99,14 +103,14 @@ class Library:
             return False
 
     def picture_model(self) -> PictureEmbedder | None:
-        """The recorded embedder, if it can run here, whether or not there are pictures."""
+        """Return the recorded embedder, if it can run here, whether or not there are pictures."""
         try:
             return self._embedder_named(name) if (name := self.embedder) else None
         except SetupError:
             return None
 
     def entries(self) -> Iterator[Entry]:
-        """Every entry, oldest first. No lock is held between two of them."""
+        """Yield every entry, oldest first. No lock is held between two of them."""
         last = 0
         while True:
             with self.database.reading() as db:
@@ -117,24 +121,24 @@ class Library:
             last = max(page)
 
     def picture(self, id: str) -> Image.Image | None:
-        """An entry's picture, with a long side of at most 512."""
+        """Return an entry's picture, with a long side of at most 512."""
         query = "SELECT jpeg FROM pictures JOIN entries ON entries.row = entry WHERE id = ?"
         with self.database.reading() as db:
             found = db.execute(query, [storable(id)]).fetchone()
         return store.decode(found[0]) if found else None
 
     def in_full(self, id: str) -> Hit | None:
-        """An entry with all its text, and all else that is written of its entity."""
+        """Return an entry with all its text, and all else that is written of its entity."""
         with self.database.reading() as db:
             hit = self._hit(storable(id), 0)
             return hit and hit.model_copy(update={"text": store.full_text(db, hit.id)})
 
     def search_text(self, words: str, limit: int = 5) -> list[Hit]:
-        """The relevant entries, each with its best passage. There may be none."""
+        """Return the relevant entries, each with its best passage. There may be none."""
         return self._search_passages(words, limit, pictured=False)
 
     def search_pictures_by_words(self, words: str, limit: int = 5) -> list[Hit]:
-        """Entries with pictures, found by their text and, where the embedder can, their looks."""
+        """Return entries with pictures, found by their text and, where possible, their looks."""
         by_text = self._search_passages(words, limit, pictured=True)
         search = self._picture_search() if words.strip() and self.has_pictures else None
         if search is None or not isinstance(search[1], WordEmbedder):
@@ -144,7 +148,7 @@ class Library:
         return one_per_entity(_merged(by_looks, by_text), limit)
 
     def match_picture(self, picture: Image.Image, limit: int = 5) -> list[Match]:
-        """The most similar entries, whether or not they are similar enough to claim."""
+        """Return the most similar entries, whether or not they are similar enough to claim."""
         if (search := self._picture_search()) is None:
             return []
         space, embedder = search
@@ -163,8 +167,9 @@ class Library:
     def search_picture(
         self, picture: Image.Image, limit: int = 5, *, similar: bool = False, fill: bool = False
     ) -> list[Hit]:
-        """The entries whose picture is in this one and then, with `similar`, the look-alikes.
+        """Return the entries whose picture is in this one and then, with `similar`, look-alikes.
 
+        Confident look-alikes come before weak leads, and a photograph of a person gets neither.
         There are none if nothing is close. If something is, `fill` adds runners-up that are not.
         """
         matches = self.match_picture(picture, max(limit, _MATCHES))
@@ -178,15 +183,15 @@ class Library:
                 for id, score, at, box, _ in copies
             ),
             (
-                self._hit(id, top * score, region=at, box=box, match="similar")
-                for id, score, at, box, close in alike
+                self._hit(id, top * score, region=at, box=box, match="similar", confident=sure)
+                for id, score, at, box, close, sure in alike
                 if close or fill
             ),
         )
         return one_per_entity(filter(None, hits), limit)
 
     def _lookalikes(self, picture: Image.Image, matches: list[Match]) -> list[Lookalike]:
-        """By their figures or, where those cannot be compared, by the vectors for copies."""
+        """Return look-alikes by their figures or, failing that, by the vectors for copies."""
         with self.database.reading() as db:
             space = spaces.find_space(db, "figures")
             described = spaces.dimensions(db, space)
@@ -195,14 +200,13 @@ class Library:
             if not space or not described or space.embedder != name:
                 raise SetupError(f"Run: memeagent library reembed --library {self.folder}")
             if not self._copies_only:
-                return find_lookalikes(picture, self.database, self._figure_index, space)
+                copies = [one for one in matches if one.claimed]
+                return find_lookalikes(picture, copies, self.database, self._figure_index, space)
         except (SetupError, ModelUnavailable) as error:
             self._copies_only = isinstance(error, ModelUnavailable)
             self._notice(f"This library finds look-alikes only roughly, or not at all. {error}")
-        if getattr(self.picture_model(), "sure", None) is None:
-            return []  # Nothing is known of what this embedder's cosines mean.
-        rough = [Lookalike(*one[:4], close=one.score >= _ROUGHLY_CLOSE) for one in matches]
-        return rough if any(one.close for one in rough) else []
+        embedder = self.picture_model()
+        return rough_lookalikes(picture, matches, self.database, embedder) if embedder else []
 
     def remove(self, ids: Iterable[str]) -> list[str]:
         """Remove entries, and return the ids of those that were there."""
@@ -245,7 +249,7 @@ class Library:
         self._replace(Filler(self.database, space), progress)
 
     def picture_filler(self, *, offline: bool = False) -> Filler | SetupError:
-        """What embeds new pictures, or the reason why nothing here can.
+        """Return what embeds new pictures, or the reason why nothing here can.
 
         Raises:
             SetupError: The embedder asked for is not the library's, or is hosted and not set up.
@@ -268,7 +272,7 @@ class Library:
         return Filler(self.database, space, embedder)
 
     def figure_filler(self) -> Filler | SetupError:
-        """What describes the figures of new pictures, or the reason why nothing here can."""
+        """Return what describes the figures of new pictures, or the reason why nothing here can."""
         try:
             name = self._figure_encoder_name()
         except SetupError as error:
@@ -277,7 +281,7 @@ class Library:
             return Filler(self.database, spaces.ensure_space(db, "figures", name))
 
     def _figure_encoder_name(self) -> str:
-        if family_of(self.embedder or DEFAULT_EMBEDDER).default_url:
+        if self.is_hosted:
             raise SetupError(
                 "They need local models, which are not run beside a hosted embedder. "
                 "To use them, run: memeagent library reembed --embedder dinov2"
@@ -285,7 +289,7 @@ class Library:
         return likeness.figure_encoder().name
 
     def passage_filler(self) -> Filler | SetupError:
-        """What embeds new passages, or the reason why nothing here can."""
+        """Return what embeds new passages, or the reason why nothing here can."""
         try:
             encoder = embedders.sentence_encoder()
             with self.database.writing() as db:
@@ -305,7 +309,11 @@ class Library:
         self.update_index()
 
     def _picture_search(self) -> tuple[Space, PictureEmbedder] | None:
-        """None if there are no pictures. Raises `SetupError` if they cannot be searched."""
+        """Return the pictures' space and embedder, or None if there are no pictures.
+
+        Raises:
+            SetupError: There are pictures, but they cannot be searched.
+        """
         with self.database.reading() as db:
             if not db.execute("SELECT 1 FROM pictures LIMIT 1").fetchone():
                 return None
@@ -331,7 +339,7 @@ class Library:
     def nearest_entries(
         self, space: Space, vectors: Vectors, k: int
     ) -> list[list[tuple[str, float]]]:
-        """For each vector, the ids of the entries with the nearest pictures, and the cosines."""
+        """Return, for each vector, the id and cosine of the entries with the nearest pictures."""
         found = self._picture_index.nearest(space, vectors, k)
         query = """SELECT pictures.row, id FROM pictures JOIN entries ON entries.row = entry
             WHERE pictures.row IN (SELECT value FROM json_each(?))"""
@@ -387,7 +395,7 @@ def _check_encoder(space: Space, name: str) -> None:
 
 
 def _merged(*rankings: list[Hit]) -> list[Hit]:
-    """Reciprocal rank fusion, for scores that share no scale."""
+    """Merge the rankings by reciprocal rank, since their scores share no scale."""
     hits = {hit.id: hit for ranking in rankings for hit in ranking}
     scores = dict.fromkeys(hits, 0.0)
     for ranking in rankings:

@@ -1,28 +1,22 @@
-"""How alike two figures look, and which library pictures a meme's figures resemble."""
+"""What is kept of a figure's looks, and how alike two figures look."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from tooling import embedders
-from tooling.embedders import dinov2, siglip
+from tooling.embedders import dinov2, people, siglip
 from tooling.embedders.base import Vectors, unit
 from tooling.hub import require
-from tooling.library import likeness, store
-from tooling.library.database import Database
-from tooling.library.index import Index
-from tooling.library.spaces import STORED_TYPE, Space
+from tooling.library.parts import Parts, parts_of
 from tooling.vision.boxes import Box
 from tooling.vision.figures import Figure, find_figures
-from tooling.vision.panels import find_panels, name_region
-
-CANDIDATES = 100
-CLOSE = 0.74
-"""The cosine under SigLIP2 from which a figure is worth offering."""
+from tooling.vision.panels import find_panels
 
 _COARSE, _FINE = (8, 10, 10), (24, 32, 32)
 _COARSE_WEIGHT = 0.5
@@ -34,8 +28,6 @@ _LOW, _HIGH = np.array([0, 53, 43]), np.array([256, 213, 213])
 _BLUR = 0.5
 _EDGE = 10
 
-_SHARPNESS = 1.5
-
 
 class Appearance(NamedTuple):
     """What a library keeps of a figure."""
@@ -45,8 +37,15 @@ class Appearance(NamedTuple):
     colours: bytes
     """A fine histogram, compressed, for ranking them."""
 
+    @property
+    def looks(self) -> Vectors:
+        """SigLIP2's vector alone, at unit length."""
+        return unit(self.vector[: -np.prod(_COARSE)])
+
 
 class FigureEncoder:
+    """The local models that find a picture's figures and describe them."""
+
     name = f"figures-1:{siglip.MODEL}"
     """The number rises whenever old appearances can no longer be compared with new ones."""
 
@@ -61,10 +60,28 @@ class FigureEncoder:
         looks = self._siglip.embed_pictures([_on_white(figure.picture) for figure in figures])
         return [appearance(*pair) for pair in zip(figures, looks, strict=True)]
 
+    def parts(self, figure: Figure) -> Parts:
+        (patches,) = self._siglip.embed_patches([_on_white(figure.picture)])
+        return parts_of(_centred(figure.picture), patches)
+
+    def are_people(self, appearances: Sequence[Appearance]) -> NDArray[np.bool_]:
+        """Return, for each figure, whether it is a photograph of a person."""
+        return people.are_people(np.stack([one.looks for one in appearances]), "siglip")
+
+    def shows_person(self, picture: Image.Image) -> bool:
+        """Return whether the picture as a whole, or any figure in it, is a person's photograph."""
+        if self._dinov2.are_people(self._dinov2.embed_pictures([picture]))[0]:
+            return True
+        return bool(self.are_people(self.describe(self.find(picture, find_panels(picture)))).any())
+
 
 @cache
 def figure_encoder() -> FigureEncoder:
-    """Raises `SetupError` without the `local` extra. Nothing is loaded until it is used."""
+    """Return the process's one encoder, which loads nothing until it is used.
+
+    Raises:
+        SetupError: The `local` extra is not installed.
+    """
     require("local", "Finding look-alikes", "torch", "transformers")
     return FigureEncoder()
 
@@ -77,13 +94,13 @@ def appearance(figure: Figure, looks: Vectors) -> Appearance:
 
 
 def compare(query: Appearance, candidates: Sequence[Appearance]) -> tuple[Vectors, Vectors]:
-    """Each candidate's score among the others, and its cosine under SigLIP2.
+    """Return each candidate's score among the others, and its cosine under SigLIP2.
 
     Looks and colours each count by how far a candidate stands out from the rest, so whichever
     tells these candidates apart decides.
     """
     everyone = [query, *candidates]
-    looks = unit(np.stack([one.vector[: -np.prod(_COARSE)] for one in everyone]))
+    looks = np.stack([one.looks for one in everyone])
     levels = [np.frombuffer(zlib.decompress(one.colours), np.uint8) for one in everyone]
     colours = unit(np.stack(levels).astype(np.float32))
     cosines, overlaps = looks[1:] @ looks[0], colours[1:] @ colours[0]
@@ -92,7 +109,7 @@ def compare(query: Appearance, candidates: Sequence[Appearance]) -> tuple[Vector
 
 
 def _whitened_cosines(query: Vectors, candidates: Vectors) -> Vectors:
-    """Cosines, up to one factor, that discount what the candidates share, such as their style."""
+    """Return cosines, up to one factor, that discount the style that the candidates share."""
     mean = candidates.mean(axis=0)
     centred = candidates - mean
     gram = centred @ centred.T
@@ -106,15 +123,26 @@ def _standardised(values: Vectors) -> Vectors:
     return np.asarray((values - values.mean()) / (values.std() + 1e-3))
 
 
-def _on_white(figure: Image.Image) -> Image.Image:
+def _centred(figure: Image.Image) -> Image.Image:
+    """Return the figure in the middle of a transparent square, with a small margin."""
     side = round(1.08 * max(figure.size))
-    page = Image.new("RGB", (side, side), "white")
-    page.paste(figure, ((side - figure.width) // 2, (side - figure.height) // 2), figure)
+    square = Image.new("RGBA", (side, side))
+    square.paste(figure, ((side - figure.width) // 2, (side - figure.height) // 2))
+    return square
+
+
+def _on_white(figure: Image.Image) -> Image.Image:
+    square = _centred(figure)
+    page = Image.new("RGB", square.size, "white")
+    page.paste(square, mask=square)
     return page
 
 
 def histogram(figure: Image.Image, bins: tuple[int, int, int]) -> Vectors:
-    """Of an RGBA picture, with so many bins along lightness, green to red, and blue to yellow."""
+    """Return an RGBA picture's colour histogram, as a unit vector.
+
+    `bins` are the numbers of bins along lightness, green to red, and blue to yellow.
+    """
     import cv2
 
     colours = np.asarray(figure.convert("RGB"))
@@ -130,60 +158,3 @@ def histogram(figure: Image.Image, bins: tuple[int, int, int]) -> Vectors:
         counts = np.tensordot(counts, blur, (0, 0))
     # Which colours a figure has outlasts a change of pose better than how much of each.
     return unit(counts.ravel() ** 0.3).astype(np.float32)
-
-
-class Lookalike(NamedTuple):
-    id: str
-    score: float
-    """Its entity's share of the likeness among all the candidates for one figure."""
-    region: str
-    box: Box
-    close: bool
-
-
-def find_lookalikes(
-    picture: Image.Image, database: Database, index: Index, space: Space
-) -> list[Lookalike]:
-    """Each entity's best picture, best first, for every figure that anything is close to."""
-    encoder, panels = likeness.figure_encoder(), find_panels(picture)
-    figures = encoder.find(picture, panels)
-    queries = encoder.describe(figures)
-    nearest = index.nearest(space, np.stack([one.vector for one in queries]), CANDIDATES)
-    found = []
-    for figure, query, near in zip(figures, queries, nearest, strict=True):
-        region = name_region(figure.box, picture.size, panels)
-        ranked = list(_ranked(database, space, query, [row for row, _ in near]))
-        if any(close for _, _, close in ranked):
-            total = sum(weight for _, weight, _ in ranked)
-            found += [
-                Lookalike(id, w / total, region, figure.box, close or id == ranked[0][0])
-                for id, w, close in ranked
-            ]
-    return sorted(found, key=lambda one: -one.score)
-
-
-def _ranked(
-    database: Database, space: Space, query: Appearance, rows: list[int]
-) -> Iterator[tuple[str, float, bool]]:
-    """For each entity: the id of its best picture, its weight, and whether that is close."""
-    with database.reading() as db:
-        stored = db.execute(
-            """SELECT entries.id, entity, vector, details FROM json_each(?)
-            CROSS JOIN figures_vectors ON item = value AND space = ?
-            JOIN pictures ON pictures.row = item JOIN entries ON entries.row = entry""",
-            [store.as_json(rows), space.row],
-        ).fetchall()
-    if not stored:
-        return
-    candidates = [
-        Appearance(np.frombuffer(vector, STORED_TYPE).astype(np.float32), details)
-        for _, _, vector, details in stored
-    ]
-    scores, cosines = likeness.compare(query, candidates)
-    seen = set()
-    for place in np.argsort(-scores, kind="stable"):
-        id, entity = stored[place][:2]
-        if entity is None or entity not in seen:
-            seen.add(entity)
-            weight = float(np.exp(_SHARPNESS * (scores[place] - scores.max())))
-            yield id, weight, bool(cosines[place] >= CLOSE)

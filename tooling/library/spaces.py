@@ -1,5 +1,6 @@
 """The stored vectors: which embedder made them, and reading them."""
 
+import json
 from collections.abc import Iterator
 from sqlite3 import Connection
 from typing import Literal, NamedTuple
@@ -32,7 +33,7 @@ def find_space(db: Connection, items: Items, *, live: bool = True) -> Space | No
 
 
 def ensure_space(db: Connection, items: Items, embedder: str, *, live: bool = True) -> Space:
-    """The embedder's space. One of another embedder in its place is dropped with its vectors."""
+    """Return the embedder's space. Another embedder's in its place is dropped with its vectors."""
     if (space := find_space(db, items, live=live)) and space.embedder == embedder:
         return space
     db.execute("DELETE FROM spaces WHERE items = ? AND live = ?", [items, live])
@@ -48,7 +49,7 @@ def make_live(db: Connection, space: Space) -> None:
 
 
 def dimensions(db: Connection, space: Space | None) -> int:
-    """The length of the space's vectors, or 0 while it has none."""
+    """Return the length of the space's vectors, or 0 while it has none."""
     if space is None:
         return 0
     query = f"SELECT length(vector) FROM {space.items}_vectors WHERE space = ? LIMIT 1"
@@ -68,7 +69,18 @@ def vectors_at(db: Connection, space: Space, items: list[int]) -> dict[int, Vect
         ON item = value AND space = ?""",
         [store.as_json(items), space.row],
     )
-    return {item: np.frombuffer(data, STORED_TYPE).astype(np.float32) for item, data in found}
+    return {item: decode(data) for item, data in found}
+
+
+def picture_vectors(db: Connection, ids: list[str]) -> dict[str, Vectors]:
+    """Return the live vector of each of these entries' pictures, by the entry's id."""
+    found = db.execute(
+        """SELECT entries.id, vector FROM json_each(?) CROSS JOIN entries ON entries.id = value
+        JOIN pictures ON entry = entries.row JOIN pictures_vectors ON item = pictures.row
+        JOIN spaces ON spaces.row = space AND live""",
+        [json.dumps(ids)],
+    )
+    return {id: decode(data) for id, data in found}
 
 
 def vector_rows(db: Connection, space: Space) -> NDArray[np.int64]:
@@ -77,7 +89,7 @@ def vector_rows(db: Connection, space: Space) -> NDArray[np.int64]:
 
 
 def vectors_in_rows(db: Connection, space: Space, rows: list[int]) -> tuple[list[int], Vectors]:
-    """The items and vectors of those rows of the vectors' table that still exist."""
+    """Return the items and vectors of those rows of the vectors' table that still exist."""
     found = db.execute(
         f"""SELECT item, vector FROM json_each(?) CROSS JOIN {space.items}_vectors
         ON row = value AND +space = ?""",
@@ -89,7 +101,7 @@ def vectors_in_rows(db: Connection, space: Space, rows: list[int]) -> tuple[list
 def vectors_after(
     database: Database, space: Space, row: int
 ) -> Iterator[tuple[NDArray[np.int64], Vectors]]:
-    """Pages of rows with their vectors. No lock is held between two of them."""
+    """Yield pages of rows with their vectors. No lock is held between two of them."""
     query = f"""SELECT row, vector FROM {space.items}_vectors
         WHERE space = ? AND row > ? ORDER BY row LIMIT {_PAGE}"""
     while True:
@@ -109,6 +121,9 @@ def check_dimensions(space: Space, stored: int, vectors: Vectors) -> None:
         )
 
 
+def decode(stored: bytes) -> Vectors:
+    return np.frombuffer(stored, STORED_TYPE).astype(np.float32)
+
+
 def _matrix(blobs: list[bytes]) -> Vectors:
-    numbers = np.frombuffer(b"".join(blobs), STORED_TYPE).astype(np.float32)
-    return numbers.reshape(len(blobs), -1 if blobs else 0)
+    return decode(b"".join(blobs)).reshape(len(blobs), -1 if blobs else 0)

@@ -41,7 +41,7 @@ def find_figures(
     panels: Sequence[Box],
     embed_patches: Callable[[Sequence[Image.Image]], Floats],
 ) -> list[Figure]:
-    """The most prominent figures, at least one: a picture that has none is its own.
+    """Return the most prominent figures. A picture that has none is returned as one figure.
 
     A panel gets a closer look unless it holds a figure already found, since the whole picture's
     patches are too coarse for a small panel, and run together where two panels touch.
@@ -61,11 +61,11 @@ def find_figures(
 
 
 def _within(picture: Image.Image, region: Box, patches: Floats) -> list[tuple[float, Figure]]:
-    """The region's figures, each after its expected area, largest first."""
+    """Return the expected area and the figure for each figure in the region, largest first."""
     import cv2
 
     small = shrink(picture.crop(region).convert("RGB"), _WORKING_SIDE)
-    weights = _probe()
+    weights = foreground_probe()
     odds = cv2.resize(patches @ weights[:-1] + weights[-1], small.size)
     mask = _outlined(np.asarray(small), odds)
     _, labels = cv2.connectedComponents(mask)
@@ -78,7 +78,7 @@ def _within(picture: Image.Image, region: Box, patches: Floats) -> list[tuple[fl
 
 
 def _outlined(pixels: NDArray[np.uint8], odds: Floats) -> Mask:
-    """Weigh each pixel's colour against the colours of the figures and of what surrounds them."""
+    """Return the figures' mask, by weighing each pixel's colour against theirs and the ground's."""
     import cv2
 
     bins = np.ravel_multi_index(tuple(pixels.T.astype(int) * _SHADES // 256), (_SHADES,) * 3).T
@@ -121,7 +121,7 @@ def _cut_out(picture: Image.Image, region: Box, mask: NDArray[np.bool_]) -> Figu
 
 
 @cache
-def _probe() -> Floats:
-    """Weights and then a bias, which give the log odds that a patch shows a figure."""
+def foreground_probe() -> Floats:
+    """Return weights and then a bias, which give the log odds that a patch shows a figure."""
     with files("tooling.vision").joinpath("foreground.npy").open("rb") as file:
         return np.asarray(np.load(file))

@@ -12,8 +12,8 @@ from pydantic import SecretStr
 from tests.fakes.http import Reply
 from tooling import embedders
 from tooling.accounts import Account
-from tooling.embedders.base import in_batches
-from tooling.library import add_sources, likeness
+from tooling.embedders.base import in_batches, unit
+from tooling.library import add_sources, likeness, parts
 from tooling.vision.boxes import Box
 from tooling.vision.figures import Figure
 
@@ -32,10 +32,16 @@ class Thumbnails:
 
     def __init__(self, name, side):
         self.name, self.side, self.embedded = name, side, 0
+        self.portraits = []
 
     def embed_pictures(self, pictures):
         self.embedded += len(pictures)
         return in_batches(pictures, 99, lambda some: [looks(one, self.side) for one in some])
+
+    def are_people(self, vectors):
+        """Takes for people the pictures in `portraits`, and whatever is near one."""
+        known = [unit(looks(one, self.side)) for one in self.portraits]
+        return np.array([any(vector @ one > 0.8 for one in known) for vector in vectors])
 
 
 class WholeFigures:
@@ -53,6 +59,16 @@ class WholeFigures:
     def describe(self, figures):
         vectors = self.thumbnails.embed_pictures([figure.picture for figure in figures])
         return list(map(likeness.appearance, figures, vectors))
+
+    def parts(self, figure):
+        quarters = looks(figure.picture, 6).reshape(2, 3, 2, 3, 3).swapaxes(1, 2)
+        return parts.parts_of(figure.picture, unit(quarters.reshape(2, 2, -1)))
+
+    def are_people(self, appearances):
+        return self.thumbnails.are_people([one.looks for one in appearances])
+
+    def shows_person(self, picture):
+        return self.are_people(self.describe(self.find(picture))).any()
 
 
 class HashedWords(embedders.SentenceEncoder):

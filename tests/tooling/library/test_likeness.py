@@ -4,7 +4,7 @@ from PIL import Image, ImageDraw
 
 from tests.tooling.drawing import captioned, compressed, page
 from tests.tooling.library.helpers import add, write_rows
-from tooling.library import Library, likeness
+from tooling.library import Library, likeness, parts
 from tooling.vision import figures
 from tooling.vision.boxes import Box
 from tooling.vision.figures import Figure, find_figures
@@ -44,7 +44,7 @@ def on(ground, drawing, corner, size=(480, 480)):
 
 def saturation_as_patches(pictures):
     """Patches that the probe reads as a figure wherever the picture is strongly coloured."""
-    weights = figures._probe()
+    weights = figures.foreground_probe()
     small = np.stack([one.convert("HSV").resize((16, 16)) for one in pictures])[..., 1]
     odds = np.where(small > 110, 4, -6) - weights[-1]
     return (odds[..., None] * weights[:-1] / (weights[:-1] ** 2).sum()).astype(np.float32)
@@ -85,6 +85,30 @@ def test_colour_decides_where_the_looks_are_all_the_same():
     assert np.isfinite(likeness.compare(known[0], known[:1])[0]).all()
 
 
+def test_parts_agree_only_in_the_same_colours_and_the_candidate_may_have_more():
+    def striped(top, bottom):
+        square = Image.new("RGBA", (20, 20), bottom)
+        square.paste(top, (0, 0, 20, 10))
+        return parts.parts_of(square, np.eye(4, dtype=np.float32).reshape(2, 2, 4))
+
+    head, whole = striped("red", (0, 0, 0, 0)), striped("red", "blue")
+    swapped = parts.agreement(whole, striped("blue", "red"))
+
+    assert parts.agreement(head, whole) == pytest.approx((1, 1))
+    assert parts.agreement(whole, head) == pytest.approx((0.5, 0.5))
+    assert swapped.shape == pytest.approx(1) and swapped.shape_and_colour < 0.1
+
+
+def test_a_lead_over_another_kind_of_picture_is_no_evidence():
+    best = parts.Contender(30, 0.85, parts.Agreement(0.7, 0.55))
+    rival = parts.Contender(20, 0.8, parts.Agreement(0.6, 0.4))
+
+    assert parts.is_confident(best, [rival])
+    assert not parts.is_confident(best, [rival._replace(cosine=0.5)])
+    assert not parts.is_confident(best, [])
+    assert parts.is_confident(best._replace(agreement=parts.Agreement(0.9, 0.8)), [])
+
+
 @pytest.mark.models
 def test_the_real_models_know_a_character_in_another_pose_under_a_caption(tmp_path):
     for name in CAST:
@@ -98,5 +122,10 @@ def test_the_real_models_know_a_character_in_another_pose_under_a_caption(tmp_pa
         words = page((480, 200), [], words=[("Nobody is in this one", (20, 80))])
 
         assert hits[0].entity == "wolf" and {hit.match for hit in hits} == {"similar"}
+        assert [hit.entity for hit in hits if hit.confident] == ["wolf"]
         assert Box(*hits[0].box).shared(Box(280, 200, 430, 350)) > 0.8 * Box(*hits[0].box).area
         assert library.search_picture(words, similar=True) == []
+
+        library.remove([hits[0].id])
+        leads = library.search_picture(meme, similar=True)
+        assert leads and not any(hit.confident for hit in leads)
