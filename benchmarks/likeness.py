@@ -220,6 +220,7 @@ def cost(split: str, library: Library) -> None:
 
 def show(title: str, table: Table) -> None:
     rows, columns = (list(dict.fromkeys(names)) for names in zip(*table, strict=True))
+    columns.sort(key=lambda column: column == "All")
     print(f"| {title} | {' | '.join(columns)} |\n|---|{'---|' * len(columns)}")
     for row in rows:
         cells = (share(found) if (found := table.get((row, one))) else "" for one in columns)
