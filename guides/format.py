@@ -114,6 +114,23 @@ def named_for(guides: Guides, tools: Collection[str]) -> Guides:
     return replace(guides, tools=found)
 
 
+def without_tools(guides: Guides, tools: Collection[str]) -> Guides:
+    """Return the guides without any rule that names one of these tools. Pinned rules stay."""
+    if not tools:
+        return guides
+    named = re.compile(rf"(?<![A-Za-z0-9_])({'|'.join(map(re.escape, tools))})(?![A-Za-z0-9_])")
+
+    def cleared(guide: Guide) -> Guide:
+        sections = {
+            section: tuple(rule for rule in rules if rule in guide.pinned or not named.search(rule))
+            for section, rules in guide.sections.items()
+        }
+        return Guide(sections, guide.pinned)
+
+    kept = {name: cleared(guide) for name, guide in guides.tools.items() if name not in tools}
+    return replace(guides, shared=cleared(guides.shared), tools=kept)
+
+
 def warn_of_strays(guides: Guides, tools: Collection[str]) -> None:
     for name, guide in guides.tools.items():
         if name not in tools and guide.rules:

@@ -30,7 +30,6 @@ from memeagent.settings import load_settings
 from memeagent.starting_guides import load_guides
 from tracebuilder.runtime.concurrency import Progress, blocking, quietly
 from tracebuilder.runtime.errors import SetupError
-from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.records import checked
 from tracebuilder.runtime.tracing import tracing
 from tracebuilder.traces import Step, Trace
@@ -97,7 +96,7 @@ async def explain_picture(
     async def explain(job: Job) -> Trace:
         return await method_named(method)(replace(job, on_step=on_step and partial(on_step, name)))
 
-    meter, needs_words = Meter(), method not in ("agent", "direct")
+    meter, needs_words = agent.meter(), method not in ("agent", "direct")
     meme = MemeInput(name, lambda: picture, request, lang, needs_words=needs_words)
     with tracing(offline=agent.settings.offline):
         trace = await work_on(agent, meme, meter, explain)
@@ -164,7 +163,7 @@ async def aadapt(
     group_size: int = 8,
     batch_size: int | None = None,
     pass_mark: float = 10,
-    max_rounds: int = 5,
+    max_rounds: int | None = None,
     early_stop: bool = True,
     tracebuilder: bool = True,
     tool_guides: bool = True,
@@ -192,7 +191,7 @@ async def aadapt(
     from memeagent.learning import adapt, skills
 
     check_limit(limit)
-    loaded = load_settings(tools, **settings)
+    loaded = load_settings(tools, max_rounds=max_rounds, **settings | _settings_of(preset))
     skill: skills.Skill = skills.Explaining(judge_named(loaded))
     if task or policy:
         skill = skills.Detecting(choose_policy(task, policy), record_prompt)
@@ -203,7 +202,7 @@ async def aadapt(
         ids = [] if dry_run else demonstrations.save(memes, folder)
         summary = {"demonstrations": str(folder), "memes": ids, "usage": {"calls": 0}}
         return Learned(start or load_guides(), folder, run_folder_of(folder), summary)
-    plan = Plan.from_arguments(arguments, full_marks=FULL_MARKS)
+    plan = Plan.from_arguments(arguments | {"max_rounds": loaded.max_rounds}, full_marks=FULL_MARKS)
     if skill.needs_keys:  # An answer passes only with every key.
         plan = plan.with_options(pass_mark=float(FULL_MARKS))
     if dry_run:
@@ -245,7 +244,7 @@ async def aevaluate(
     from memeagent.evaluation import explanations, verdicts
 
     check_limit(limit)
-    loaded, progress = load_settings(**settings), progress or quietly
+    loaded, progress = load_settings(**settings | _settings_of(preset)), progress or quietly
     source, own = Path(data).expanduser(), given_guides(loaded, guides)
     with tracing(callbacks):
         if task or policy:
@@ -270,6 +269,11 @@ async def aevaluate(
             metrics=metrics,
         )
         return Evaluation(*await explanations.evaluate(loaded, options, progress))
+
+
+def _settings_of(preset: str | None) -> dict[str, Any]:
+    """Return the settings that a preset fixes. The paper's agent makes all its searches itself."""
+    return {"search_first": False} if is_paper(preset) else {}
 
 
 def _path(given: PathLike | None) -> Path | None:

@@ -44,6 +44,8 @@ SERVICES = [service for service in (*PROVIDERS, *EMBEDDERS) if service.default_u
 """Those that have a key and an address."""
 
 LONGEST_QUESTION = 1000
+MAX_ROUNDS = 5
+"""The rounds of tool calls that the paper allows."""
 
 DECIDING_SETTINGS = {
     *("lang", "temperature", "box_scale", "allow_domains", "block_domains", "top_k"),
@@ -155,6 +157,8 @@ class Settings(BaseSettings, RoleSettings):
     workers: int | None = Field(None, ge=1, le=1024)
 
     guides: Folder | None = None
+    max_rounds: int = Field(MAX_ROUNDS, ge=1, le=100)
+    search_first: bool = True
     lang: str | None = Field(None, max_length=40)
     context: str = Field("", max_length=LONGEST_CONTEXT)
     question: str = Field("", max_length=LONGEST_QUESTION)

@@ -1,10 +1,7 @@
 """What a search returns, whoever ran it."""
 
 from collections.abc import Iterable
-from operator import not_
 from typing import Literal, NamedTuple
-
-from pydantic import Field
 
 from tracebuilder.runtime.records import Record
 
@@ -41,8 +38,13 @@ class Hit(Record):
     """What the entry is a picture or a note of, where the library says."""
     picture_url: str | None = None
     """Where a web result's picture can be fetched."""
-    licence: str | None = Field(None, exclude_if=not_)
+    licence: str | None = None
     """Of a wiki's text."""
+
+    @property
+    def is_weak_lead(self) -> bool:
+        """Whether it only looks a little like the query, and so is probably something else."""
+        return self.match == "similar" and not self.confident
 
 
 class Found(NamedTuple):

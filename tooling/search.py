@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, zip_longest
 
 from PIL import Image
@@ -46,6 +46,24 @@ class Sources:
             self.web and self.web.can_search_pictures
         )
 
+    @property
+    def has_local_pictures(self) -> bool:
+        """Whether the library can be searched by picture with no upload and at no charge."""
+        return bool(self._library_pictures and self.library and not self.library.is_hosted)
+
+    @property
+    def has_web_pictures(self) -> bool:
+        return bool(self.web and self.web.can_search_pictures)
+
+    @cached_property
+    def summary(self) -> str:
+        """What can be searched, in a line for the model."""
+        library = "no library"
+        if self.library:
+            pictures = "with pictures" if self._library_pictures else "text only"
+            library = f"a library of {self.library.summary()} ({pictures})"
+        return f"{library}; {'the web' if self.web else 'no web'}"
+
     async def warm_up(self) -> None:
         """Load the sentence encoder and the text index, for which a first search would wait."""
         if library := self.library:
@@ -64,7 +82,9 @@ class Sources:
             )
         return _merged(await asyncio.gather(*searches))
 
-    async def search_picture(self, picture: Image.Image, *, similar: bool = False) -> Found:
+    async def search_picture(
+        self, picture: Image.Image, *, similar: bool = False, web: bool = True
+    ) -> Found:
         """Return copies and then, with `similar`, look-alikes, of which the confident come first.
 
         A photograph of a person gets copies only.
@@ -74,7 +94,7 @@ class Sources:
         if (library := self.library) and self._library_pictures:
             search = partial(library.search_picture, picture, count, similar=similar)
             searches.append(_in_library(search))
-        if self.web and self.web.can_search_pictures:
+        if web and self.web and self.web.can_search_pictures:
             searches.append(self._picture_on_web(self.web, picture, similar, count))
         hits, notes = _merged(await asyncio.gather(*searches))
         return Found(sorted(hits, key=lambda hit: (hit.match != "copy", not hit.confident)), notes)
@@ -107,6 +127,19 @@ class Sources:
     async def in_full(self, id: str) -> Hit | None:
         """Return the library's entry of that id, with all that is written of it and its entity."""
         return await asyncio.to_thread(self.library.in_full, id) if self.library else None
+
+    async def text_of(self, hit: Hit, words: Callable[[], str], limit: int) -> str:
+        """Return a hit's whole entry or, if that is long, its parts that are nearest `words`."""
+        if hit.origin != LIBRARY or not (library := self.library):
+            return hit.text
+
+        def read() -> str:
+            whole = library.in_full(hit.id)
+            if not whole or len(whole.text) <= limit:
+                return whole.text if whole else hit.text
+            return library.excerpt(hit.id, words(), limit)
+
+        return await asyncio.to_thread(read)
 
     async def picture_of(self, hit: Hit) -> Image.Image | None:
         """Return the picture behind a hit, if it has one and it can be had."""

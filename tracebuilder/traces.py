@@ -45,6 +45,7 @@ class Step(Record):
     """One executed tool call."""
 
     round: int
+    """Counted from 1. Round 0 holds the calls that were made for the agent before it began."""
     tool: str
     arguments: dict[str, Any]
     result: str

@@ -12,12 +12,13 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel
 
+from tracebuilder.quotes import is_quoted_from, is_telling
 from tracebuilder.runtime.chat import Model, ask, bounded
 from tracebuilder.runtime.limits import room_for_pictures
 from tracebuilder.runtime.prompts import Prompts
 from tracebuilder.toolbox import Pictures, after_task, by_need, fitting, task_pictures
 from tracebuilder.traces import Claim, Step, Task, Trace
-from tracebuilder.words import mentions, names_in, plain, stems, telling_words
+from tracebuilder.words import mentions, names_in, stems, telling_words
 
 
 class Objection(str):
@@ -35,15 +36,9 @@ Verifier = Callable[[Task, Trace, Sequence[Pictures]], Awaitable[list[Objection]
 """A check that objects to each unsupported claim. It gets the pictures, and never the reference."""
 
 _PROMPTS = Prompts("tracebuilder")
-_SHORTEST_QUOTE = 6
-"""In UTF-8 bytes of letters: one short word, or two Chinese characters. A title may be less."""
 
 _QUALIFIER = re.compile(r"\s*[(（].*|\s[-–|]\s.*")
 """As in "Mercury (planet)" and "Mercury - Wikipedia"."""
-
-
-def _letters(text: str) -> str:
-    return "".join(character for character in plain(text).casefold() if character.isalnum())
 
 
 def citation_faults(trace: Trace) -> list[str]:
@@ -64,11 +59,9 @@ def _citation_fault(claim: Claim, steps: Sequence[Step]) -> str | None:
         return f"cites observation {claim.observation}, which is an error."
     if claim.kind == "visible":
         return None
-    quote = _letters(claim.quote)
-    titles = {_letters(hit.title) for hit in _hits(claim.observation, step)} - {""}
-    if len(quote.encode()) < _SHORTEST_QUOTE and quote not in titles:
+    if not is_telling(claim.quote, (hit.title for hit in _hits(claim.observation, step))):
         return "has no quote, or one too short to show anything."
-    if quote not in _letters(step.result):
+    if not is_quoted_from(claim.quote, step.result):
         return f"quotes words that are not in observation {claim.observation}."
     return None
 

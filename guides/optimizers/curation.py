@@ -193,7 +193,7 @@ async def _screened_edit(
         learned={edit.new for edit in harness.history.edits if edit.fate in ("kept", "pending")},
         lost=[edit for edit in harness.history.edits if edit.fate == "gate"],
         score_drop=score_drop,
-        first_calls=Counter(trace.steps[0].tool if trace.steps else None for trace in traces),
+        first_calls=Counter(next((s.tool for s in t.steps if s.round), None) for t in traces),
     )
     budget = options.tool_budget if tool else options.shared_budget
     shown = case_pictures(cases, tool, harness.journal, model.profile) if tool else []

@@ -17,7 +17,9 @@ from memeagent.settings import Settings
 from memeagent.starting_guides import load_guides
 from tooling.search import Sources
 from tooling.tools import DESCRIPTIONS
+from tracebuilder.runtime.budget import Budget, Price
 from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.meter import Meter
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +45,12 @@ class MemeAgent:
     async def client(self) -> Client:
         """Return its model's client, with the profile as it is known now."""
         return await self.roles.model("agent", self.temperature)
+
+    def meter(self) -> Meter:
+        """Return a new meter for one meme, which knows the model's price if the settings do."""
+        if not (price := self.settings.price):
+            return Meter()
+        return Meter(Budget(prices={"agent": Price(prompt=price[0], completion=price[1])}))
 
     @property
     def is_tiny(self) -> bool:

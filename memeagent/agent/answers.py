@@ -1,7 +1,7 @@
 """The answer: its language, its form, and keeping only the sources that are real."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Annotated, Any
@@ -10,6 +10,7 @@ from json_repair import repair_json
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from tooling.hits import Hit, Match
+from tracebuilder.quotes import is_quoted_from, is_telling
 from tracebuilder.runtime.budget import Usage
 from tracebuilder.runtime.chat import json_objects, json_schema_of
 from tracebuilder.runtime.errors import ReplyError
@@ -17,7 +18,6 @@ from tracebuilder.runtime.prompts import clip, escape_markup, scrubbed
 from tracebuilder.runtime.records import Record
 from tracebuilder.traces import Step, Trace
 
-_STRENGTH = {None: 0, "similar": 1, "copy": 2}
 _LONGEST_TO_REPAIR = 8000
 """In characters. Repairing takes time with the square of the length, and answers are short."""
 
@@ -41,21 +41,56 @@ def _lines(value: Any) -> list[str]:
 Lines = Annotated[list[str], BeforeValidator(_lines)]
 
 
-class Answer(BaseModel):
-    """The final reply in the form that the system prompt asks for."""
+Line = Annotated[str, BeforeValidator(lambda value: " ".join(_lines(value)))]
 
+
+class Citation(BaseModel):
+    """A source as the model names it, with the words that it says it took from there."""
+
+    id: str
+    quote: str = ""
+
+
+def _citations(value: Any) -> list[Citation] | None:
+    """Read the sources. Models give objects, bare ids or titles, or a table of quotes by id."""
+    if value is None:
+        return None
+    if isinstance(value, dict) and not value.keys() & {"id", "quote"}:
+        value = [{"id": id, "quote": quote} for id, quote in value.items()]
+    found = []
+    for item in value if isinstance(value, list) else [value]:
+        item = item.model_dump() if isinstance(item, Citation) else item
+        fields = dict(item) if isinstance(item, dict) else {"id": item}
+        quotes = _lines(fields.pop("quote", None)) or [""]
+        for name in _lines(fields.get("id") or fields)[:1]:
+            found += [Citation(id=name.strip("[] "), quote=quote) for quote in quotes]
+    return found
+
+
+class Answer(BaseModel):
+    """The final reply in the form that the system prompt asks for. Only one field is needed."""
+
+    summary: Line = ""
     explanation: str
+    translation: Line = ""
     entities: Lines = []
-    sources: Lines | None = None
+    sources: Annotated[list[Citation] | None, BeforeValidator(_citations)] = None
     """None where the model did not say what it relied on."""
     unidentified: Lines = []
     background: Lines = []
 
 
+class _CitationForm(BaseModel):
+    id: str = Field(max_length=120)
+    quote: str = Field(max_length=200)
+
+
 class _AnswerForm(BaseModel):
+    summary: str = Field(max_length=240)
     explanation: str = Field(min_length=1, max_length=1200)
+    translation: str = Field(max_length=400)
     entities: list[Annotated[str, Field(max_length=160)]] = Field(max_length=8)
-    sources: list[Annotated[str, Field(max_length=120)]] = Field(max_length=8)
+    sources: list[_CitationForm] = Field(max_length=4)
     unidentified: list[Annotated[str, Field(max_length=160)]] = Field(max_length=5)
 
 
@@ -99,12 +134,16 @@ class Source(Record):
     region: str | None
     """For a picture search, the part of the searched picture that matched."""
     match: Match | None = None
-    """For a picture search: `copy`, or `similar` for a look-alike, which is only a lead."""
+    """For a picture search: `copy`, or `similar` for a look-alike."""
+    confident: bool = False
+    """Whether a look-alike is very likely the same character. If not, it is a weak lead."""
     entity: str | None = None
     licence: str | None = None
     """Of a wiki's text."""
+    quote: str = ""
+    """The words of it that support the answer. Code has found them in its text or title."""
     cited: bool
-    """False where the model named no sources, and this one was only put before it."""
+    """Whether it supports the answer. If not, it was only consulted."""
 
 
 class ToolStep(Record):
@@ -129,7 +168,11 @@ class Explanation(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     image: str
+    summary: str = ""
+    """The point in one sentence, if the model gave it."""
     explanation: str
+    translation: str = ""
+    """The meme's words in the answer's language, where they are in another."""
     entities: tuple[str, ...]
     unidentified: tuple[str, ...]
     background: tuple[str, ...]
@@ -152,11 +195,25 @@ class Explanation(BaseModel):
 
 def hits_of(steps: Sequence[Step]) -> list[Hit]:
     """Return each hit once, in the order found, as its strongest kind of match."""
-    hits: dict[str, Hit] = {}
-    for hit in (hit for step in steps for hit in _hits_in(step)):
-        if hit.id not in hits or _STRENGTH[hit.match] > _STRENGTH[hits[hit.id].match]:
-            hits[hit.id] = hit
-    return list(hits.values())
+    return strongest(hit for step in steps for hit in _hits_in(step))
+
+
+def strongest(hits: Iterable[Hit]) -> list[Hit]:
+    """Return each hit once. A copy says most, then a confident look-alike, then a weak lead."""
+
+    def strength(hit: Hit) -> tuple[bool, bool, bool]:
+        return hit.match == "copy", hit.confident, hit.match == "similar"
+
+    kept: dict[str, Hit] = {}
+    for hit in hits:
+        if hit.id not in kept or strength(hit) > strength(kept[hit.id]):
+            kept[hit.id] = hit
+    return list(kept.values())
+
+
+def holds_quote(hit: Hit, quote: str) -> bool:
+    """Whether the quote is long enough to show anything, and stands in the hit's title or text."""
+    return is_telling(quote, [hit.title]) and is_quoted_from(quote, f"{hit.title}\n{hit.text}")
 
 
 def _hits_in(step: Step) -> list[Hit]:
@@ -170,7 +227,7 @@ def _hits_in(step: Step) -> list[Hit]:
 def heading(hit: Hit) -> str:
     """Return a hit's title, marked if it is a look-alike, which must not pass as a name."""
     if hit.match == "similar":
-        return f"A look-alike, which is only a lead and may be something else: {hit.title}"
+        return f"A look-alike, which is not confirmed: {hit.title}"
     return hit.title
 
 
@@ -180,15 +237,45 @@ def tool_step(step: Step) -> ToolStep:
 
 
 def sources_of(steps: Sequence[Step], named: Sequence[str] | None, text: str) -> list[Source]:
-    """Return the hits that the model named or cited. A name that no tool gave is dropped."""
-    names = {part.strip("[] ") for name in named or () for part in (name, name.split(": ")[0])}
+    """Return the hits that the model named, or cited in its text. Any other name is dropped.
+
+    Where it says nothing of its sources, these are the hits that it was shown, weak leads aside.
+    """
     hits = hits_of(steps)
-    cited = [h for h in hits if names & {h.id, h.title, h.url} or f"[{h.id}]" in text]
-    fields = set(Source.model_fields) - {"cited"}
-    return [
-        Source(**hit.model_dump(include=fields), cited=hit in cited)
-        for hit in (hits if named is None and not cited else cited)
-    ]
+    cited = [h for h in hits if any(_names(n, h) for n in named or ()) or f"[{h.id}]" in text]
+    if named is None and not cited:
+        return [_source(hit, cited=False) for hit in hits if not hit.is_weak_lead]
+    return [_source(hit, cited=True) for hit in cited]
+
+
+def _names(name: str, hit: Hit) -> bool:
+    """Whether this is the hit's id, title or address, alone or before a colon."""
+    return any(n.strip("[] ") in (hit.id, hit.title, hit.url) for n in (name, name.split(": ")[0]))
+
+
+def _source(hit: Hit, *, cited: bool) -> Source:
+    return Source(**hit.model_dump(include=set(Source.model_fields)), cited=cited)
+
+
+def quoted_sources(steps: Sequence[Step], answer: Answer) -> list[Source]:
+    """Return the answer's sources, those with a true quote first. Only those count as cited.
+
+    A source for which the model gave only false quotes is left out.
+    """
+    citations = answer.sources or []
+    versions = [hit for step in steps for hit in _hits_in(step)]
+    named = None if answer.sources is None else [citation.id for citation in citations]
+    sources = []
+    for source in sources_of(steps, named, answer.explanation):
+        # Each search may have shown another passage of it, and any of them can be quoted.
+        own = [hit for hit in versions if hit.id == source.id]
+        quotes = [c.quote for c in citations if c.quote and _names(c.id, own[0])]
+        if true := [(q, hit.text) for q in quotes for hit in own if holds_quote(hit, q)]:
+            quote, text = true[0]
+            sources.append(source.model_copy(update={"quote": quote, "text": text, "cited": True}))
+        elif not quotes:
+            sources.append(source.model_copy(update={"cited": False}))
+    return sorted(sources, key=lambda source: not source.cited)
 
 
 def to_explanation(trace: Trace, before: Sequence[Step] = (), **known: Any) -> Explanation:
@@ -202,18 +289,20 @@ def to_explanation(trace: Trace, before: Sequence[Step] = (), **known: Any) -> E
     if answer.explanation and not text.strip():
         raise ReplyError("The model's answer is only a <data> tag. Try a larger model.")
     steps = [*before, *trace.steps]
-    sources = sources_of(steps, answer.sources, answer.explanation)
+    sources = quoted_sources(steps, answer)
     listed = {source.id for source in sources}
-    for invented in {n.strip("[] ") for n in answer.sources or ()} - listed:
-        text = re.sub(rf" ?\[{re.escape(invented)}\]", "", text)
+    for dropped in {citation.id for citation in answer.sources or ()} - listed:
+        text = re.sub(rf" ?\[{re.escape(dropped)}\]", "", text)
     return Explanation(
+        summary=answer.summary,
         explanation=text,
+        translation=answer.translation,
         entities=tuple(answer.entities),
         unidentified=tuple(answer.unidentified),
         background=tuple(answer.background),
         sources=tuple(sources),
         steps=tuple(map(tool_step, trace.steps)),
-        uncited=tuple(one for one in sources_of(steps, None, "") if one.id not in listed),
+        uncited=tuple(_source(hit, cited=False) for hit in hits_of(steps) if hit.id not in listed),
         **known,
     )
 

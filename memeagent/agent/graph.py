@@ -1,7 +1,7 @@
 """The ReAct loop: the model acts, tools answer, and after the last round it must reply."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypedDict
 
@@ -13,8 +13,6 @@ from memeagent.agent.policies.base import TurnPolicy, calls_tools
 from tracebuilder.runtime.errors import ReplyError
 from tracebuilder.toolbox import Toolbox
 from tracebuilder.traces import NoAnswer, Step, Trace
-
-MAX_ROUNDS = 5
 
 
 class _State(TypedDict):
@@ -79,14 +77,15 @@ async def run_agent(
     policy: TurnPolicy,
     toolbox: Toolbox,
     *,
-    max_rounds: int = MAX_ROUNDS,
+    earlier: Sequence[Step] = (),
+    max_rounds: int,
     on_step: Callable[[Step], None] | None = None,
 ) -> Trace:
-    """Run the loop once. The trace's answer is the model's last reply, unparsed."""
+    """Run the loop once. The trace has the `earlier` steps too, and the last reply unparsed."""
     start = _State(messages=policy.opening(), rounds=0, answer="")
     context = _Context(policy, toolbox, max_rounds, on_step or (lambda step: None))
     try:
         state = await _GRAPH.ainvoke(start, context=context)
     except ReplyError as error:
-        raise NoAnswer(str(error), context.steps) from error
-    return Trace(steps=tuple(context.steps), answer=state["answer"])
+        raise NoAnswer(str(error), [*earlier, *context.steps]) from error
+    return Trace(steps=(*earlier, *context.steps), answer=state["answer"])

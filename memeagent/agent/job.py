@@ -1,7 +1,7 @@
 """The meme agent at work on one meme: what it is shown, its tools, and its loop."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
@@ -9,11 +9,11 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import BaseModel
 
-from guides.format import Guides
+from guides.format import Guides, without_tools
 from guides.reminders import Reminders, reminders
 from memeagent.agent.agent import MemeAgent
 from memeagent.agent.answers import ANSWER_FORM, Answer, hits_of, language_name, parse_answer
-from memeagent.agent.graph import MAX_ROUNDS, run_agent
+from memeagent.agent.graph import run_agent
 from memeagent.agent.meme import MemeInput, describe, with_descriptions
 from memeagent.agent.policies import Assignment, policy_for
 from memeagent.injection import with_injections
@@ -23,15 +23,16 @@ from memeagent.models.wire import Json
 from memeagent.starting_guides import starting_rules
 from tooling.hits import Hit
 from tooling.languages import detect_language
-from tooling.tools import tools_for
+from tooling.tools import DESCRIPTIONS, first_search, tools_for
 from tooling.tools.context import ToolContext
+from tooling.tools.image_search import MEME
 from tooling.vision import ocr
 from tooling.vision.pictures import data_uri
 from tracebuilder.runtime.chat import Blocks, Model, Reply, ask, bounded, picture_block
 from tracebuilder.runtime.errors import CallFailed
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.prompts import Prompts
-from tracebuilder.toolbox import Toolbox
+from tracebuilder.toolbox import Outcome, Toolbox
 from tracebuilder.traces import Step, Task, Trace
 
 PROMPTS = Prompts("memeagent")
@@ -70,7 +71,6 @@ class Job:
     """What OCR read in the meme, if it ran."""
     guides: Guides
     remind: Remind = remind_of_changes
-    max_rounds: int = MAX_ROUNDS
     demonstrations: Sequence[BaseMessage] = ()
     on_step: Callable[[Step], None] | None = None
     steps: list[Step] = field(default_factory=list)
@@ -86,6 +86,7 @@ class Job:
             agent.sources,
             box_scale(agent.settings, agent.model_name) if has_vision else None,
             show_hits=policy.reads_contact_sheets,
+            show_weak_leads=has_vision and policy.reads_contact_sheets,
             withhold=meme.withhold,
         )
 
@@ -100,7 +101,7 @@ class Job:
 
         url, description, ocr_words = await asyncio.to_thread(look)
         words = request.transcript or ocr_words
-        context.language = meme.written_in or detect_language(words)
+        context.words, context.language = words, meme.written_in or detect_language(words)
         asking = request.text(language_name(meme.lang or agent.settings.lang))
         content = [picture_block(url), *request.post, {"type": "text", "text": asking}]
         task = Task(id=meme.id, content=content, words=words, description=description)
@@ -140,6 +141,7 @@ class Job:
             "agent_description",
             model_name=self.agent.model_name,
             reminded=self.remind is not remind_of_nothing,
+            searches_first=self.searches_first,
             habits=policy_for(self.profile).habits,
             described=bool(self.task.description),
         )
@@ -165,16 +167,24 @@ class Job:
         demonstrations = self.demonstrations
         if described and demonstrations:
             demonstrations = await asyncio.to_thread(list, map(with_descriptions, demonstrations))
-        guides = self.guides.prompt(tools)
+        settings, guides = self.agent.settings, self.guides_for(tools)
+        first = await self.search_first() if "image_search" in tools else None
+        searches = {"text_search", "image_search"}.intersection(tools)
         assignment = Assignment(
             system=PROMPTS.render(
-                template, tools=tools, rounds=self.max_rounds, guides=guides, described=described
+                template,
+                tools=tools,
+                rounds=settings.max_rounds,
+                searchable=self.agent.sources.summary if searches else "",
+                guides=guides.prompt(tools),
+                described=described,
             ),
+            first_search=first,
             content=[*self.shown, self.task.content[-1]],
-            reminders=self.remind(self.guides, tools),
+            reminders=self.remind(guides, tools),
             answer_schema=answer_schema,
             demonstrations=demonstrations,
-            guides=self.guides,
+            guides=guides,
             request=self.meme.request,
             picture=None if described else self.picture,
             words=self.ocr_words,
@@ -182,7 +192,35 @@ class Job:
             **more,
         )
         policy = policy_for(self.profile)(self.model, toolbox, assignment)
-        return await run_agent(policy, toolbox, max_rounds=self.max_rounds, on_step=self.on_step)
+        return await run_agent(
+            policy,
+            toolbox,
+            earlier=[first.step] if first else [],
+            max_rounds=settings.max_rounds,
+            on_step=self.on_step,
+        )
+
+    def guides_for(self, tools: Collection[str]) -> Guides:
+        """Return the guides without the rules about those of our tools that are not offered."""
+        return without_tools(self.guides, DESCRIPTIONS.keys() - tools)
+
+    @property
+    def searches_first(self) -> bool:
+        """Whether the library is searched before the first call. A follow-up has its results."""
+        agent = self.agent
+        is_wanted = agent.settings.search_first and not self.meme.request.after
+        return is_wanted and agent.sources.has_local_pictures
+
+    async def search_first(self) -> Outcome | None:
+        """Search the library for the whole meme, as round 0, unless that is turned off."""
+        if not self.searches_first:
+            return None
+        call = {"id": "first", "name": "image_search", "args": {"image": MEME}}
+        toolbox = Toolbox([first_search(self.context)], self.meter)
+        (outcome,) = await toolbox.answer(AIMessage("", tool_calls=[call]), round_number=0)
+        if self.on_step:
+            self.on_step(outcome.step)
+        return outcome
 
     def tools(self, locator: Model | None = None) -> list[BaseTool]:
         """Return the agent's tools. `locator` finds the regions to crop, if it can see them."""

@@ -57,7 +57,7 @@ class UserRequest(Record):
     def evidence(self) -> tuple[Step, ...]:
         """The results that were found before, which the next answer may cite."""
         found = (*self.after.sources, *self.after.uncited) if self.after else ()
-        hits = [source.model_dump(exclude={"cited"}) for source in found]
+        hits = [source.model_dump(exclude={"cited", "quote"}) for source in found]
         return (Step(round=0, tool="", arguments={}, result="", data={"hits": hits}),)
 
     def text(self, language: str) -> str:

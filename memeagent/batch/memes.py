@@ -150,6 +150,8 @@ def agent_facts(agent: MemeAgent) -> dict[str, object]:
         "model": agent.model_name,
         "the tools": tools,
         "the library": library.revision if library else None,
+        "max_rounds": settings.max_rounds,
+        "search_first": settings.search_first,
         "web": web_providers(settings),
         "ranker": str(settings.ranker),
         "upload_images": settings.may_upload,

@@ -91,8 +91,10 @@ class ResultsFile:
             raise SetupError(f"{path} is not a .jsonl or .csv file. Give --out one of those.")
         self._path, self._same, self._config = path, same, dict(config)
         self._columns = [*columns, "kind", "error"] if path.suffix.lower() == ".csv" else None
-        if self._columns and _header(path) != self._columns:
-            self._columns += later
+        if self._columns:
+            begun, every = _header(path), [*self._columns, *later]
+            is_older = len(begun) >= len(self._columns) and begun == every[: len(begun)]
+            self._columns = begun if is_older else every
         self._done = DiskSet()
         self._lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
 

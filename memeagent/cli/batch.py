@@ -1,6 +1,7 @@
 """What `explain` and `detect` share: a stream of pictures in, a stream of results out."""
 
 import os
+import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing, nullcontext
@@ -19,6 +20,7 @@ from memeagent.datasets.inputs import name_of
 from memeagent.datasets.posts import is_table, posts_in
 from memeagent.settings import Settings
 from memeagent.starting_guides import load_guides
+from tracebuilder.runtime.budget import Usage
 
 Result = TypeVar("Result", bound=BaseModel)
 
@@ -55,6 +57,7 @@ async def stream(
     With an `order` of rows, results are still saved as they come, but printed at the end.
     """
     counts: Counter[str] = Counter()
+    began, spent = time.monotonic(), Usage()
     held: list[tuple[dict[str, Any], Result | Failure]] = []
     batch = (ClusterBatch if settings.ray else Batch)(settings, recipe)
 
@@ -79,6 +82,7 @@ async def stream(
                 else:
                     row = result.model_dump(mode="json")
                     counts[row.get("status", "done")] += 1
+                    spent += Usage.model_validate(row["usage"])
                 if out:
                     out.write(row)
                 if order:
@@ -97,7 +101,15 @@ async def stream(
         )
     if batch.advice and not all(status.startswith("failed") for status in counts):
         note(batch.advice, "yellow")
+    if spent.calls:
+        note(_spending(spent, time.monotonic() - began))
     return counts
+
+
+def _spending(usage: Usage, seconds: float) -> str:
+    calls = "1 model call" if usage.calls == 1 else f"{usage.calls:,} model calls"
+    cost = f", costing {usage.cost:,.4f}" if usage.cost else ""
+    return f"{calls}, {usage.tokens:,} tokens, {seconds:.1f} s{cost}."
 
 
 def exit_code(counts: Counter[str]) -> int:

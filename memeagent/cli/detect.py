@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from memeagent.settings import Settings
 
 
-@command("task policy context column patterns pool", AGENT, CALLS, "ranker embedder ray workers")
+@command(
+    "task policy context column patterns pool", AGENT, CALLS, "price ranker embedder ray workers"
+)
 async def detect(
     settings: "Settings",
     images: Images,

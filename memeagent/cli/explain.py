@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from memeagent.settings import Settings
 
 
-@command("context question column", AGENT, CALLS, "top_k ranker ray workers")
+@command("context question column", AGENT, CALLS, "price top_k ranker ray workers")
 async def explain(
     settings: "Settings",
     images: Images,
@@ -33,7 +33,12 @@ async def explain(
     recipe = Recipe(partial(api.explain_picture, method=method, on_step=on_step))
     columns = ("image", "method", "explanation", "entities", "unidentified", "sources")
     file = batch.results_file(
-        out, settings, columns, {"method": method}, ["context"], question=settings.question
+        out,
+        settings,
+        columns,
+        {"method": method},
+        ["context", "summary", "translation"],
+        question=settings.question,
     )
     show = partial(views.print_explanation, with_name=several)
     counts = await batch.stream(settings, recipe, images, show, as_json, file)

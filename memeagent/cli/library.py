@@ -155,6 +155,7 @@ def _print_hits(query: str, hits: list["Hit"], as_json: bool, nothing: str = "No
     say(query, "bold")
     for hit in hits:
         how = "looks like" if hit.match == "similar" else "matches"
+        how = "is a weak lead for" if hit.is_weak_lead else how
         region = f" ({how} {hit.region})" if hit.region else ""
         say(f"{hit.score:.2f}  {hit.title} [{hit.id}]{region}", indent=2)
     return None if hits else say(nothing, indent=2)

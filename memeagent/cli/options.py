@@ -58,6 +58,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
         "10 of 15 by default, or 0.66 of 1 for learn. Unused with keys.",
     ),
     "max_rounds": (int, "N", "Rounds of tool calls before the agent must answer. 5 by default."),
+    "no_search_first": (bool, None, "Do not search the library before the first model call."),
     "no_early_stop": (bool, None, "Finish a group after a rollout has passed."),
     "no_tracebuilder": (bool, None, "Ablation: build no traces."),
     "no_tool_guides": (bool, None, "Ablation: only the shared guide."),
@@ -101,7 +102,10 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "max_reply_tokens": (int, "N", "The longest reply that a model may give."),
 }
 
-AGENT = "model base_url extra_body text_only guides lang library web upload_images offline"
+AGENT = (
+    "model base_url extra_body text_only guides lang library web upload_images offline "
+    "max_rounds no_search_first"
+)
 LEARNING = (
     "preset limit epochs group_size batch_size pass_mark max_rounds no_early_stop no_tracebuilder "
     "no_tool_guides max_calls max_tokens max_cost dry_run fresh"
@@ -115,7 +119,7 @@ def command(*groups: str) -> Callable[[Callable[..., Any]], Callable[..., None]]
 
     A flag goes to its parameter of that name, or to its `**keywords`, or into its `settings`.
     """
-    flags = " ".join(groups).split()
+    flags = list(dict.fromkeys(" ".join(groups).split()))
 
     def decorate(function: Callable[..., Any]) -> Callable[..., None]:
         own = inspect.signature(function).parameters

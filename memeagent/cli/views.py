@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from guides.format import diff, from_files
 from guides.run.folder import read_history
 from guides.run.loop import Learned
-from memeagent.agent.answers import Explanation
+from memeagent.agent.answers import Explanation, Source
 from memeagent.cli.terminal import note, print_diff, print_table, say
 from tracebuilder.runtime.prompts import clip, to_json
 from tracebuilder.traces import Step
@@ -48,22 +48,36 @@ def print_explanation(result: Explanation, *, with_name: bool) -> None:
     say()
     if with_name:
         say(result.image, "bold underline")
-    say(result.explanation)
+    if result.summary:
+        say(result.summary, "bold")
+    if rest := result.explanation.removeprefix(result.summary).strip():
+        if result.summary:
+            say()
+        say(rest)
+    _print_list("Translation", (result.translation,) if result.translation else ())
     _print_list("Who and what", result.entities)
     _print_list("Background", result.background)
-    if result.sources:
-        say()
-        say("Sources" if result.sources[0].cited else "Sources consulted", "bold")
-    for source in result.sources:
-        how = "only looks like" if source.match == "similar" else "matches"
-        matched = f", {how} {source.region or 'the picture'}" if source.match else ""
-        say(f"{source.title} [{source.id}] ({source.origin}{matched})", indent=2)
-        if source.region and source.text:
-            say(clip(" ".join(source.text.split()), 600), "italic", indent=4)
-        if source.url:
-            say(source.url + f" ({source.licence})" * bool(source.licence), "dim", indent=4)
+    _print_sources("Sources", [source for source in result.sources if source.cited])
+    _print_sources("Consulted, with no quote", [s for s in result.sources if not s.cited])
     _print_list("Not identified", result.unidentified)
     say()
+
+
+def _print_sources(heading: str, sources: Sequence[Source]) -> None:
+    if sources:
+        say()
+        say(heading, "bold")
+    for source in sources:
+        how = "matches"
+        if source.match == "similar":
+            how = "looks like" if source.confident else "only a weak lead for"
+        matched = f", {how} {source.region or 'the picture'}" if source.match else ""
+        say(f"{source.title} [{source.id}] ({source.origin}{matched})", indent=2)
+        if source.quote:
+            say(f"“{source.quote}”", "italic", indent=4)
+        if source.url:
+            licence = f" ({source.licence})" if source.licence else ""
+            say(source.url + licence, "dim", indent=4)
 
 
 def print_detection(detection: "Detection", adjective: str) -> None:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from guides.format import Guides
 from memeagent.agent.agent import GuidesLike, MemeAgent, given_guides
-from memeagent.agent.answers import Source, sources_of
+from memeagent.agent.answers import Source, heading, hits_of, sources_of
 from memeagent.agent.job import Job, work_on
 from memeagent.agent.meme import MemeInput
 from memeagent.agent.request import UserRequest
@@ -26,7 +26,6 @@ from memeagent.search import embedder_of
 from memeagent.settings import Settings
 from tracebuilder.runtime.budget import Usage
 from tracebuilder.runtime.errors import Refusal, ReplyError, SetupError
-from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.records import Record
 from tracebuilder.runtime.tracing import tracing
 from tracebuilder.traces import Trace
@@ -68,6 +67,14 @@ async def _with_background(name: str, job: Job, policy: Policy) -> Ruling:
     return ruling.model_copy(update={"sources": [id for s in statements for id in s.sources]})
 
 
+async def _direct(job: Job, policy: Policy) -> Ruling:
+    """Rule in one call, with whatever the library recognises in the picture."""
+    first = await job.search_first()
+    job.steps.extend([first.step] if first else [])
+    found = [f"{heading(hit)}: {hit.text}" for hit in hits_of(job.steps)]
+    return await rule(job, policy, {"What the library knows of this picture": found})
+
+
 async def _by_agent(job: Job, policy: Policy) -> Ruling:
     trace = await rollout(job, policy)
     job.steps.extend(trace.steps)
@@ -75,7 +82,7 @@ async def _by_agent(job: Job, policy: Policy) -> Ruling:
 
 
 METHODS: dict[str, Callable[..., Awaitable[Ruling]]] = {
-    "direct": partial(rule, notes={}),
+    "direct": _direct,
     "background": partial(_with_background, "background"),
     "qrc": partial(_with_background, "qrc"),
     "patmd": patterns.detect,
@@ -158,7 +165,7 @@ class Detector:
             except (Refusal, ReplyError) as error:
                 return self.result(job, status=STATUS_AFTER[error.kind], reason=str(error))
 
-        meter = Meter()
+        meter = agent.meter()
         meme = MemeInput(name, lambda: picture, request, needs_words=self.method != "agent")
         with tracing(offline=agent.settings.offline):
             detection = await work_on(agent, meme, meter, rule_on)

@@ -83,7 +83,7 @@ async def rule(
     """Ask the model for its ruling. It gets the packaged guides only if `guided`."""
     if shown is not None and (post := job.meme.request.post_text):
         notes = {"The text of the post around the meme": [post], **notes}
-    guide = job.guides.prompt(()) if guided or job.agent.has_own_guides else ""
+    guide = job.guides_for(()).prompt(()) if guided or job.agent.has_own_guides else ""
     values: dict[str, Any] = {"policy": policy, "notes": notes, "guide": guide}
     if not job.profile.word_odds:
         reply = await job.ask(BareRuling, "ruling", shown=shown, short=False, **values)

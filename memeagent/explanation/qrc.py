@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from memeagent.agent.answers import heading
+from memeagent.agent.answers import Citation, heading, holds_quote
 from memeagent.agent.job import Job
 from memeagent.search import ranker_at
 from tooling.hits import Hit
@@ -24,6 +24,7 @@ _PASSAGES_AFTER_RANKING = 3
 class Statement(NamedTuple):
     text: str
     sources: tuple[str, ...] = ()
+    quotes: tuple[Citation, ...] = ()
 
     def __str__(self) -> str:
         return " ".join([self.text, *(f"[{id}]" for id in self.sources)])
@@ -40,6 +41,7 @@ class Questions(BaseModel):
 
 class Finding(BaseModel):
     passages: list[int] = bounded([], items=2)
+    quote: str = bounded("", characters=160)
     answer: str = bounded("", characters=200)
 
 
@@ -85,7 +87,7 @@ class QueryRetrieveConclude:
         caption, hints = None, list[str]()
         if self.caption:
             (found,) = await job.search(("image_search", {"image": MEME}))
-            hints = [f"{heading(hit)}: {hit.text}" for hit in found]
+            hints = [f"{heading(hit)}: {hit.text}" for hit in found if not hit.is_weak_lead]
             caption = await job.ask(Caption, "qrc_caption", hints=hints)
         if self.questions:
             asked = await job.ask(
@@ -121,8 +123,11 @@ async def _answer(job: Job, question: str, hits: Sequence[Hit]) -> Statement | N
         best_first = sorted(range(len(hits)), key=lambda index: -scores[index])
         hits = [hits[index] for index in best_first[:_PASSAGES_AFTER_RANKING]]
     reply = await job.ask(Finding, "qrc_answer", shown=(), question=question, hits=hits)
-    cited = tuple(hit.id for number, hit in enumerate(hits, 1) if number in reply.passages)
-    return Statement(reply.answer.strip(), cited) if cited and reply.answer.strip() else None
+    cited = [hit for number, hit in enumerate(hits, 1) if number in reply.passages]
+    if not cited or not reply.answer.strip():
+        return None
+    quotes = (Citation(id=h.id, quote=reply.quote) for h in cited if holds_quote(h, reply.quote))
+    return Statement(reply.answer.strip(), tuple(hit.id for hit in cited), tuple(quotes))
 
 
 async def _recall(job: Job, question: str) -> Statement | None:
@@ -143,6 +148,7 @@ BACKGROUNDS: dict[str, Callable[[Job], Awaitable[list[Statement]]]] = {
 async def explain(name: str, job: Job) -> Trace:
     statements = await BACKGROUNDS[name](job)
     lines = [str(statement) for statement in statements]
-    cited = list(dict.fromkeys(id for statement in statements for id in statement.sources))
+    cited = [quote for statement in statements for quote in statement.quotes]
+    cited += [Citation(id=id) for statement in statements for id in statement.sources]
     answer = await job.explain_from(lines)
     return job.trace(answer.model_copy(update={"background": lines, "sources": cited}))

@@ -12,13 +12,14 @@ from langchain_core.tools import StructuredTool
 from PIL import Image
 
 from guides.run.folder import digest
-from memeagent.agent.answers import heading, hits_of
+from memeagent.agent.answers import Citation, heading, hits_of, strongest
 from memeagent.agent.job import Job
 from tooling.embedders.base import Vectors, WordEmbedder
 from tooling.hits import Found, Hit
 from tooling.library import Library
 from tooling.tools.context import Result
 from tooling.tools.image_search import MEME
+from tooling.tools.results import report
 from tracebuilder.runtime.files import write_atomically
 from tracebuilder.runtime.prompts import clip
 from tracebuilder.toolbox import Toolbox
@@ -35,16 +36,14 @@ async def explain(job: Job) -> Trace:
     else:
         query = clip(" ".join(job.words.split()), 400)
         await job.search(("image_search", {"image": MEME}), ("text_search", {"query": query}))
-    by_words = {hit.id for hit in hits_of(job.steps[-1:]) if not hit.match}
-    # Look-alikes that the words did not find get only the places that are left.
-    hits = sorted(hits_of(job.steps), key=lambda h: h.match == "similar" and h.id not in by_words)
-    hits = hits[: job.agent.settings.top_k]
+    # A weak lead is left out, unless the words found it too.
+    found = [hit for step in job.steps for hit in hits_of([step]) if not hit.is_weak_lead]
+    hits = strongest(found)[: job.agent.settings.top_k]
     facts = [f"[{hit.id}] {heading(hit)}: {clip(hit.text, _SNIPPET_CHARACTERS)}" for hit in hits]
-    ids = [hit.id for hit in hits]
     answer = await job.explain_from(facts)
-    return job.trace(
-        answer if answer.sources is not None else answer.model_copy(update={"sources": ids})
-    )
+    if answer.sources is None:
+        answer = answer.model_copy(update={"sources": [Citation(id=hit.id) for hit in hits]})
+    return job.trace(answer)
 
 
 def _snippet_tool(job: Job, library: Library) -> Toolbox:
@@ -53,7 +52,7 @@ def _snippet_tool(job: Job, library: Library) -> Toolbox:
     async def snippet_search() -> Result:
         """Find the library's texts that lie nearest to the meme."""
         hits = await asyncio.to_thread(lambda: _nearest(library, context.load(), settings.home))
-        return await context.report(Found(hits, []), "No snippet is close.", limit=settings.top_k)
+        return await report(context, Found(hits, []), "No snippet is close.", limit=settings.top_k)
 
     tool = StructuredTool.from_function(
         coroutine=snippet_search, response_format="content_and_artifact"

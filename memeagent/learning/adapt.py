@@ -169,7 +169,6 @@ async def _jobs(agent: MemeAgent, memes: list[Meme], meter: Meter, plan: Plan) -
     async def prepare() -> None:
         for meme in memes:
             job = await Job.open(agent, as_input(meme), meter)
-            job = replace(job, max_rounds=plan.options.max_rounds)
             jobs[meme.id] = job if plan.options.remind else replace(job, remind=remind_of_nothing)
             plan.progress("Reading the memes", len(jobs), len(memes))
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from guides.run.folder import digest
 from memeagent.agent.agent import EXPLAIN
-from memeagent.agent.graph import MAX_ROUNDS
 from memeagent.agent.job import PROMPTS, Job, Method
 from memeagent.batch.memes import read_memes
 from memeagent.datasets.records import Meme
@@ -21,6 +20,7 @@ from memeagent.evaluation.judges.labels import LabelJudge
 from memeagent.evaluation.method_agent import for_judging
 from memeagent.explanation.methods import METHODS
 from memeagent.references import full_reference
+from memeagent.settings import MAX_ROUNDS
 from tooling.tables import Chosen
 from tooling.tools import definitions
 from tracebuilder.runtime.errors import ReplyError

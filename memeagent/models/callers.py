@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.runnables import Runnable
 from pydantic import SecretStr
 
 from memeagent.models import window
 from memeagent.models.client import Client
 from memeagent.models.profile import Profile
+from memeagent.models.wire import is_claude, marked_for_caching
 from memeagent.settings import model_name
 from tracebuilder.runtime.errors import CallFailed, Outage, RoleFailed, Stop
 from tracebuilder.runtime.prompts import clip
@@ -42,6 +43,8 @@ class CallersModel(Client):
 
     async def complete(self, messages: list[BaseMessage], **options: Any) -> AIMessage:
         tools, choice = options.pop("tools", None), options.pop("tool_choice", None)
+        if is_claude(self.model_name) and isinstance(messages[0], SystemMessage):
+            messages = [SystemMessage([*marked_for_caching(messages[0].text)]), *messages[1:]]
         if not self.profile.json_schema:
             options.pop("response_format", None)
         try:

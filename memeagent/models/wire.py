@@ -75,6 +75,15 @@ def to_wire(message: BaseMessage) -> Json:
     return wire
 
 
+def is_claude(model_name: str) -> bool:
+    return bool(re.search("claude|anthropic", model_name, re.I))
+
+
+def marked_for_caching(system_prompt: str) -> list[Json]:
+    """Return a system prompt as content that marks the end of the request's fixed prefix."""
+    return [{"type": "text", "text": system_prompt, "cache_control": {"type": "ephemeral"}}]
+
+
 def usage_from_wire(body: Json) -> UsageMetadata | None:
     if not isinstance(usage := body.get("usage"), dict):
         return None

@@ -87,6 +87,8 @@ class Result(Message):
     box: tuple[float, float, float, float] | None = None
     """For a picture search, what matched, as shares of the sides of the accepted picture."""
     licence: str | None = None
+    confident: bool = False
+    """Whether a look-alike is very likely the same character. If not, it is a weak lead."""
 
 
 class Stepped(Message):

@@ -109,7 +109,7 @@ class Work:
     async def _result(self, hit: Hit, step: Step) -> messages.Result:
         fields = hit.model_dump(include=set(messages.Result.model_fields))
         if hit.box:
-            corner, size = corner_of(str(step.arguments.get("image", ""))), self.order.picture.size
+            corner, size = corner_of(step.data.get("searched", "")), self.order.picture.size
             edges = zip(hit.box, corner * 2, size * 2, strict=True)
             fields["box"] = [(edge + offset) / side for edge, offset, side in edges]
         picture = await self._queue.agent.sources.picture_of(hit)

@@ -14,7 +14,7 @@ from tooling.accounts import Accounts
 from tooling.embedders import DEFAULT_EMBEDDER, family_of, full_name
 from tooling.embedders.base import PictureEmbedder, Vectors, WordEmbedder
 from tooling.hits import Hit, one_per_entity
-from tooling.library import likeness, spaces, store
+from tooling.library import excerpts, likeness, spaces, store
 from tooling.library.database import Database
 from tooling.library.entries import Entry, storable
 from tooling.library.filling import Filler
@@ -132,6 +132,17 @@ class Library:
         with self.database.reading() as db:
             hit = self._hit(storable(id), 0)
             return hit and hit.model_copy(update={"text": store.full_text(db, hit.id)})
+
+    def excerpt(self, id: str, words: str, limit: int) -> str:
+        """Return the start of a long entry, and its passages that are nearest to the words."""
+        meaning = self._meaning(words, 1) if words.strip() else None
+        with self.database.reading() as db:
+            return excerpts.excerpt(db, storable(id), words, meaning, limit)
+
+    def summary(self) -> str:
+        """Return what it holds, in a few words."""
+        with self.database.reading() as db:
+            return excerpts.summary(db)
 
     def search_text(self, words: str, limit: int = 5) -> list[Hit]:
         """Return the relevant entries, each with its best passage. There may be none."""

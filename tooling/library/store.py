@@ -87,6 +87,19 @@ def full_text(db: Connection, id: str) -> str:
     return "\n\n".join(texts)
 
 
+def passages_of_entity(db: Connection, id: str) -> dict[int, str]:
+    """Return the passages of `full_text` by their rows, in order, and each text only once."""
+    found = db.execute(
+        f"""SELECT passages.row, passages.text FROM passages JOIN entries ON entries.row = entry
+        WHERE ({_WITH_ITS_ENTITY}) AND passages.text != '' ORDER BY id != :id, passages.row""",
+        {"id": id},
+    )
+    first_rows: dict[str, int] = {}
+    for row, text in found:
+        first_rows.setdefault(text, row)
+    return {row: text for text, row in first_rows.items()}
+
+
 def decode(jpeg: bytes) -> Image.Image:
     return Image.open(io.BytesIO(jpeg), formats=["JPEG"]).convert("RGB")
 

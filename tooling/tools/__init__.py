@@ -13,7 +13,6 @@ from pydantic import BaseModel
 from tooling.tools import crop, image_search, text_search
 from tooling.tools.context import Result, ToolContext
 from tooling.tools.crop import Locate, crop_arguments
-from tooling.tools.image_search import ImageSearch
 from tooling.tools.text_search import TextSearch
 from tracebuilder.runtime.tracing import is_traced
 
@@ -25,7 +24,7 @@ DESCRIPTIONS = {
 
 
 class _Tool(StructuredTool):
-    """Unless a callback listens, it skips LangChain's bookkeeping, which outlasts most searches."""
+    """A tool that skips LangChain's slow bookkeeping, unless a callback listens."""
 
     @property
     def tool_call_schema(self) -> Any:
@@ -42,12 +41,16 @@ class _Tool(StructuredTool):
 
 
 def tools_for(context: ToolContext, locate: Locate | None = None) -> list[BaseTool]:
-    """Only the tools that have something behind them."""
+    """Return the tools that have something behind them."""
     sources, scale = context.sources, context.scale
     panels = 0 if scale else len(context.panels)
     offered: list[tuple[Callable[..., Awaitable[Result]], type[BaseModel], object]] = [
         (partial(text_search.run, context), TextSearch, sources.has_words),
-        (partial(image_search.run, context), ImageSearch, sources.has_pictures),
+        (
+            partial(image_search.run, context),
+            image_search.arguments(scale, panels),
+            sources.has_pictures,
+        ),
         (partial(crop.run, context, locate), crop_arguments(scale, panels), scale or panels > 1),
     ]
     return [
@@ -63,9 +66,24 @@ def tools_for(context: ToolContext, locate: Locate | None = None) -> list[BaseTo
     ]
 
 
+def first_search(context: ToolContext) -> BaseTool:
+    """Return `image_search` as it is run before the model's first turn."""
+    return _Tool(
+        name="image_search",
+        description=DESCRIPTIONS["image_search"],
+        args_schema=image_search.arguments(None),
+        coroutine=partial(image_search.run_first, context),
+        response_format="content_and_artifact",
+    )
+
+
 def definitions() -> list[dict[str, Any]]:
     """Return all three tools as OpenAI defines tools, for an agent that runs them itself."""
-    forms: list[type[BaseModel]] = [TextSearch, ImageSearch, crop_arguments("thousandths")]
+    forms: list[type[BaseModel]] = [
+        TextSearch,
+        image_search.arguments("thousandths"),
+        crop_arguments("thousandths"),
+    ]
     tools = dict(zip(DESCRIPTIONS, map(convert_to_openai_tool, forms), strict=True))
     for name, tool in tools.items():
         tool["function"] |= {"name": name, "description": DESCRIPTIONS[name]}

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache, partial
+from typing import Any
 
 from langchain_core.tools import ToolException
 from PIL import Image
@@ -12,7 +13,7 @@ from tooling.tools.context import Result, ToolContext
 from tooling.vision.boxes import Box, BoxError, Scale, to_pixels
 from tooling.vision.pictures import data_uri, enlarge, fit
 
-DESCRIPTION = "Cut out one region of the meme to see it enlarged. Returns an id for image_search."
+DESCRIPTION = "Cut out one region of the meme to see it enlarged."
 
 CROP_SECONDS = 30
 """Long enough for a group to share a crop. All of a data set's would fill the memory."""
@@ -22,21 +23,26 @@ Locate = Callable[[str], Awaitable[list[float]]]
 """Asks the model for the box around a described region."""
 
 
+_PANEL = "A panel's number, counted from 1 in reading order."
+
+
+def region_fields(scale: Scale | None, panels: int) -> dict[str, Any]:
+    """Return the arguments that may name a region: a panel, and a box if the model can point."""
+    if scale is None:
+        return {"panel": (int, Field(0, le=panels or None, description=_PANEL))}
+    unit = "each from 0 to 1000" if scale == "thousandths" else "in pixels"
+    return {
+        "box": (list[float], Field([], description=f"[x1, y1, x2, y2], {unit}. Wins over panel.")),
+        "panel": (int, Field(0, description=_PANEL)),
+    }
+
+
 @cache
 def crop_arguments(scale: Scale | None, panels: int = 0) -> type[BaseModel]:
-    panel = "A panel's number, counted from 1 in reading order."
     if scale is None:
-        return create_model("Crop", panel=(int, Field(ge=1, le=panels or None, description=panel)))
-    unit = "each from 0 to 1000" if scale == "thousandths" else "in pixels"
-    return create_model(
-        "Crop",
-        description=(
-            str,
-            Field("", description="What to cut out. Ignored if you give a box or a panel."),
-        ),
-        box=(list[float], Field([], description=f"[x1, y1, x2, y2], {unit}. Wins over panel.")),
-        panel=(int, Field(0, description=panel)),
-    )
+        return create_model("Crop", panel=(int, Field(ge=1, le=panels or None, description=_PANEL)))
+    what = Field("", description="What to cut out. Ignored if you give a box or a panel.")
+    return create_model("Crop", description=(str, what), **region_fields(scale, panels))
 
 
 async def run(
@@ -52,10 +58,18 @@ async def run(
     return await context.once(("crop", *box, panel), cut, seconds=CROP_SECONDS)
 
 
+def region(context: ToolContext, box: Sequence[float], panel: int) -> Box:
+    """Return the pixels that a model's box, or else its panel number, stands for."""
+    return _box(context, context.load(), list(box)) if box else _panel(context, panel)
+
+
+def name_of(box: Box) -> str:
+    return "crop-" + "-".join(map(str, box))
+
+
 def _crop(context: ToolContext, numbers: list[float], panel: int) -> Result:
-    picture = context.load()
-    box = _box(context, picture, numbers) if numbers else _panel(context, panel)
-    name = "crop-" + "-".join(map(str, box))
+    picture, box = context.load(), region(context, numbers, panel)
+    name = name_of(box)
     cut = picture.crop(box)
     if (factor := min((_CROP_PIXELS[0] / box.area) ** 0.5, 8)) > 1:
         cut = enlarge(cut, factor)

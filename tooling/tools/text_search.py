@@ -6,7 +6,8 @@ import textwrap
 from langchain_core.tools import ToolException
 from pydantic import BaseModel, Field
 
-from tooling.tools.context import Result, ToolContext, describe_hit
+from tooling.tools.context import Result, ToolContext
+from tooling.tools.results import describe_hit, report
 
 DESCRIPTION = (
     "Search for passages, or on request pictures, about a name, phrase, event or meme format."
@@ -28,18 +29,21 @@ async def run(
         found = await context.sources.search_words(
             query, pictures=pictures, language=context.language
         )
-        return await context.report(found, "No results.", show=pictures)
+        return await report(context, found, "No results.", show=pictures)
 
     if id.strip() and (read := await _read(context, id.strip())):
         return read
     if not query.strip():
         unknown = "No result has that id. " if id.strip() else ""
         raise ToolException(f"{unknown}Give a query, or an id from a result.")
-    return await context.once((query, pictures), search)
+    text, artifact = await context.once(key := ("text_search", query, pictures), search)
+    if artifact["notes"]:  # A provider that failed deserves another try later.
+        context.forget(key)
+    return text, artifact
 
 
 async def _read(context: ToolContext, name: str) -> Result | None:
-    """A hit in full. A long one has further pages, which are `id#2` and so on."""
+    """Return a hit in full. A long one has further pages, which are `id#2` and so on."""
     bare = name.removeprefix("[").removesuffix("]")
     paged = re.fullmatch(r"(.+)#([1-9]\d{0,5})", bare)
     for id, page in [(name, 1), (bare, 1), *([(paged[1], int(paged[2]))] if paged else [])]:

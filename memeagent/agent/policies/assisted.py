@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from memeagent.agent.answers import Answer, heading, hits_of
+from memeagent.agent.answers import Answer, Citation, heading, hits_of
 from memeagent.agent.policies.base import Assignment
 from memeagent.agent.policies.native import NativePolicy
 from memeagent.models.local.embedded import SENTENCE_END
@@ -19,7 +19,6 @@ from memeagent.models.wire import object_schema
 from tooling.hits import Hit
 from tooling.sentences import split_sentences
 from tooling.tools import DESCRIPTIONS
-from tooling.tools.context import STANDS_OUT
 from tooling.tools.image_search import MEME
 from tracebuilder.runtime.chat import Model, user_message
 from tracebuilder.runtime.errors import SetupError
@@ -53,7 +52,7 @@ _PHRASES = {
 _ECHO = 0.7
 _QUOTING = re.compile(r'(?:,? and|,? with| that|,? which|,)(?:(?!,| and | with )[^"“])*["“].*')
 _CITATION = re.compile(r"\[[^\]\s]+\]")
-_RESULT_CHARACTERS = 240
+_shorten = partial(clip, limit=240)
 
 
 def echo(text: str, caption: str) -> float:
@@ -103,6 +102,9 @@ class AssistedPolicy(NativePolicy):
             request = {"type": "text", "text": f"{words}\n{request['text']}"}
         guides = self.assignment.guides.prompt(self.toolbox.tools)
         system = SystemMessage(f"{self.assignment.role}\n\n{guides}")
+        if first := self.assignment.first_search:
+            found = change_data(self.first_result_text(first.step), _shorten)
+            shown.append({"type": "text", "text": found})
         return [system, HumanMessage([*shown, request])]
 
     def result_text(self, step: Step) -> str:
@@ -120,69 +122,82 @@ class AssistedPolicy(NativePolicy):
             for d in self.toolbox.definitions
             if d["function"]["name"] not in spent
         ]
-        matched = any(hit.match == "copy" for hit in hits_of(steps))
+        matched = any(hit.match == "copy" for hit in hits_of(self._with_first(steps)))
         if not tools or matched or (own and steps[-1].failed):
             return AIMessage("")
-        shorten = partial(clip, limit=_RESULT_CHARACTERS)
         brief = [
-            message.model_copy(update={"content": change_data(message.text, shorten)})
+            message.model_copy(update={"content": change_data(message.text, _shorten)})
             if isinstance(message, ToolMessage)
             else message
             for message in messages
         ]
         reply = await self.model.reply(brief, tools=tools, calls_only=True)
         # It tends to search for the caption again, or for the words "no match".
-        empty = [step.result for step in steps if not hits_of([step])]
+        empty = [step.result for step in self._with_first(steps) if not hits_of([step])]
         stale = "\n".join([self.words, *empty])
         queries = [str(call["args"].get("query") or "") for call in reply.tool_calls]
         repeats = (echo(q, stale) > _ECHO or q.startswith(tuple(empty)) for q in queries if q)
         return AIMessage("") if any(repeats) else reply
 
     async def answer(self, messages: list[BaseMessage], steps: Sequence[Step]) -> str:
+        steps = self._with_first(steps)
         evidence = self._evidence(steps)
         if self.assignment.conclude:
             return await self.assignment.conclude(evidence)
         if self.assignment.facts is not None:
-            return Answer(explanation=await self._compose(self.assignment.facts)).model_dump_json()
+            return (await self._compose(self.assignment.facts)).model_dump_json()
         match = next((hit.title for hit in evidence if hit.match == "copy"), None)
-        leads = [] if match else [hit for hit in hits_of(steps) if hit.match == "similar"][:1]
-        facts = [
-            f"{heading(hit)}: {' '.join(split_sentences(hit.text)[:2])}"
-            for hit in (*(lead for lead in leads if lead.score >= STANDS_OUT), *evidence)
-        ]
+        alike = [] if match else [hit for hit in hits_of(steps) if hit.confident][:1]
+        openings = {hit.id: split_sentences(hit.text)[:2] for hit in (*alike, *evidence)}
+        used = [*{hit.id: hit for hit in (*alike, *evidence)}.values()]
+        facts = [f"{heading(hit)}: {' '.join(openings[hit.id])}" for hit in used]
         searched = "image_search" in self.toolbox.tools
         gap = "no known picture matched" if searched else "no picture search was available"
         gaps = [] if match else [f"Where the picture comes from: {gap}."]
-        return Answer(
-            explanation=await self._compose(facts, match, *leads),
-            entities=[hit.title for hit in evidence if hit.match != "similar"],
-            sources=[hit.id for hit in (*evidence, *leads)],
-            unidentified=[*gaps, *map(heading, leads)],
-        ).model_dump_json()
+        answer = await self._compose(facts, match, *alike)
+        answer.entities = [hit.title for hit in evidence if hit.match != "similar"]
+        # The model was given each source's opening, so that is what the answer rests on.
+        answer.sources = [Citation(id=h.id, quote=[*openings[h.id], h.title][0]) for h in used]
+        answer.unidentified = [*gaps, *map(heading, alike)]
+        return answer.model_dump_json()
+
+    def _with_first(self, steps: Sequence[Step]) -> Sequence[Step]:
+        first = self.assignment.first_search
+        return [first.step, *steps] if first else steps
 
     def _evidence(self, steps: Sequence[Step]) -> list[Hit]:
         """Return the copy and the hits that the caption names. The model cannot pick hits."""
         hits = hits_of(steps)
         match = [hit for hit in hits if hit.match == "copy"][:1]
-        return match + [h for h in hits if h not in match and is_named_in(self.words, h)][:2]
+        return (
+            match
+            + [
+                h
+                for h in hits
+                if h not in match and not h.is_weak_lead and is_named_in(self.words, h)
+            ][:2]
+        )
 
     async def _compose(
         self, facts: Sequence[str], match: str | None = None, lookalike: Hit | None = None
-    ) -> str:
-        """Return sentences on what the picture shows, which known picture it is, and its point."""
+    ) -> Answer:
+        """Return the meme's point, then what the picture shows and which known picture it is."""
         phrases = _PHRASES.get(self.language, _Phrases())
         known = [phrases.match.format(match)] if match else []
-        if lookalike and lookalike.score >= STANDS_OUT:
+        if lookalike:
             # The model seldom passes on who that is, and without it the reader gets no joke.
             about = split_sentences(lookalike.text)[:1]
             known += [phrases.lookalike.format(lookalike.title), *(clip(one, 240) for one in about)]
         if self.picture:
             request = "Describe this picture in one short sentence."
             known.insert(0, _QUOTING.sub(".", await self._say([], request, phrases.scene)))
-        return " ".join([*known, await self._point(facts, phrases.points)])
+        point = await self._point(facts, phrases.points)
+        return Answer(summary=point, explanation=" ".join([point, *known]))
 
     def _lookups(self) -> list[dict[str, Any]]:
         wanted = {"image_search": {"image": MEME}, "text_search": {"query": self._caption}}
+        if (first := self.assignment.first_search) and not first.step.data.get("web_left_out"):
+            del wanted["image_search"]
         return [
             {"id": f"lookup_{name}", "name": name, "args": arguments}
             for name, arguments in wanted.items()

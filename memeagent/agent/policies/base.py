@@ -26,6 +26,8 @@ class Assignment:
     reminders: Reminders = field(default_factory=Reminders)
     answer_schema: Json | None = None
     demonstrations: Sequence[BaseMessage] = ()
+    first_search: Outcome | None = None
+    """The library's answer to the whole meme, where it was searched before the first turn."""
     facts: Sequence[str] | None = None
     """Background to answer from, where a method has done the searching."""
 

@@ -14,6 +14,7 @@ from tracebuilder.toolbox import Outcome, Toolbox, picture_blocks
 from tracebuilder.traces import Step
 
 _PROMPTS = Prompts("memeagent")
+ALREADY_SEARCHED = "The library has already been searched for this whole picture:"
 _ANSWER_NOW = "No tool rounds are left. Give your final answer now, from what you have."
 
 
@@ -26,7 +27,11 @@ class NativePolicy(TurnPolicy):
         self.model, self.toolbox, self.assignment = model, toolbox, assignment
 
     def opening(self) -> list[BaseMessage]:
-        content = [*self.assignment.content]
+        *content, request = self.assignment.content
+        if first := self.assignment.first_search:
+            content += [{"type": "text", "text": self.first_result_text(first.step)}]
+            content += self._pictures([first])
+        content.append(request)
         if facts := self.assignment.facts:
             content.append({"type": "text", "text": _PROMPTS.render("given", facts=facts)})
         system = SystemMessage(self.assignment.system)
@@ -42,9 +47,17 @@ class NativePolicy(TurnPolicy):
             ToolMessage(self.result_text(step), tool_call_id=id) for id, step, _ in outcomes
         ]
         # Servers refuse or ignore pictures in tool messages, so these follow in one user message.
-        if room_for_pictures(self.model.profile) and (pictures := picture_blocks(outcomes)):
+        if pictures := self._pictures(outcomes):
             messages.append(HumanMessage([*pictures]))
         return messages
+
+    def _pictures(self, outcomes: Sequence[Outcome]) -> list[dict[str, Any]]:
+        return picture_blocks(outcomes) if room_for_pictures(self.model.profile) else []
+
+    def first_result_text(self, step: Step) -> str:
+        """Return the first search's result as the request has it. Its rules follow any hit."""
+        result = self.result_text(step) if step.data.get("hits") else as_data(step.result)
+        return f"{ALREADY_SEARCHED}\n{result}"
 
     def result_text(self, step: Step) -> str:
         """Return a result as the model reads it: fenced as data, and followed by its rules."""

@@ -11,7 +11,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from memeagent.agent.policies.base import Assignment
-from memeagent.agent.policies.native import NativePolicy
+from memeagent.agent.policies.native import ALREADY_SEARCHED, NativePolicy
 from memeagent.models.wire import Json, add_call, call_schema, object_schema
 from tracebuilder.runtime.chat import Model, blocks_of, json_objects
 from tracebuilder.runtime.limits import Limits
@@ -51,11 +51,19 @@ class PromptedPolicy(NativePolicy):
 
     def opening(self) -> list[BaseMessage]:
         *earlier, request = super().opening()
-        if self.toolbox.tools:
+        if not self.toolbox.tools:
+            return [*earlier, request]
+        first = self.assignment.first_search
+        if first and first.step.data.get("hits"):
+            ending = self._after_result(first.step)
+        else:
             question = _AFTER_REQUEST.format(" or ".join(self.toolbox.tools))
-            rules = _naming_the_action(self.assignment.reminders.after_request)
-            request = _joined(request, HumanMessage(f"{question}\n{rules}".rstrip()))
-        return [*earlier, request]
+            ending = f"{question}\n{_naming_the_action(self.assignment.reminders.after_request)}"
+        return [*earlier, _joined(request, HumanMessage(ending.rstrip()))]
+
+    def first_result_text(self, step: Step) -> str:
+        """Return the result without its rules, which this model heeds only at the very end."""
+        return f"{ALREADY_SEARCHED}\n{as_data(step.result)}"
 
     async def act(self, messages: list[BaseMessage], steps: Sequence[Step]) -> AIMessage:
         if not _repeats_itself(steps):
@@ -63,9 +71,12 @@ class PromptedPolicy(NativePolicy):
         return await self.model.reply(messages, tools=self.toolbox.definitions, tool_choice="none")
 
     def result_text(self, step: Step) -> str:
-        rules = _naming_the_action(self.assignment.reminders.after_result.get(step.tool, ""))
         heading = f"Result of {escape_markup(step.tool)}:"
-        return "\n".join([heading, as_data(step.result), _AFTER_RESULT, rules]).rstrip()
+        return "\n".join([heading, as_data(step.result), self._after_result(step)])
+
+    def _after_result(self, step: Step) -> str:
+        rules = _naming_the_action(self.assignment.reminders.after_result.get(step.tool, ""))
+        return f"{_AFTER_RESULT}\n{rules}".rstrip()
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from memeagent.models.wire import REASONING, Json, to_wire
+from memeagent.models.wire import REASONING, Json, is_claude, marked_for_caching, to_wire
 from tracebuilder.runtime.errors import warn_once
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,15 @@ class Dialect:
             sent.append(
                 {name: value for name, value in message.items() if name not in self.refused}
             )
+        if self._caches_on_request and sent[0]["role"] == "system":
+            sent[0]["content"] = marked_for_caching(sent[0]["content"])
         return sent
+
+    @property
+    def _caches_on_request(self) -> bool:
+        """Whether the provider caches a prefix only if the request marks where that ends."""
+        is_alibabas = "qwen" in self.name.lower() and "//openrouter.ai" in self.url
+        return "cache_control" not in self.refused and (is_claude(self.name) or is_alibabas)
 
     def fields(self, options: Json, temperature: float, max_tokens: int) -> Json:
         fields = {"temperature": temperature, "max_tokens": max_tokens, **_STREAMING, **options}
@@ -96,6 +104,9 @@ class Dialect:
                 log, f"{self.name} cannot reason while it has tools, so its reasoning is off."
             )
             self.tools_need_no_reasoning = True
+            return True
+        if self._caches_on_request and "cache_control" in complaint:
+            self.refused.add("cache_control")
             return True
         named = {name for name in _OPTIONAL if name in sent and name in complaint}
         returned = {name for message in sent["messages"] for name in REASONING if name in message}

@@ -21,8 +21,12 @@ const TROUBLES = new Map([
   ["failed", "The model could not do this. If it happens again, tell whoever runs this server."],
 ]);
 
-function matchTag({ match }) {
-  return match && (match === "copy" ? el("span.tag.good", "A copy") : el("span.tag.warn", "Only a look-alike"));
+function matchText({ match, confident }) {
+  return match && (match === "copy" ? "A copy" : confident ? "A look-alike" : "Only a weak lead");
+}
+
+function matchTag(hit) {
+  return hit.match && el(hit.match === "copy" ? "span.tag.good" : "span.tag.warn", matchText(hit));
 }
 
 /** `picture` is given where the part of the meme that matched should stand beside the result's own. */
@@ -31,9 +35,10 @@ function hitView(hit, picture, number) {
   const part = picture && hit.match && cutout(picture, hit.box ?? [0, 0, 1, 1], 72);
   const title = el("p.row", number && el("span.soft", `[${number}]`), el("b", link(hit.title || hit.id, hit.url)),
     matchTag(hit), el("span.soft", [hit.origin, hit.licence].filter(Boolean).join(", ")));
+  const quote = hit.quote && Object.assign(el("blockquote.text", hit.quote), { dir: "auto" });
   // The passage is its own summary: two lines of it, and all of it once opened.
   const passage = hit.text && el("details", el("summary.soft", hit.text));
-  return Object.assign(el("li.hit", part, thumbnail, el("div", title, passage)), { tabIndex: -1 });
+  return Object.assign(el("li.hit", part, thumbnail, el("div", title, quote, passage)), { tabIndex: -1 });
 }
 
 function errorView({ kind, message }) {
@@ -72,10 +77,21 @@ function richText(nodes, cite) {
   });
 }
 
-function copyButton({ explanation, background, sources }) {
+/** The one-sentence point, unless the explanation already opens with it. */
+function pointOf({ summary, explanation }) {
+  return summary && !explanation.startsWith(summary) ? summary : "";
+}
+
+function copyButton(answer) {
+  const { explanation, translation, background, sources } = answer;
   const numbered = (text) => sources.reduce((done, { id }, n) => done.replaceAll(`[${id}]`, `[${n + 1}]`), text);
-  const listed = sources.map(({ title, url }, n) => `[${n + 1}] ${title} ${url ?? ""}`.trim());
-  const text = [numbered(explanation), ...background.map(numbered), listed.join("\n")].join("\n\n").trim();
+  const listed = sources.map((source, n) => {
+    const caution = source.match === "similar" && `(${matchText(source).toLowerCase()})`;
+    const support = source.quote ? `“${source.quote}”` : "(consulted, with no quote)";
+    return [`[${n + 1}]`, source.title, source.url, caution, support].filter(Boolean).join(" ");
+  });
+  const parts = [pointOf(answer), numbered(explanation), translation && `Translation: ${translation}`, ...background.map(numbered)];
+  const text = [...parts, listed.join("\n")].filter(Boolean).join("\n\n");
   const button = el("button.copy", "Copy");
   on(button, "click", async () => {
     // Browsers keep the clipboard from a page that came over plain HTTP from another machine.
@@ -88,7 +104,7 @@ function copyButton({ explanation, background, sources }) {
 
 /** `hits` are the steps' results, which have the pictures. */
 function answerView({ explanation: answer, rendered: [text, ...background] }, hits, picture) {
-  const { question, entities, unidentified, sources } = answer;
+  const { question, translation, entities, unidentified, sources } = answer;
   const list = (title, kind, items) => items.length > 0 && el("div", el("h3.label", title), el(kind, items));
   const views = sources.map((source, place) => {
     const { thumbnail, box } = hits.find(({ id, match }) => id === source.id && match === source.match) ?? {};
@@ -103,11 +119,14 @@ function answerView({ explanation: answer, rendered: [text, ...background] }, hi
   };
   return [
     el("div.row.heading", question ? el("h2.text", question) : el("h2.label", "Explanation"), copyButton(answer)),
+    pointOf(answer) && Object.assign(el("p.point.text", pointOf(answer)), { dir: "auto" }),
     Object.assign(el("div.explanation.text", richText(text, cite)), { dir: "auto" }),
+    list("Translation", "div.text", translation ? [translation] : []),
     list("Who and what", "ul.plain.row", entities.map((entity) => el("li.entity.text", entity))),
     list("Background", "ul.rules.background", background.map((line) => el("li.text", richText(line, cite)))),
-    list(sources[0]?.cited ? "Sources" : "Sources consulted", "ol.plain.sources", views),
-    sources.length === 0 && el("p.soft", "No source backs this answer. It rests on the model alone."),
+    list("Sources", "ol.plain.sources", views.filter((_, place) => sources[place].cited)),
+    list("Consulted, with no quote", "ol.plain.sources", views.filter((_, place) => !sources[place].cited)),
+    !sources.some(({ cited }) => cited) && el("p.soft", "No source backs this answer. It rests on the model alone."),
     list("Not identified", "ul.rules", unidentified.map((line) => el("li.text", line))),
   ].filter(Boolean);
 }

@@ -23,7 +23,7 @@ from tests.fakes.commands import run
 from tests.fakes.models import offered
 from tests.fakes.tiny_qwen import save_tiny_qwen
 from tests.tooling.drawing import scene
-from tooling.tools.image_search import ImageSearch
+from tooling.tools import image_search
 from tooling.tools.text_search import TextSearch
 from tooling.vision.pictures import data_uri
 from tracebuilder.builder import Draft, Needs
@@ -33,6 +33,8 @@ from tracebuilder.toolbox import Toolbox
 from tracebuilder.verifier import Checks
 
 pytestmark = pytest.mark.slow
+
+ImageSearch = image_search.arguments("thousandths")
 
 
 EXAMPLES = Path(__file__).parents[3] / "examples"

@@ -15,9 +15,11 @@ from tests.fakes.commands import run
 from tests.fakes.models import offered, said
 from tests.fakes.tiny_qwen import TEMPLATE, TOOL_TEMPLATE, save_tiny_llama, save_tiny_qwen
 from tests.fakes.world import FACT
-from tooling.tools.image_search import ImageSearch
+from tooling.tools import image_search
 
 pytestmark = pytest.mark.slow
+
+ImageSearch = image_search.arguments("thousandths")
 
 
 QUERY = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
