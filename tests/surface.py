@@ -9,6 +9,7 @@ import inspect
 import json
 import tempfile
 
+import httpx
 import typer
 
 import memeagent
@@ -65,8 +66,14 @@ def flags(command, path="memeagent"):
     return found
 
 
+async def openapi_document():
+    transport = httpx.ASGITransport(create_app(None, Config()))
+    async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+        return (await client.get("/openapi.json")).raise_for_status().json()
+
+
 def http():
-    document = create_app(None, Config())._app.openapi()
+    document = asyncio.run(openapi_document())
     routes = {
         f"{verb.upper()} {path}": {
             "parameters": [one["name"] for one in route.get("parameters", ())],

@@ -36,22 +36,24 @@ def llama(tmp_path_factory):
 @pytest.fixture
 def dictate(monkeypatch):
     """Make the weights favour some replies, one for each turn. The grammar still has its say."""
-    prompts, generate, choose = [], Engine.generate, Engine._choose
+    prompts, generate = [], Engine.generate
 
     def install(*replies):
-        def recording(engine, request):
+        def dictated(engine, request):
             if not request.begun:
                 prompts.append(engine.render(request.chat, request.tools))
-            return generate(engine, request)
-
-        def favouring(engine, logits, tokens, matcher, request):
             rest = replies[len(prompts) - 1].removeprefix(request.begun) + "<|im_end|>"
-            logits = logits.clone()
-            logits[engine.tokenizer.encode(rest)[len(tokens)]] += 1000
-            return choose(engine, logits, tokens, matcher, request)
+            wanted, lengths_read = engine.tokenizer.encode(rest), []
 
-        monkeypatch.setattr(Engine, "generate", recording)
-        monkeypatch.setattr(Engine, "_choose", favouring)
+            def favour_next_token(model, args, kwargs, output):
+                lengths_read.append(kwargs["input_ids"].shape[1])
+                written = sum(lengths_read[1:])  # The first pass reads the prompt.
+                output.logits[0, -1, wanted[written]] += 1000
+
+            with engine.model.register_forward_hook(favour_next_token, with_kwargs=True):
+                return generate(engine, request)
+
+        monkeypatch.setattr(Engine, "generate", dictated)
         return prompts
 
     return install

@@ -208,7 +208,8 @@ def test_a_pasted_link_an_animation_an_outage_and_the_background(tmp_path, viewp
         expect(page.locator("#error")).to_contain_text("not a public address")
         assert not site.requests
 
-        server._queue.agent.sources.fetcher = Fetcher(allowed=lambda to: to.is_loopback)
+        as_if_public = Fetcher(allowed=lambda address: address.is_loopback)
+        monkeypatch.setattr(Fetcher, "fetch", as_if_public.fetch)
         page.evaluate(GIVE, ["paste", f"{site.url}/a.gif"])
         expect(page.locator("#notice")).to_contain_text("a sheet of 2 of its frames")
         expect(page.locator("#error p")).to_contain_text("try again in a minute")
