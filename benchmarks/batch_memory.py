@@ -15,7 +15,7 @@ from PIL import Image
 from tests.fakes.models import fake_models
 
 CASES = ((500, 500), (5_000, 5_000), (500_000, 500))
-"""Pictures in the folder, and how many of them are still to do."""
+"""For each case, the number of pictures in the folder, and how many of them are still to do."""
 
 
 def prepare(scratch: Path, size: int, left: int) -> None:

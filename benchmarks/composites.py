@@ -12,7 +12,10 @@ _LAYOUTS = ([2], [1, 1], [3], [1, 1, 1], [1, 2], [2, 1], [2, 2], [2, 2])
 
 
 def collage(meme: Image.Image, fillers: Sequence[Image.Image], rng: random.Random) -> Image.Image:
-    """Two to four pictures with the meme at a random place. Two in five have no gutters."""
+    """Return a collage of two to four pictures, with the meme at a random place.
+
+    Two in five collages have no gutters.
+    """
     layout = rng.choice(_LAYOUTS)
     pictures = [meme, *rng.sample(fillers, sum(layout) - 1)]
     rng.shuffle(pictures)
@@ -36,7 +39,7 @@ def collage(meme: Image.Image, fillers: Sequence[Image.Image], rng: random.Rando
 def screenshot(
     meme: Image.Image, fillers: Sequence[Image.Image], rng: random.Random
 ) -> Image.Image:
-    """A light or dark feed on a phone: bars, a post with the meme, and the start of the next."""
+    """Return a phone's light or dark feed: bars, a post with the meme, and part of the next."""
     width, height = rng.choice([(750, 1334), (828, 1792), (1080, 2340)])
     ground, ink, accent = rng.choice(
         [
@@ -80,7 +83,7 @@ def screenshot(
 
 
 def _shared(picture: Image.Image, rng: random.Random) -> Image.Image:
-    """Shrunk and compressed, as a messaging app passes a picture on."""
+    """Return the picture shrunk and compressed, as a messaging app passes it on."""
     side = rng.choice([768, 1024, 1400])
     buffer = io.BytesIO()
     ImageOps.contain(picture, (side, side)).save(buffer, "JPEG", quality=rng.randint(60, 90))

@@ -21,12 +21,15 @@ from transformers import AutoTokenizer
 
 CONTEXT = 8192
 _LENGTH_BOUND = r'"(max|min)Length": \d+, |, "(max|min)Length": \d+'
-"""With these, OpenVINO's grammar takes several times as long as the model."""
+"""A schema's length limits, which make OpenVINO's grammar take several times the model's time."""
 Json = dict[str, Any]
 
 
 def with_calls_as_text(message: Json) -> Json:
-    """Some templates teach `<tool_call>` tags, and then leave earlier calls out."""
+    """Return the message with its tool calls written into its text, in `<tool_call>` tags.
+
+    Some templates teach those tags, and then leave earlier calls out.
+    """
     calls = (
         {"name": call["function"]["name"], "arguments": json.loads(call["function"]["arguments"])}
         for call in message.get("tool_calls", ())
@@ -41,6 +44,8 @@ def with_calls_as_text(message: Json) -> Json:
 
 
 class Engine:
+    """An OpenVINO pipeline that answers the waiting requests in batches."""
+
     def __init__(self, folder: Path, cache_gb: int) -> None:
         scheduler = genai.SchedulerConfig()
         scheduler.cache_size, scheduler.enable_prefix_caching = cache_gb, True
@@ -56,7 +61,7 @@ class Engine:
         self.greedy: dict[str, Future[Json]] = {}
 
     def complete(self, request: Json) -> Json:
-        """A greedy request that was made before gets the same reply at once."""
+        """Return the reply to a request. A repeated greedy request gets its earlier reply."""
         reply = new = Future[Json]()
         if not request["temperature"]:
             reply = self.greedy.setdefault(json.dumps(request), new)
@@ -115,7 +120,7 @@ def main() -> None:
     parser.add_argument("--cache-gb", type=int, default=6)
     given = parser.parse_args()
     engine = Engine(given.folder, given.cache_gb)
-    # The model list and llama.cpp's /props in one.
+    # One reply serves as both the model list and llama.cpp's /props.
     about = {
         "data": [{"id": given.folder.name, "max_model_len": CONTEXT}],
         "modalities": {"vision": False},

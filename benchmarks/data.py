@@ -19,7 +19,7 @@ def folder() -> Path:
 
 
 def rows(split: str) -> list[dict[str, Any]]:
-    """The rows of a split such as `memeintent/test`, each `image` made a full path."""
+    """Return the rows of a split such as `memeintent/test`, with each `image` as a full path."""
     path = folder() / f"{split}.jsonl"
     found = [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
     return [row | {"image": path.parent / row["image"]} if "image" in row else row for row in found]
@@ -32,7 +32,7 @@ def write_rows(path: Path, chosen: list[dict[str, Any]]) -> Path:
 
 @contextmanager
 def library(built: Path | None) -> Iterator[Path]:
-    """The library given, or else one built from `library/entries.jsonl` for this run."""
+    """Yield the library given, or else one built from `library/entries.jsonl` for this run."""
     from tooling.library import Library, add_sources
 
     if built:

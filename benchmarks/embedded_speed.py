@@ -50,7 +50,7 @@ async def record(model: str, memes: list[Path], group: int) -> list[Prompt]:
 
 
 def plain(engine: Engine, turn: Prompt) -> str:
-    """With the same weights, precision and picture size as the engine."""
+    """Return plain `generate`'s text, with the engine's weights, precision and picture size."""
     inputs = engine.reader.tokenize(engine.render(turn.chat), turn.pictures)
     tokens = engine.model.generate(
         **inputs, max_new_tokens=turn.max_tokens, do_sample=False, suppress_tokens=engine.banned

@@ -24,9 +24,11 @@ MEMES, HELD_OUT, GROUP = 100, 40, 8
 
 
 class Measured(NamedTuple):
+    """What one epoch took."""
+
     calls: int
     seconds: float
-    """From the first request to the last reply."""
+    """The time from the first request to the last reply."""
     cpu: float
     """The client's milliseconds for each call, between those two moments."""
     tokens: int
@@ -58,7 +60,7 @@ def adapt_command(url: str, data: tuple[Path, Path], out: Path, *more: str) -> l
 
 
 def environment(url: str, home: Path, *, web: bool = True) -> dict[str, str]:
-    """No setting of the user's, and a web search that is the loopback server."""
+    """Return an environment without the user's settings, with the loopback server as its web."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith(("MEMEAGENT_", "SERPAPI_"))}
     kept |= {"MEMEAGENT_HOME": str(home), "MEMEAGENT_TAVILY_URL": url}
     return kept | {"TAVILY_API_KEY": "tvly-scripted" if web else ""}

@@ -26,7 +26,7 @@ DRAWS = 10
 
 
 def best_threshold(cases: list[GradedMeme], scores: list[list[float]]) -> float:
-    """The cut with the best mean recall of the two classes."""
+    """Return the cut with the best mean recall of the two classes."""
     values = np.concatenate(scores)
     relevant = np.concatenate([case.grades for case in cases]) > 0
     return max(
@@ -47,7 +47,7 @@ def macro_f1_of(cases: list[GradedMeme], ranked: list[list[Ranked]]) -> float:
 
 
 def gain(cases: list[GradedMeme], ours: list[list[Ranked]], theirs: list[list[Ranked]]) -> tuple:
-    """The interval of the difference in macro-F1, over the same resampled memes."""
+    """Return the interval of the difference in macro-F1, over the same resampled memes."""
     memes = [
         np.array([case.grades, [r.grade for r in first], [r.grade for r in second]]) > 0
         for case, first, second in zip(cases, ours, theirs, strict=True)

@@ -19,7 +19,7 @@ from memeagent.settings import Settings, load_settings
 
 
 def balanced(split: str, count: int) -> list[dict[str, Any]]:
-    """The first memes of each class, in equal numbers."""
+    """Return the first memes of each class, in equal numbers."""
     memes = rows(f"multioff/{split}")
     classes = [[m for m in memes if m["label"] == name] for name in ("offensive", "non-offensive")]
     return [meme for each in classes for meme in each[: count // 2]] if count else memes

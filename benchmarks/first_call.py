@@ -21,7 +21,7 @@ ROUNDS = 5
 
 
 def run(checkout: Path, *arguments: object) -> int:
-    """The command's peak memory, in MB."""
+    """Run a `memeagent` command, and return its peak memory in MB."""
     command = [sys.executable, "-m", "memeagent", *map(str, arguments)]
     kept = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
     quiet = subprocess.DEVNULL

@@ -47,7 +47,7 @@ from tracebuilder.runtime.prompts import to_json
 from tracebuilder.traces import Example, Task, Trace, Verdict
 
 ANSWER_CHARACTERS = 400
-"""Only so much of an answer is scored, or copying every hit would pass."""
+"""How much of an answer is scored. Without a limit, copying every hit would pass."""
 WRITTEN = Path(__file__).with_name("written_guides")
 EXAMPLE = Path(__file__).parent.parent / "examples" / "learned-guides"
 LEARNERS: dict[str, dict[str, Any]] = {

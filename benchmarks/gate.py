@@ -10,7 +10,10 @@ EXAMPLES, TRIALS, NOISE = 40, 5000, 2.0
 
 
 def decisions(worth: float, *, sequential: bool = True, trials: int = TRIALS) -> list[Decision]:
-    """Examples differ in difficulty, and totals are whole numbers from 0 to 15."""
+    """Return the gate's decisions in simulated trials of an edit that gains `worth` points.
+
+    Examples differ in difficulty, and totals are whole numbers from 0 to 15.
+    """
     generator = np.random.default_rng(0)
 
     def trial(truth: np.ndarray) -> Decision:

@@ -37,12 +37,14 @@ Candidate = dict[str, str]
 Result = TypeVar("Result")
 
 _MINIBATCH = 3
-"""The package's default. An edit is tried on so many examples, before and after."""
+"""How many examples an edit is tried on, before and after. This is the package's default."""
 _OTHER_HEADING = re.compile(r"(?im)^##? +(?!(?:planning|reasoning)\W*$)(.*\w).*")
 
 
 def as_guide(text: str, file: str) -> Guide:
-    """Each rule once, so that the agent is shown it, and reminded of it, as often as one of ours.
+    """Return one of gepa's texts as a guide that holds each rule once.
+
+    The agent is then shown a rule, and reminded of it, as often as one of ours.
 
     In a tool's guide, whatever is not under Planning applies to the result.
     """
@@ -58,7 +60,10 @@ def as_guide(text: str, file: str) -> Guide:
 
 @dataclass
 class Adapter:
-    """gepa is synchronous, so it runs in a thread and hands its calls to the run's loop."""
+    """The adapter through which gepa runs our agent.
+
+    gepa is synchronous, so it runs in a thread and hands its calls to the run's event loop.
+    """
 
     harness: Harness
     epoch: Epoch
@@ -66,7 +71,7 @@ class Adapter:
     steps: Counter[str] = field(default_factory=Counter)
     validated: list[tuple[Candidate, Validation]] = field(default_factory=list)
     stopped: BaseException | None = None
-    """gepa logs some errors and goes on, so the first is kept and raised again."""
+    """The first error. It is kept and raised again, because gepa logs some errors and goes on."""
     propose_new_texts = None
 
     def guides(self, candidate: Candidate) -> Guides:
@@ -121,7 +126,10 @@ class Adapter:
     def make_reflective_dataset(
         self, candidate: Candidate, eval_batch: Any, components_to_update: list[str]
     ) -> dict[str, list[dict[str, Any]]]:
-        """As our curator does, it reads the calls, the answer, the verdict and the reference."""
+        """Return what gepa reflects on: the calls, the answer, the verdict and the reference.
+
+        Our curator reads the same.
+        """
         records = [
             {
                 "Inputs": example.task.words,
@@ -144,6 +152,8 @@ class Adapter:
 
 @dataclass
 class Gepa:
+    """An optimizer that runs gepa for at most `rollouts` rollouts."""
+
     rollouts: int
 
     async def learn(self, harness: Harness) -> None:

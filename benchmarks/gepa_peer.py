@@ -17,7 +17,10 @@ SLOTS = 32
 
 
 class Adapter:
-    """It runs no tools and keeps no journal, so it does less for each call than `adapt`."""
+    """gepa's adapter for the scripted server.
+
+    It runs no tools and keeps no journal, so it does less for each call than `adapt`.
+    """
 
     propose_new_texts = None
 

@@ -39,7 +39,7 @@ def make_agent(model: str, tools: list[Any], prompt: str) -> Any:
 
 
 def _words(text: str) -> list[str]:
-    """As HotpotQA compares answers: without case, punctuation or articles."""
+    """Return a text's words as HotpotQA compares them: without case, punctuation or articles."""
     bare = text.lower().translate(str.maketrans("", "", string.punctuation))
     return [word for word in bare.split() if word not in ("a", "an", "the")]
 

@@ -37,7 +37,7 @@ def skewed(chance: np.random.Generator, count: int, shape: Any, power: float) ->
 
 
 class Invented(embedders.SentenceEncoder):
-    """Stands in for both models. Two vectors of one subject have a cosine near 0.7."""
+    """A stand-in for both embedders. Two vectors of one subject have a cosine near 0.7."""
 
     name, sure = "dinov2:invented", None
 
@@ -64,7 +64,10 @@ class Invented(embedders.SentenceEncoder):
 
 
 def grow(folder: Path, size: int) -> None:
-    """Straight into the tables, since decoding a million pictures is not what is measured."""
+    """Grow the library to `size` entries.
+
+    They go straight into its tables, since decoding a million pictures is not what is measured.
+    """
     models, jpeg = Invented(size), encode(Image.new("RGB", (32, 32)))
     with Library(folder, create=True) as library:
         while (held := len(library)) < size:
@@ -95,7 +98,10 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
 
 
 def peak_megabytes() -> float:
-    """Mapped pages of files included. `getrusage` would count the parent's peak as well."""
+    """Return this process's peak memory, including the mapped pages of files.
+
+    `getrusage` is avoided, because it would count the parent's peak as well.
+    """
     try:
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
     except OSError:
@@ -113,7 +119,7 @@ def index(folder: Path) -> dict[str, Any]:
 
 
 def forget_files(folder: Path) -> None:
-    """Drop them from the system's cache, where it allows that, as after a restart."""
+    """Drop a folder's files from the system's cache, as a restart would, if that is allowed."""
     for path in folder.iterdir() if hasattr(os, "posix_fadvise") else ():
         with path.open("rb") as file:
             os.fsync(file.fileno())
@@ -173,7 +179,7 @@ def add_ten(folder: Path) -> dict[str, Any]:
 
 
 def alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    """In a new process, so that its time to open and its memory are its own."""
+    """Call a function in a new process, so that its time to open and its memory are its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 

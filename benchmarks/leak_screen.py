@@ -35,7 +35,7 @@ FRAMES = (
 
 
 def people(memes: list[Meme]) -> list[tuple[list[str], Meme]]:
-    """Well-known people's first names and surnames, each with a meme whose reference has them."""
+    """Return well-known people's names, each with a meme whose reference has the name."""
     titles = (row["title"].split() for row in rows("library/entries") if row["kind"] == "person")
     found = (
         (name, next((m for m in memes if " ".join(name) in full_reference(m)), None))
@@ -47,7 +47,7 @@ def people(memes: list[Meme]) -> list[tuple[list[str], Meme]]:
 def planted(
     english: list[Meme], chinese: list[Meme], chance: random.Random
 ) -> list[tuple[str, str, Meme]]:
-    """Each leak's kind, the rule that holds it, and the meme that it is from."""
+    """Return each leak's kind, the rule that holds it, and the meme that it is from."""
 
     def phrase(text: str) -> str:
         words = re.sub(r"(?i)^the meme ", "", text).split()
@@ -100,7 +100,10 @@ def example(meme: Meme) -> Example:
 
 
 def screen_for(some: list[Meme], chance: random.Random) -> Callable[..., str | None]:
-    """A rule's author has read a batch of ten, which holds the meme that it leaks from, if any."""
+    """Return the leak screen's code step for these memes, as a function of a rule.
+
+    A rule's author is taken to have read a batch of ten, which holds any meme that it leaks from.
+    """
     general = "\n".join([Explaining.purpose, VOCABULARY, *to_files(load_guides()).values()])
     known = KnownAnswers([*map(example, some)], general)
 
@@ -112,14 +115,14 @@ def screen_for(some: list[Meme], chance: random.Random) -> Callable[..., str | N
 
 
 def refused(screen: Callable[..., str | None], split: str) -> list[tuple[str, str]]:
-    """The sound rules that are taken for leaks, each after the words that were blamed."""
+    """Return the sound rules that are taken for leaks, each after the words that were blamed."""
     lines = Path(__file__).with_name("sound_rules.txt").read_text(encoding="utf-8").splitlines()
     sound = lines[200:] if split == "test" else lines[:200]
     return [(blamed, rule) for rule in sound if (blamed := screen(rule))]
 
 
 def draw(split: str, seed: int) -> tuple[list[tuple[str, str]], list[tuple[str, str]]]:
-    """The leaks that were missed, each after its kind, and the sound rules that were refused."""
+    """Return the missed leaks, each after its kind, and the sound rules that were refused."""
     chance = random.Random(seed)
     english, chinese = (chance.sample(memes(name, split), 100) for name in SETS)
     leaks, screen = planted(english, chinese, chance), screen_for([*english, *chinese], chance)

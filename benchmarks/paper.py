@@ -17,6 +17,8 @@ PARTS = ("character", "story", "comprehension", "total")
 
 
 class Row(NamedTuple):
+    """One row of a table: a run's label, its folder, its options and its number of memes."""
+
     label: str
     folder: str
     options: tuple[str, ...] = ()

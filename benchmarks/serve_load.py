@@ -39,12 +39,13 @@ def distinct_pictures() -> list[bytes]:
 
 
 def visit(url: str, pictures: list[bytes], together: threading.Barrier, first: int) -> list[str]:
-    """Odd requests are streamed."""
+    """Send one client's requests, and return their outcomes. Odd-numbered ones are streamed."""
     outcomes = []
     together.wait()
     with closing(HTTPConnection(urlsplit(url).netloc, timeout=300)) as connection:
         for number in range(first, REQUESTS, CLIENTS):
-            connection.request("POST", "/api/explain" + "/stream" * (number % 2), pictures[number])
+            path = "/api/explain/stream" if number % 2 else "/api/explain"
+            connection.request("POST", path, pictures[number])
             response = connection.getresponse()
             last = json.loads(response.read().splitlines()[-1])
             answer = last.get("explanation", {}) if number % 2 else last

@@ -12,7 +12,7 @@ PASS_MARK = 10
 
 
 def least_scale(agreements: list[float]) -> int:
-    """The fewest points per unit at which these answers average the pass mark."""
+    """Return the fewest points per unit at which these answers average the pass mark."""
     return next(
         scale
         for scale in range(1, 100)

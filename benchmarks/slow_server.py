@@ -26,7 +26,7 @@ MEDIAN_SECONDS, SIGMA = 0.5, 0.5
 PASS_CHANCE = 0.3
 RIGHT, WRONG = "The joke is about guidance.", "It is a picture of shapes."
 NO_TOOLS = "no-tools"
-"""A model that answers in its first turn."""
+"""The name of a model that answers in its first turn."""
 _BOXES = [[0, 0, 500, 500], [500, 0, 1000, 500], [0, 500, 500, 1000], [500, 500, 1000, 1000]]
 _QUERIES = 6
 _BURSTS = 4
@@ -53,6 +53,8 @@ def _text(message: Json) -> str:
 
 
 class Script:
+    """The scripted model, which writes the reply to each kind of request."""
+
     def __init__(self, seed: int) -> None:
         self._seed = f" {seed}" if seed else ""
         self.rollouts: Counter[str] = Counter()
@@ -115,7 +117,7 @@ class Script:
 
 
 class Server:
-    """An ASGI application. `GET /statistics` gives them and starts anew."""
+    """The server, as an ASGI application. `GET /statistics` returns and resets its counts."""
 
     def __init__(self, scale: float, seed: int) -> None:
         self._scale, self._seed = scale, seed
@@ -138,7 +140,10 @@ class Server:
         return await _send_json(send, self._answer(scope["path"], body))
 
     async def _serve(self, body: Json, receive: Any, send: Any) -> None:
-        """A slot is free again as soon as its client hangs up."""
+        """Answer one request, and note how long it held a slot.
+
+        A hang-up frees the slot at once.
+        """
         start = time.time()
         tasks = [*map(asyncio.create_task, (self._complete(body, send, start), receive()))]
         done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -190,7 +195,7 @@ async def _send_json(send: Any, value: Json) -> None:
 
 
 async def _send_stream(send: Any, message: Json, start: float, seconds: float) -> None:
-    """A chunk for each word, in a few bursts that end when the whole reply would have come."""
+    """Stream a reply, a chunk for each word, in a few bursts that end `seconds` after `start`."""
     deltas: list[Json] = [{"content": word} for word in re.findall(r"\S+\s*", message["content"])]
     deltas += [
         {"tool_calls": [c | {"index": n}]} for n, c in enumerate(message.get("tool_calls", ()))

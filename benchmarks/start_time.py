@@ -23,7 +23,7 @@ def seconds(arguments: list[str]) -> float:
 
 
 def main() -> None:
-    # In turns, so that a busy moment hits all alike. The first round only fills the caches.
+    # The commands take turns, so that a busy moment hits all alike. Round one only fills caches.
     rounds = [[seconds(command) for command in COMMANDS.values()] for _ in range(1 + ROUNDS)]
     times = [median(column) for column in zip(*rounds[1:], strict=True)]
     print("| Command | Seconds | Share |\n|---|--:|--:|")

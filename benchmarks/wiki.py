@@ -22,7 +22,7 @@ from tests.fakes.wiki import Page, export, fake_wiki
 from tooling.library import Library, add_sources
 from tooling.vision.pictures import load_picture
 
-# Without the sentence encoder, whose steady cost would hide how the rest grows.
+# The sentence encoder is left out, since its steady cost would hide how the rest grows.
 _ADD = (
     "import sys; sys.modules.update(torch=None, transformers=None); "
     "from memeagent.cli import main; main()"
@@ -55,7 +55,7 @@ def dump(folder: Path, pages: int) -> None:
 
 
 def characters(folder: Path, limit: int | None) -> None:
-    """The `villagers` entries as a table, and as wikitext on a loopback wiki."""
+    """Compare recognising `villagers` from a table and from the same entries on a loopback wiki."""
     entries, pages = data.rows("villagers/library/entries"), []
     for entry in entries:
         opening, *facts = entry["text"].split(". ", 5)

@@ -21,12 +21,14 @@ ToolLike: TypeAlias = "BaseTool | Callable[..., Any]"
 
 TOOL_NAME = re.compile(r"[\w-]+")
 
-# Only ASCII, because Chinese puts no space around a name.
+# A tool's name in a rule. It matches only ASCII, because Chinese puts no space around a name.
 _NAME = r"[A-Za-z0-9_]+(?:-[A-Za-z0-9_]+)*"
 _MENTION = re.compile(rf"(\b(?i:an?|the|each|every|one|another|its) )?({_NAME})(?=( tool)?)")
 
 
 class Applied(NamedTuple):
+    """The tools and the prompt that `apply_guides` returns, with the guides added to them."""
+
     tools: list["BaseTool"]
     prompt: str
 
@@ -123,6 +125,8 @@ def _check_names(names: Mapping[str, str], guides: Guides, theirs: list[str]) ->
 
 
 def _renamed(guide: Guide, names: Mapping[str, str]) -> Guide:
+    """Return the guide with each mention of a tool changed to the name that `names` gives it."""
+
     def rename(mention: re.Match[str]) -> str:
         article, name, says_tool = mention.groups("")
         # For a tool called `search`, "a search" is plain English and no mention.

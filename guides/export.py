@@ -1,4 +1,4 @@
-"""Guides in the forms that other agents read. Imports nothing heavy."""
+"""Guides in the forms that other agents read. This module imports nothing heavy."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,18 +17,18 @@ Definition = Mapping[str, Any]
 _BLOCK = re.compile(r"\s*<learned_guide>\n.*\n</learned_guide>", re.S)
 _SKILL_NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+(-[a-z0-9]+)*")
 _SKILL_DESCRIPTION = 1024
-# The specification advises under 500 lines and 5,000 tokens.
+# The Agent Skills specification advises that `SKILL.md` stay under 500 lines and 5,000 tokens.
 _SKILL_LINES, _SKILL_BYTES = 500, 15_000
 
 
 def guided(text: str, guide: Guide) -> str:
-    """A prompt or a tool's description with this guide, in place of any that was added before."""
+    """Return a prompt or a tool's description with this guide added, replacing any earlier one."""
     block = f"<learned_guide>\n{guide.markdown()}\n</learned_guide>" if guide.rules else ""
     return f"{_BLOCK.sub('', text).rstrip()}\n\n{block}".strip()
 
 
 def recorded_agent(guides: Guides) -> tuple[str, list[Definition]] | None:
-    """The prompt and the tools that the guides were learned with, if `guides.json` has them."""
+    """Return the prompt and tools that the guides were learned with, if `guides.json` has them."""
     if "agent" not in guides.about:
         return None
     try:
@@ -52,7 +52,10 @@ def as_prompt(guides: Guides, prompt: str) -> str:
 
 
 def as_json(guides: Guides, prompt: str, tools: Sequence[Definition]) -> dict[str, Any]:
-    """A guide whose tool has no definition stays in the system prompt."""
+    """Return the JSON export: a system prompt, and tools with their guides in their descriptions.
+
+    The guide of a tool that is not in `tools` goes into the system prompt.
+    """
 
     def described(tool: Definition) -> Definition:
         function = dict(tool["function"])
@@ -69,7 +72,10 @@ def as_json(guides: Guides, prompt: str, tools: Sequence[Definition]) -> dict[st
 
 
 def as_skill(guides: Guides, *, name: str, description: str, opening: str) -> dict[str, str]:
-    """The files of an Agent Skill. Long guides to tools move out of the main one."""
+    """Return the files of an Agent Skill, as text by path.
+
+    If `SKILL.md` would be too long, each tool's guide moves to a file of its own.
+    """
     import yaml
 
     files: dict[str, str] = {}
@@ -88,7 +94,7 @@ def as_skill(guides: Guides, *, name: str, description: str, opening: str) -> di
 
 
 def skill_folder(out: Path, name: str) -> Path:
-    """`out`, if it can be a skill's own folder. Otherwise the folder `name` inside it."""
+    """Return `out` if it can be a skill's own folder, and otherwise the folder `name` inside it."""
     if out.exists() and not out.is_dir():
         raise SetupError(f"{out} is a file, and a skill is a folder. Give another --out.")
     free = (out / SKILL).exists() or not any(out.glob("[!.]*"))
@@ -96,7 +102,7 @@ def skill_folder(out: Path, name: str) -> Path:
 
 
 def write_files(files: Mapping[Path, str], *, force: bool) -> None:
-    """Writes nothing if any of the files holds something else, unless forced."""
+    """Write the files. Without `force`, none is written if one already has other content."""
     contents = {path: text.encode(errors="replace") for path, text in files.items()}
     for path, content in contents.items():
         if path.is_dir():

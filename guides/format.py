@@ -31,11 +31,11 @@ _CONFLICT = re.compile(r"(<{7}|>{7})( |$)")
 
 FORMAT = 1
 MAX_BYTES = 200_000
-"""Of one guide, which goes with every call."""
+"""The size limit of one guide's file. It is small because a guide is sent with every call."""
 ABOUT = "guides.json"
 DEMONSTRATIONS = "demonstrations.json"
 _PENDING = ".pending.json"
-"""The whole of a save, written before any file is replaced and removed after the last."""
+"""The file that holds a whole save while the other files are replaced, in case of a kill."""
 
 
 def tool_file(tool: str) -> str:
@@ -61,7 +61,10 @@ class Guide:
 
     @property
     def size(self) -> int:
-        """In UTF-8 bytes, which track tokens across languages better than characters do."""
+        """The rules' size in UTF-8 bytes.
+
+        Bytes track tokens across languages better than characters do.
+        """
         return sum(len(rule.encode()) for _, rule in self.rules)
 
     def markdown(self, *, level: int = 2, empty_sections: bool = False, pins: bool = False) -> str:
@@ -88,7 +91,7 @@ class Guides:
     """What `guides.json` says, such as the model they were learned with and their scores."""
 
     def prompt(self, tools: Iterable[str] | None = None) -> str:
-        """The guides as a system prompt, with the guides of only these tools if any are named."""
+        """Return the guides as a system prompt. If `tools` is given, other tools are left out."""
         wanted = set(self.tools if tools is None else tools)
         guides = named_for(self, wanted).tools
         names = sorted(wanted & guides.keys())
@@ -97,7 +100,10 @@ class Guides:
 
 
 def named_for(guides: Guides, tools: Collection[str]) -> Guides:
-    """With `Text-Search` renamed to the tool `text_search`. Two guides of one tool are joined."""
+    """Return the guides with each tool's name spelled as in `tools`.
+
+    A guide called `Text-Search` goes to the tool `text_search`. Two guides of one tool are joined.
+    """
 
     def loose(name: str) -> str:
         return re.sub(r"[-_\s]", "", name).casefold()
@@ -115,6 +121,7 @@ def named_for(guides: Guides, tools: Collection[str]) -> Guides:
 
 
 def warn_of_strays(guides: Guides, tools: Collection[str]) -> None:
+    """Warn of each guide that has rules but belongs to none of these tools."""
     for name, guide in guides.tools.items():
         if name not in tools and guide.rules:
             known = ", ".join(sorted(tools)) or "none"
@@ -127,6 +134,7 @@ def by_file(guides: Guides) -> dict[str, Guide]:
 
 
 def tool_of(file: str) -> str | None:
+    """Return the tool whose guide is in this file, or None for the shared guide."""
     return None if file == SHARED else file.removeprefix("tools/").removesuffix(".md")
 
 
@@ -135,7 +143,7 @@ def guide_of(guides: Guides, tool: str | None) -> Guide:
 
 
 def with_guide(guides: Guides, tool: str | None, guide: Guide) -> Guides:
-    """The guides with one tool's guide replaced, or the shared guide where `tool` is None."""
+    """Return the guides with one tool's guide replaced, or the shared guide if `tool` is None."""
     if tool is None:
         return replace(guides, shared=guide)
     return replace(guides, tools={**guides.tools, tool: guide})
@@ -236,7 +244,10 @@ def parse(text: str, name: str, *, tool: bool) -> Guide:
 
 
 def _heading(line: str, usual: Sequence[str]) -> str | None:
-    """The section that a line opens. A usual one may be marked in any way, or only capitalised."""
+    """Return the section that a line opens, or None if it is no heading.
+
+    The name of a `usual` section counts with any markup, or with only a capital letter.
+    """
     for section in usual:
         named = re.fullmatch(rf"[#\s]*[*_]*{section}[*_:：#\s]*", line, re.I)
         if named and not line[0].islower():

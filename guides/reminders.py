@@ -11,6 +11,8 @@ _EXAMPLES = SHARED_SECTIONS[1]
 
 @dataclass(frozen=True)
 class Reminders:
+    """The text to repeat to an agent after the user's request, and after each tool's result."""
+
     after_request: str = ""
     """Each tool's Planning, and the shared rules that name any tool."""
     after_result: Mapping[str, str] = field(default_factory=dict)

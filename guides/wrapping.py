@@ -10,7 +10,10 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 
 Function = Callable[..., Any]
 Around = Callable[[tuple[Any, ...], dict[str, Any]], AbstractContextManager[Callable[[Any], Any]]]
-"""Given a call's arguments, a context for the call. It gives a function that maps the result."""
+"""A function that takes a call's arguments and returns the context to make the call in.
+
+The context yields a function, through which the call's result is passed.
+"""
 
 
 def with_functions(tool: BaseTool, change: Callable[[Function], Function]) -> BaseTool:

@@ -1,4 +1,4 @@
-"""`memeagent.toml`, in the working folder."""
+"""Reading the settings in `memeagent.toml`, in the working folder."""
 
 import tomllib
 from pathlib import Path

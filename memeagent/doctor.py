@@ -37,6 +37,8 @@ _LOOK_UP = {
 
 
 class CheckResult(NamedTuple):
+    """The outcome of one check, which is one line of `doctor`'s output."""
+
     status: Literal["ok", "note", "FAIL"]
     subject: str
     text: str
@@ -69,7 +71,7 @@ async def _check_pictures(model: Client) -> CheckResult:
 
 
 async def _check_tools(model: Client) -> CheckResult:
-    # A model must call unforced, as in a rollout, unless its calls are made for it there.
+    # The call is forced only for a model without tool calls, as it is in a rollout.
     options: dict[str, Any] = {"tools": [{"type": "function", "function": _LOOK_UP}]}
     if model.profile.tool_calls == "none":
         options["tool_choice"] = "required"

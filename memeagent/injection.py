@@ -15,7 +15,9 @@ from tracebuilder.traces import Task
 def with_injections(
     tool: BaseTool, task: Task, context: Any = None, store: BaseStore | None = None
 ) -> BaseTool:
-    """The same tool, run in a graph whose messages are the task and the call.
+    """Return a tool that runs this one with its injected arguments filled in.
+
+    Where it needs a graph, it runs in one whose messages are the task and the call.
 
     An argument that is only marked `InjectedToolArg` is taken from a mapping `context` by name.
     """

@@ -1,4 +1,7 @@
-"""Our four packages have everyday names, and Python looks in the user's folder first."""
+"""A check that no module of the user's hides one of our packages.
+
+The packages have everyday names, and Python looks in the user's folder first.
+"""
 
 from importlib.util import find_spec
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""A meme's answer key: as the judge reads it, and kept out of the tools."""
+"""A meme's answer key: writing it out for the judge, and keeping it out of search results."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -24,7 +24,7 @@ def full_reference(meme: Meme) -> str:
 
 
 def explanations_in(reference: str) -> list[str]:
-    """The references proper within a `full_reference`."""
+    """Return the reference explanations in a `full_reference`, without its other parts."""
     for label in _EXTRAS:
         reference = reference.partition(label)[0]
     return reference.split(_ANOTHER)
@@ -41,7 +41,10 @@ def _page(url: str | None) -> str:
 def is_answer_key(
     meme: Meme, load: Callable[[], Image.Image], sources: Sources
 ) -> Callable[[Hit], Awaitable[bool]]:
-    """Tells the example itself among search results: its entry, its page, or its reference."""
+    """Return a test of whether a search hit gives the meme's answer away.
+
+    Such a hit is the meme's own entry, page or picture, or it copies a reference.
+    """
     own_print, once = cache(lambda: fingerprint(load())), asyncio.Lock()
 
     def copies_reference(hit: Hit) -> bool:

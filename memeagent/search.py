@@ -40,7 +40,7 @@ def embedder_of(settings: Settings) -> PictureEmbedder:
 
 
 def web_providers(settings: Settings) -> tuple[str, ...]:
-    """Those named, or else those with a key."""
+    """Return the web providers that the settings name, or else those with a key. Offline, none."""
     keyed = [p.service for p in PROVIDERS if p.default_url and settings.accounts[p.service].key]
     return () if settings.offline else settings.web or tuple(keyed)
 
@@ -61,7 +61,10 @@ def open_web(settings: Settings, providers: Sequence[str]) -> Web:
 
 
 def open_sources(settings: Settings, *, web: bool = True) -> Sources:
-    """A library that was named must exist. The default one is used if it does."""
+    """Open the library and the web providers that the agent may search.
+
+    A library that the settings name must exist. The default library is used only if it exists.
+    """
     online = (
         open_web(settings, providers) if web and (providers := web_providers(settings)) else None
     )

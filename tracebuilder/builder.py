@@ -60,6 +60,7 @@ class _Work:
 
     @contextmanager
     def asking(self, role: str) -> Iterator[None]:
+        """Note `role` as the one that failed, if a call inside the block fails."""
         try:
             yield
         except CallFailed:
@@ -110,7 +111,11 @@ class _Work:
 
     @property
     def unmet(self) -> tuple[str, ...]:
-        """The needs with a name, or most of their words, in neither the task nor any result."""
+        """The needs that were not found.
+
+        A need is unmet if one of its names, or most of its words, is in neither the task nor any
+        result.
+        """
         seen = [self.example.task.text, *(step.result for step in self.steps if not step.failed)]
 
         def is_met(need: str) -> bool:
@@ -137,6 +142,8 @@ class _Work:
 
 @dataclass(frozen=True)
 class TraceBuilder:
+    """Builds a tool trace that supports an example's reference answer, and has it checked."""
+
     model: Model
     judge: Judge
     verifier: Verifier
@@ -156,12 +163,12 @@ class TraceBuilder:
                 self.model, Needs, work.prompt("needs"), shown=work.shown_to_plan
             )
             for repairs in range(self.max_repairs + 1):
-                # The first draft leaves a round for the queries that its faults will call for.
+                # The first draft leaves one round unused, so that a repair can still search.
                 known = len(work.outcomes)
                 last_round = self.max_rounds if repairs else max(1, self.max_rounds - 1)
                 await self._gather(work, last_round)
                 if repairs > 1 and work.verdict and len(work.outcomes) == known:
-                    break  # This evidence has had its rewrite.
+                    break  # No new evidence came, and the old has been rewritten once already.
                 if all(step.failed for step in work.steps):
                     work.objections.append(("No tool call succeeded, so there is no trace.",))
                     continue

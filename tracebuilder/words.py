@@ -24,6 +24,8 @@ RARE = 2.3
 
 
 class Word(NamedTuple):
+    """One word of a text, with what is needed to tell whether it is a name."""
+
     text: str
     stem: str
     """The word in lower case and without inflection, which is the form that is compared."""
@@ -32,7 +34,7 @@ class Word(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """The text without accents, invisible characters or full-width forms."""
+    """Return the text without accents, invisible characters or full-width forms."""
     stripped = _ACCENTS_AND_INVISIBLES.sub("", unicodedata.normalize("NFKD", text))
     return unicodedata.normalize("NFC", stripped)
 
@@ -129,7 +131,7 @@ def is_rare(word: str) -> bool:
 
 
 def name_runs(text: str) -> Iterator[list[Word]]:
-    """Each run of capitalised words that looks like a name rather than a sentence's start."""
+    """Yield each run of capitalised words that looks like a name, not like a sentence's start."""
 
     def capitalised(word: Word) -> bool:
         if not word.text[0].isupper() or len(word.text) < 2:
@@ -145,7 +147,7 @@ def name_runs(text: str) -> Iterator[list[Word]]:
 
 
 def names_in(text: str) -> dict[str, str]:
-    """The words, by stem, that point at one case: names, years, codes and very rare words."""
+    """Return the words, by stem, that point at one case: names, years, codes and rare words."""
     names = {}
     for run in name_runs(text):
         # "Office" alone is only a word, but "Bill" before a rare surname is a name.
@@ -168,7 +170,7 @@ def _is_odd(word: str) -> bool:
 
 
 def unseen_names(text: str, reference: str, seen: Sequence[str]) -> list[str]:
-    """The reference's names that `text` uses although none of the `seen` texts has them."""
+    """Return the reference's names that `text` uses although none of the `seen` texts has them."""
     used = set(stems(text))
     everything = plain("\n".join(seen))
     known = set(stems(everything))
@@ -180,7 +182,7 @@ def unseen_names(text: str, reference: str, seen: Sequence[str]) -> list[str]:
 
 
 def telling_words(text: str) -> dict[str, str]:
-    """The words, by stem, that are neither function words nor numbers."""
+    """Return the words, by stem, that are neither function words nor numbers."""
     return {
         word.stem: word.text
         for word in words_of(text)
@@ -189,7 +191,7 @@ def telling_words(text: str) -> dict[str, str]:
 
 
 def unseen_words(text: str, source: str, seen: Sequence[str]) -> list[str]:
-    """The telling words that `text` shares with `source`, and with none of the `seen` texts."""
+    """Return the telling words that `text` shares with `source` and with no `seen` text."""
     hidden, known = set(stems(source)), "\n".join(seen)
     words = telling_words(text).items()
     return [word for stem, word in words if stem in hidden and not mentions(known, word)]
@@ -209,7 +211,7 @@ def _stemmed(text: str) -> str:
 
 
 def rouge_l(first: Sequence[str], second: Sequence[str]) -> float:
-    """The F-measure of the longest common subsequence of two lists of words."""
+    """Return the F-measure of the longest common subsequence of two lists of words."""
     lengths = [0] * (len(second) + 1)
     for word in first:
         diagonal = 0

@@ -46,6 +46,8 @@ class Additions(BaseModel):
 
 @dataclass
 class _Playbook:
+    """The guides so far, with how often each bullet was tagged helpful, harmful or neutral."""
+
     guides: Guides
     tags: Counter[tuple[str, str]] = field(default_factory=Counter)
 
@@ -74,7 +76,10 @@ class _Playbook:
 
 
 async def learn(harness: Harness) -> None:
-    """Learning never rolls back, but the playbook that scored best is the one that ships."""
+    """Grow a playbook example by example, and leave its best version in `harness.best`.
+
+    A version that loses at the gate is not rolled back: the next epoch goes on from it.
+    """
     playbook = _Playbook(harness.best)
     for number in harness.epochs_left:
         with harness.epoch(number) as epoch:
@@ -99,6 +104,7 @@ def calls(work: Workload) -> Calls:
 
 
 async def _study(harness: Harness, epoch: Epoch, playbook: _Playbook, example: Example) -> Group:
+    """Try an example until it passes, reflecting between tries, and add what was learned."""
     attempts: list[Attempt] = []
     guides, reflection = playbook.guides, None
     for number in range(1, harness.options.group_size + 1):

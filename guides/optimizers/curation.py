@@ -37,8 +37,9 @@ class Curation:
     def __post_init__(self) -> None:
         harness, options = self.harness, self.harness.options
         tools = [tool["name"] for tool in harness.tool_definitions if options.tool_guides]
-        self.guides: list[str | None] = [*tools, None]
-        # A logged rollout has nothing to say about the guides of later epochs.
+        # Each tool stands for its guide, and None for the shared guide.
+        self.edited: list[str | None] = [*tools, None]
+        # Logged examples serve only in the first epoch, since they cannot be run under new guides.
         logged = harness.logged if self.epoch.number > 1 else ()
         self.examples = [example for example in harness.examples if example.id not in logged]
         self.size = options.batch_size or BATCH_SIZE
@@ -56,14 +57,14 @@ class Curation:
             while batch := await inbox.get():
                 number += 1
                 seen, tried = self.candidate, self.harness.best
-                await gather(self._edit(tool, seen, tried, batch, number) for tool in self.guides)
+                await gather(self._edit(tool, seen, tried, batch, number) for tool in self.edited)
 
         await gather([feed(), curate()])
 
     async def with_trials(self) -> None:
-        """Run each batch under the edits so far, and show each edit those before it.
+        """Run each batch under the edits so far, and curate it before the next batch begins.
 
-        Only a trial shows whether the agent obeys a wording.
+        Such a run is a trial of those edits. Only a trial shows whether the agent obeys a wording.
         """
         firsts = range(0, len(self.examples), self.size)
         for number, first in enumerate(firsts, 1):
@@ -72,9 +73,9 @@ class Curation:
             await self._roll_out(self.examples[first : first + self.size], tried, batch.extend)
             rolled_out = [group for _, group in batch if group.example not in self.harness.logged]
             self._note_trial(number, [group.attempts[0] for group in rolled_out])
-            for tool in self.guides:
+            for tool in self.edited:
                 await self._edit(tool, self.candidate, tried, batch, number)
-        # Without a trial there is one version, and the gate tries it.
+        # If no batch ran under an edit, there is no version to choose from, so the gate decides.
         if self.trials.made:
             await self._choose(len(firsts) + 1)
 
@@ -100,6 +101,7 @@ class Curation:
                 edit.fate, edit.detail = "gate", "an earlier version did better in its trial"
 
     def _score_drop(self) -> ScoreDrop | None:
+        """Return the evidence that an earlier version did clearly better, if there is any."""
         if (better := self.trials.choice()) is None or better is self.trials.made[-1]:
             return None
         since = [e for e in self.epoch.edits if e.fate == "pending" and e.batch >= better.batch]
@@ -108,6 +110,7 @@ class Curation:
     async def _roll_out(
         self, examples: Sequence[Example], guides: Guides, deliver: Callable[[Batch], None]
     ) -> None:
+        """Run each example's group under `guides`, and pass each full batch to `deliver`."""
         harness, batch = self.harness, []
         limit = 2 * harness.concurrency
 
@@ -125,6 +128,7 @@ class Curation:
     async def _edit(
         self, tool: str | None, seen: Guides, tried: Guides, batch: Batch, number: int
     ) -> None:
+        """Have the curator edit one guide in `seen`, from a batch that ran under `tried`."""
         with scope(f"curator of {tool or 'the shared guide'}, batch {number}"):
             edit = await _screened_edit(
                 self.harness, tool, seen, tried, batch, number, self._score_drop()
@@ -136,7 +140,7 @@ class Curation:
             edited = editing.apply(guide_of(seen, tool), edit)
             self.candidate = with_guide(self.candidate, tool, edited)
         self.finished += 1
-        steps = len(self.guides) * math.ceil(len(self.examples) / self.size)
+        steps = len(self.edited) * math.ceil(len(self.examples) / self.size)
         self.harness.progress(f"Epoch {self.epoch.number}: edits", self.finished, steps)
 
 

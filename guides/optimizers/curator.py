@@ -32,7 +32,10 @@ _CASES_SHOWN = 3
 
 @dataclass(frozen=True)
 class Case:
-    """What one group offers to learn from. Nothing unscored or unverified is in it."""
+    """An example with the traces of its group that the curator reads.
+
+    It holds nothing that is unscored or unverified.
+    """
 
     example: Example
     traces: list[tuple[str, Attempt]]
@@ -57,7 +60,10 @@ class Case:
 def traces_shown(
     group: Group, options: Options, tool: str | None = None
 ) -> list[tuple[str, Attempt]]:
-    """What the curator of a tool's guide, or of the shared one, reads of a group, with labels."""
+    """Return the attempts of a group that the curator reads, each after its label.
+
+    For a tool's guide, only attempts that used the tool count.
+    """
     shown = [attempt for attempt in group.attempts if attempt.verdict and _uses(attempt, tool)]
     distinct = {attempt.trace.answer: attempt for attempt in shown if attempt.trace}
     failed = [attempt for attempt in distinct.values() if not attempt.passed(options.pass_mark)]
@@ -75,7 +81,7 @@ def traces_shown(
 
 
 def _verified_part(build: Build | None) -> Attempt | None:
-    """The calls up to the last one that verified a fact, with those facts for an answer."""
+    """Return a build's calls up to the last that verified a fact, with the facts as its answer."""
     if not build or not build.trace or not build.verified:
         return None
     steps = build.trace.steps[: max(claim.observation or 0 for claim in build.verified)]
@@ -98,7 +104,7 @@ class Proposal(BaseModel):
 
 @cache
 def _form(sections: tuple[str, ...]) -> type[Proposal]:
-    """A proposal whose schema offers only this guide's sections."""
+    """Return a kind of `Proposal` whose schema offers only these sections."""
     section = Field("", json_schema_extra={"enum": list(sections)})
     return create_model("Proposal", __base__=Proposal, section=(str, section))
 
@@ -144,8 +150,9 @@ class Curator:
         budget: int | None,
         pictures: Blocks = (),
     ) -> Edit:
-        """An edit that code allows (`pending`), or the record of why there is none.
+        """Ask the model for one edit to a tool's guide, or to the shared guide if `tool` is None.
 
+        The edit's fate is `pending` if code allows it, and otherwise says why it cannot be used.
         `guides` holds the epoch's edits so far.
         """
         name, guide = tool_file(tool) if tool else SHARED, guide_of(guides, tool)
@@ -202,6 +209,7 @@ def _section(proposal: Proposal, guide: Guide) -> str | None:
 
 
 def _fault(proposal: Proposal, guide: Guide) -> str | None:
+    """Return what the model must correct in its proposal, or None if it is well formed."""
     letters = sum(map(str.isalpha, editing.tidy(proposal.text)))
     if proposal.action in ("add", "modify") and letters < _FEWEST_LETTERS:
         return "text must be a whole rule, in words"
@@ -262,7 +270,10 @@ def case_pictures(
 
 
 def _pictured_trace(case: Case, tool: str) -> tuple[str, list[Step]] | None:
-    """A trace's label, the tool's last step with a picture, and another tool's if there is one."""
+    """Return the label and the steps to show of the last trace in which the tool gave a picture.
+
+    The steps are the tool's last with a picture, and another tool's if there is one.
+    """
     for label, attempt in reversed(case.traces):
         steps = [s for s in (attempt.trace.steps if attempt.trace else ()) if s.pictures_key]
         if own := [step for step in steps if step.tool == tool]:

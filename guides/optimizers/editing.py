@@ -11,20 +11,24 @@ from tracebuilder.traces import Example
 from tracebuilder.words import rouge_l, stems
 
 LONGEST_RULE = 600
-"""In UTF-8 bytes."""
+"""The size limit of one rule, in UTF-8 bytes."""
 _SAME_RULE = 0.8
+"""The ROUGE-L from which two rules count as duplicates."""
 
 PROMPTS = Prompts("guides")
 
 
 def tidy(rule: str) -> str:
-    """A model's rule as one line, which can open no heading, list, fence or comment of its own."""
+    """Return a model's rule as one line that can open no heading, list, fence or comment."""
     line = escape_markup(" ".join(rule.split())).replace("```", "`").replace("<!--", "‹!--")
     return re.sub(r"^(?:(?:[-*+]|#+|\d+[.)]|\[\d+\])\s+)+", "", line)
 
 
 def apply(guide: Guide, edit: Edit) -> Guide:
-    """The new rule takes the place of the first old one, or else ends its section."""
+    """Return the guide with the edit made. Pinned rules always stay.
+
+    The new rule takes the place of the first old one, or else goes to the end of its section.
+    """
     sections: dict[str, list[str]] = {name: [] for name in guide.sections}
     unplaced = [edit.new] if edit.new else []
     for name, rule in guide.rules:
@@ -38,7 +42,10 @@ def apply(guide: Guide, edit: Edit) -> Guide:
 
 
 def objection(guide: Guide, edit: Edit, budget: int | None) -> tuple[EditFate, str] | None:
-    """Why code refuses this edit, if it does. A guide that is over budget may still shrink."""
+    """Return the fate and the reason if code refuses this edit, and otherwise None.
+
+    A guide that is already over budget may still be edited, so long as it does not grow.
+    """
     if guide.pinned.intersection(edit.old):
         return "no change", "a person has pinned the rule"
     if not edit.new:

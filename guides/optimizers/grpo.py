@@ -40,7 +40,10 @@ class Operations(BaseModel):
 
 
 async def learn(harness: Harness) -> None:
-    """Validation is recorded but gates nothing: the last epoch's list is the one that ships."""
+    """Update the list of experiences batch by batch, and leave the last one in `harness.best`.
+
+    Validation scores are recorded, but this method keeps every update whatever they are.
+    """
     size = min(harness.options.batch_size or BATCH_SIZE, len(harness.examples))
     for number in harness.epochs_left:
         shuffled = random.Random(number).sample(harness.examples, len(harness.examples))
@@ -113,7 +116,7 @@ async def _step(
 def _changes(
     operations: Sequence[Operation], experiences: Sequence[str]
 ) -> list[tuple[tuple[str, ...], str]]:
-    """Old and new text for each operation. An update of an unknown id is an addition."""
+    """Return each operation's old and new text. An update of an unknown id is an addition."""
     known = dict(enumerate(experiences, 1))
     deleted = {o.id for o in operations if o.action == "delete" and o.id in known}
     changes: list[tuple[tuple[str, ...], str]] = [
@@ -131,6 +134,7 @@ def _changes(
 async def _group_update(
     harness: Harness, example: Example, attempts: Sequence[Attempt], experiences: Sequence[str]
 ) -> list[Operation]:
+    """Return the operations that one group suggests. If all is right or all wrong, it has none."""
     model, full_marks = harness.teachers.curator, harness.options.full_marks
     scored = [attempt for attempt in attempts if attempt.verdict]
     rewards = [(attempt.total or 0) / full_marks for attempt in scored]

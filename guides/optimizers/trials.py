@@ -10,9 +10,11 @@ from guides.format import Guides
 
 @dataclass
 class Trial:
+    """One version of the guides, with the scores of the rollouts that ran under it."""
+
     guides: Guides
     batch: int
-    """The first that ran under these guides. They hold the edits of all batches before it."""
+    """The first batch that ran under these guides. They hold the edits of all batches before it."""
     points: list[float] = field(default_factory=list)
 
     @property
@@ -22,6 +24,8 @@ class Trial:
 
 @dataclass
 class Trials:
+    """The trials of one epoch, oldest first."""
+
     made: list[Trial] = field(default_factory=list)
 
     def add(self, guides: Guides, batch: int, points: Iterable[float | None]) -> None:
@@ -31,7 +35,10 @@ class Trials:
             self.made[-1].points += scored
 
     def choice(self) -> Trial | None:
-        """The latest within one standard error of the best, which may have had easy examples."""
+        """Return the latest trial whose mean is within one standard error of the best mean.
+
+        The best trial is not simply taken, because it may have had easy examples.
+        """
         if not self.made:
             return None
         best = max(self.made, key=lambda trial: trial.mean)

@@ -60,7 +60,7 @@ async def attempt(agent: Agent, judge: Judge, example: Example, guides: Guides) 
 
 
 async def judged(rollout: Attempt, judge: Judge, example: Example) -> Attempt:
-    """Return an attempt as this judge scores it, whatever verdict it had before."""
+    """Return the attempt with this judge's verdict, in place of any that it had before."""
     if not (trace := rollout.trace):
         return rollout
     if not trace.answer.strip():

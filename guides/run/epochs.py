@@ -21,7 +21,7 @@ def _run_of(folder: Path) -> Path:
 
 
 def origins(folder: Path) -> list[dict[str, Any]]:
-    """Each rule, with its `origin`: `start`, `learned`, or `person` for one that the run lacks."""
+    """Return each rule with its `origin`: `start`, `learned`, or `person` if the run lacks it."""
     guides, history = load_guides(folder), read_history(_run_of(folder))
     known: dict[tuple[str, str], dict[str, Any]] = {
         (file, rule): {"origin": "start"}

@@ -21,7 +21,7 @@ from tracebuilder.traces import Trace, Verdict
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-"""The format of the examples and the origins."""
+"""The format of `examples.json` and `origins.json`."""
 MANIFEST_FORMAT = 2
 HISTORY = "history.json"
 EXAMPLES = "examples.json"
@@ -103,7 +103,7 @@ def put_aside(folder: Path) -> None:
 
 
 def _changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """Describe each fact that differs. One that only one side has is new, and is no change."""
+    """Describe each fact that differs. A fact that only one side has is not a change."""
     changes = []
     for name in (name for name in now if name in then):
         old, new = then[name], now[name]

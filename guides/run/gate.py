@@ -12,25 +12,27 @@ MARGIN = 1.3
 BOUNDS = ((-0.2, 2.2), (0.4, 2.0), (0.9, 1.8), (1.4, 1.4))
 """After each pass of a sequential test, the leads at which a candidate has lost and has won.
 
-In standard errors. Together they keep under 10% of useless candidates: see `benchmarks/gate.py`.
+They are in standard errors, and keep under 10% of useless candidates: see `benchmarks/gate.py`.
 """
 
 Scores = Mapping[str, float | None]
-"""Mean totals by example. None is unscored."""
+"""Each example's mean score by its id, or None where it is unscored."""
 
 
 class Decision(Record):
+    """The gate's decision on a candidate, with the evidence for it."""
+
     keep: bool
     reason: str
     pairs: int
     gain: float | None = None
     tested: bool = False
     passes: int = 1
-    """Rollouts of each example under the candidate."""
+    """How many times each example was rolled out under the candidate."""
     close: bool = False
     """Whether another pass could still decide it either way."""
     harmful: bool = False
-    """Whether it is worse beyond noise."""
+    """Whether the candidate is worse by more than noise could explain."""
 
 
 def paired(current: Scores, candidate: Scores) -> list[tuple[float, float]]:
@@ -43,7 +45,8 @@ def decide(
 ) -> Decision:
     """Compare two sets of guides on the examples that were scored under both.
 
-    `passes` counts those made so far in a sequential test. Without it, this is the only look.
+    `passes` is the number of passes made so far in a sequential test. Without it, the comparison
+    is made only once.
     """
     gains = [new - old for old, new in paired(current, candidate)]
     pairs, scored = len(gains), sum(total is not None for total in current.values())
@@ -54,9 +57,8 @@ def decide(
     gain = fmean(gains)
     tested = noise_margin and pairs >= FEWEST_TO_TEST
     error = stdev(gains) / math.sqrt(pairs) if tested else 0.0
-    lost, won = (
-        bound * error + 1e-9 for bound in (BOUNDS[passes - 1] if passes else (MARGIN,) * 2)
-    )
+    bounds = BOUNDS[passes - 1] if passes else (MARGIN, MARGIN)
+    lost, won = (bound * error + 1e-9 for bound in bounds)
     if tested:
         remark = f"noise alone could give {won:+.2f}"
     elif noise_margin:

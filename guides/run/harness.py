@@ -109,7 +109,7 @@ class Harness:
         return rule
 
     async def attempt(self, example: Example, guides: Guides, number: int) -> Attempt:
-        """Make an example's rollout of this number. Another number gives another sample."""
+        """Roll an example out once and score it. Each `number` gives a separate sample."""
         with scope(f"rollout {number}"):
             return await attempt(self.agent, self.teachers.judge, example, guides)
 
@@ -135,7 +135,11 @@ class Harness:
             self.watch("TraceBuilder or the verifier", f"{here}tracebuilder/", group.build.failure)
 
     def watch(self, who: str, where: str, failure: str | None) -> None:
-        """Stop the run when a role keeps failing, and let a later run try those calls again."""
+        """Note a role's success or failure, and stop the run when it keeps failing.
+
+        `where` is the call's scope. The journal forgets the failed calls, so that a later run tries
+        them again.
+        """
         streak = self._streaks[who]
         if failure is None:
             streak.clear()

@@ -33,7 +33,7 @@ class Options(Record):
     full_marks: float = Field(15, gt=0)
     max_rounds: int = Field(5, ge=1)
     batch_size: int | None = Field(None, ge=1)
-    """Groups in one learning step: by default 10, and 50 for Training-Free GRPO."""
+    """The number of groups in one learning step: by default 10, and 50 for Training-Free GRPO."""
     tracebuilder: bool = True
     tool_guides: bool = True
 
@@ -51,7 +51,7 @@ class Options(Record):
     """Whether the agent reads a tool's rules again after that tool's result."""
     screen_baselines: bool = True
     shared_budget: int | None = Field(4000, ge=1)
-    """Size limits, in UTF-8 bytes of rules."""
+    """The size limit of the shared guide's rules. Like the next two, it is in UTF-8 bytes."""
     tool_budget: int | None = Field(2000, ge=1)
     baseline_budget: int | None = Field(12000, ge=1)
 
@@ -105,6 +105,8 @@ class Edit(BaseModel):
 
 
 class Epoch(BaseModel):
+    """The record of one epoch: its groups, its edits, and the gate's decision on them."""
+
     number: int
     groups: list[Group] = Field(default_factory=list)
     edits: list[Edit] = Field(default_factory=list)
@@ -129,6 +131,8 @@ class Epoch(BaseModel):
 
 
 class Origin(BaseModel):
+    """The place in a run at which an edit was made, and the curator's reason for it."""
+
     epoch: int
     batch: int
     examples: tuple[str, ...]
@@ -136,6 +140,8 @@ class Origin(BaseModel):
 
 
 class History(BaseModel):
+    """The record of a whole run."""
+
     format: int = FORMAT
     options: Options
     judge: str = ""
@@ -161,10 +167,11 @@ class History(BaseModel):
 
     @property
     def unpriced(self) -> list[str]:
-        """The roles whose calls are in no cost."""
+        """The roles that used tokens but have no price, so that the run's cost leaves them out."""
         return [role for role, usage in self.usage.items() if usage.tokens and not usage.cost]
 
     def all_failure(self, groups: list[Group]) -> list[Group]:
+        """Return the groups in which every rollout was judged and none passed."""
         return [group for group in groups if all_failed(group.attempts, self.options.pass_mark)]
 
     @property

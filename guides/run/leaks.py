@@ -95,7 +95,7 @@ class KnownAnswers:
             self._phrases.update(key for key, _ in self._phrases_of(words_of(text)))
 
     def _phrases_of(self, words: list[Word]) -> Iterator[tuple[tuple[str, ...], list[Word]]]:
-        """Yield each run of words that would show copying, after its stems, which are its key.
+        """Yield each run of words that would show copying, as a pair of its stems and its words.
 
         There are three kinds: a few words in a row once function words are dropped, a longer run of
         any words with a particular one among them, and two uncommon words.
@@ -120,7 +120,7 @@ class KnownAnswers:
         return word.stem not in self._general and _frequency(word) < rarer_than
 
     def found_in(self, rule: str) -> str | None:
-        """The words of the rule that come from a reference, if any do."""
+        """Return words of the rule that come from a reference, or None if none do."""
         words = words_of(rule)
         for word in words:
             stands_out = self._read or not word.text.islower() or frequency(word.text) < 3
@@ -197,6 +197,8 @@ class Screening(BaseModel):
 
 @dataclass(frozen=True)
 class Screen:
+    """The leak screen: a check by code against the known answers, and then one by a model."""
+
     known: KnownAnswers
     model: Model
 

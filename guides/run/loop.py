@@ -188,7 +188,8 @@ async def _learn(optimizer: Optimizer, harness: Harness) -> None:
     if not harness.validation or harness.history.baseline:
         return await optimizer.learn(harness)
     async with harness.validator.scoring_start(harness.best) as scoring:
-        # With one slot nothing is idle, and alternating would spoil the server's prefix cache.
+        # With one slot the starting guides are scored first. No slot is idle then, and
+        # alternating between two prompts would spoil the server's prefix cache.
         if scoring.done() or harness.concurrency == 1:
             await scoring
             _check_baseline(harness)

@@ -17,6 +17,8 @@ from tracebuilder.traces import Example
 
 @dataclass
 class Validator:
+    """Scores guides on the validation examples, and compares a candidate with the best so far."""
+
     attempt: Callable[[Example, Guides, int], Awaitable[Attempt]]
     examples: Sequence[Example]
     history: History
@@ -31,7 +33,7 @@ class Validator:
         number: int = 1,
         on_attempt: Callable[[Attempt], None] = lambda attempt: None,
     ) -> Validation:
-        """Make the pass of this number under some guides. `stage` names it in the progress bar."""
+        """Roll out each example once. `number` counts the pass, and `stage` labels its progress."""
         found: Validation = {}
 
         async def one(example: Example) -> str:
@@ -97,7 +99,7 @@ class Validator:
                 passes.append(repeat_best(number))
             new, *of_best = await gather(passes)
             tried.append(new)
-            repeats += of_best
+            repeats += of_best  # This list is the history's own, so later epochs reuse the pass.
             epoch.validation, epoch.repeats = tried[0], tried[1:]
             await self.baseline()
             first, _ = self.history.best_passes

@@ -31,7 +31,7 @@ _FORMULA_STARTS = tuple("=+-@＝＋－＠")
 
 
 def cell(value: Any) -> str:
-    """One line that no spreadsheet will take for a formula, and no terminal for a command."""
+    """Return a value as one line that no spreadsheet or terminal will take for an instruction."""
     if isinstance(value, list):
         value = " | ".join(v.get("url") or v["id"] if isinstance(v, dict) else v for v in value)
     text = "" if value is None else " ".join(_CONTROLS.sub("", str(value)).split())
@@ -39,7 +39,7 @@ def cell(value: Any) -> str:
 
 
 def check_writable(path: Path) -> None:
-    """Find out before anything is spent."""
+    """Raise `SetupError` if `path` cannot be written, so that this is known before any call."""
     try:
         with saving(path):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,7 +51,7 @@ def check_writable(path: Path) -> None:
 
 
 def check_scores_file(out: Path) -> None:
-    """Only an earlier evaluation's rows may be replaced."""
+    """Raise `SetupError` unless `out` is a writable .jsonl file that is new or holds scores."""
     if out.suffix.lower() != ".jsonl" or out.is_dir():
         raise SetupError(f"{out} is not a .jsonl file. Give --out one of those.")
     if out.exists():
@@ -72,7 +72,9 @@ def csv_table(rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 class ResultsFile:
-    """One line for each image. Failed images, and a line that a kill cut short, are done again.
+    """A results file with one line for each image, which a later run can resume.
+
+    Failed images are done again on resuming, and so is a line that a kill cut short.
 
     `same` holds the fields that every row must share, or the file belongs to other work. `config`
     holds the settings that must not change either. It is kept in a hidden file beside it.
@@ -107,7 +109,7 @@ class ResultsFile:
             with replacing(self._path) as file:
                 file.write(csv_table([self._columns]) if self._columns else b"")
                 file.writelines(self._finished_lines())
-                # Without a result there is nothing to mix, so a first run's slip can be mended.
+                # The settings may change while there is no result, so a mistyped one can be mended.
                 if self._done and record.exists():
                     self._check(read_versioned(record, FORMAT))
             write_atomically(record, json_text({"format": FORMAT, **self._config}))
@@ -131,7 +133,10 @@ class ResultsFile:
         return _key({"image": image, "context": context.strip()}) in self._done
 
     def sort(self, key: Callable[[Mapping[str, Any]], Any]) -> None:
-        """The last thing to do with the file. Unlike the rest, it holds every line in memory."""
+        """Close the file and sort its rows.
+
+        Unlike the other methods, it holds them all in memory.
+        """
         self._file.close()
         with self._path.open("rb") as file:
             header = file.readline() if self._columns else b""
@@ -178,7 +183,7 @@ class ResultsFile:
                 yield line if ended else line + b"\n"
 
     def _read(self, line: bytes) -> dict[str, Any]:
-        """Empty if the line is not a whole row."""
+        """Return a line as a row, or an empty row if the line is not a whole one."""
         try:
             if self._columns:
                 return dict(zip(self._columns, _cells(line), strict=True))
@@ -188,7 +193,7 @@ class ResultsFile:
 
 
 def _key(row: Mapping[str, Any]) -> str:
-    """One picture may be posted many times, with other words."""
+    """Return a row's identity: its picture and its context, since a picture can be reposted."""
     return "\n".join(filter(None, [row["image"], row.get("context")]))
 
 
@@ -212,6 +217,6 @@ def _cells(line: bytes) -> list[str]:
 
 def _csv_line(cells: Sequence[str]) -> bytes:
     line = io.StringIO()
-    # Quoted throughout, or a spreadsheet that splits at semicolons could find a formula inside.
+    # Every cell is quoted, or a spreadsheet that splits at semicolons could find a formula inside.
     csv.writer(line, quoting=csv.QUOTE_ALL).writerow(cells)
     return line.getvalue().encode(errors="backslashreplace")

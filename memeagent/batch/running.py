@@ -27,10 +27,12 @@ Work = Callable[[MemeAgent, str, Image.Image, UserRequest], Awaitable[Result]]
 
 @dataclass(frozen=True)
 class Failure:
+    """A picture that got no result, and why."""
+
     image: str
     error: str
     kind: str
-    """`input` for an unreadable picture, `stopped` if the batch ends here, else the call's."""
+    """The error's kind, or `input` for an unreadable picture, or `stopped` if the batch ends."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,10 @@ class Recipe(Generic[Result]):
 
 
 class Batch(Generic[Result]):
-    """Opens the model only once a picture has been read, so that a mistyped path costs nothing."""
+    """Applies a recipe to pictures in this process.
+
+    The model is opened only once a picture has been read, so that a mistyped path costs nothing.
+    """
 
     def __init__(self, settings: Settings, recipe: Recipe[Result]) -> None:
         self.settings = settings
@@ -63,7 +68,7 @@ class Batch(Generic[Result]):
         await self._stack.aclose()
 
     async def each(self, posts: Iterable[Post]) -> AsyncGenerator[Result | Failure, None]:
-        """Results in the order of the posts.
+        """Yield a result or a failure for each post, in their order.
 
         When the model stops serving, nothing more is begun, but what succeeds is still given.
         """
@@ -126,7 +131,11 @@ class Batch(Generic[Result]):
 
 
 class ClusterBatch(Batch[Result]):
-    """Pictures are read here and results come back here, so a retried item is given only once."""
+    """A batch whose work runs on a cluster.
+
+    Pictures are read and results are collected in this process, so a retried item is given only
+    once.
+    """
 
     async def __aenter__(self) -> Self:
         here = self.settings
@@ -153,7 +162,7 @@ class ClusterBatch(Batch[Result]):
 
 
 _workers_batch: list[Batch[Any]] = []
-"""A worker lives for one command, and keeps its models from picture to picture."""
+"""This worker's one batch, which keeps its models open from picture to picture of a command."""
 
 
 async def _on_worker(

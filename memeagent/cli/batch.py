@@ -50,7 +50,7 @@ async def stream(
     out: ResultsFile | None,
     order: Callable[[Mapping[str, Any]], Any] | None = None,
 ) -> Counter[str]:
-    """Print or save each result as it comes. Gives the count of each status and kind of failure.
+    """Print or save each result as it comes, and return a count by status and kind of failure.
 
     With an `order` of rows, results are still saved as they come, but printed at the end.
     """

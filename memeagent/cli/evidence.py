@@ -131,7 +131,7 @@ def _sentences(context: str) -> list[str]:
     from tooling.sentences import split_sentences
     from tooling.tables import read_text
 
-    # Unlike those of `Path`, these never raise on a passage that is too long to be a name.
+    # Unlike `Path`, `os.path` never raises on a passage that is too long to be a file's name.
     if context and os.path.exists(name := os.path.expanduser(context)):  # noqa: PTH110, PTH111
         context = read_text(Path(name))
     elif _FILE_NAME.fullmatch(context):

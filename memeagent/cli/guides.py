@@ -25,7 +25,10 @@ FolderOption = Annotated[Path | None, typer.Option(metavar="DIR", help="The same
 
 
 def _chosen(folder: Path | None) -> Path | None:
-    """Looks up the one setting that it needs, as loading them all would double the start time."""
+    """Return the given folder, or else the one in the `guides` setting, if any.
+
+    Only that setting is read, since loading them all would double the start time.
+    """
     name = folder or os.environ.get("MEMEAGENT_GUIDES") or read_config().get("guides")
     return Path(name).expanduser() if name else None
 

@@ -91,11 +91,8 @@ def add(
             f"Added {report.added}, updated {report.updated}, skipped {report.skipped}. "
             f"{settings.library_folder} has {size} entries."
         )
-    if (
-        report.problems
-        and not report.added + report.updated
-        and report.skipped <= len(report.problems)
-    ):
+    changed = report.added or report.updated
+    if report.problems and not changed and report.skipped <= len(report.problems):
         raise typer.Exit(FAILED)
 
 
@@ -145,7 +142,9 @@ async def search(
                 name_of(source), hits, as_json, "Nothing close." if similar else "No match."
             )
             readable.append(True)
-    raise typer.Exit(0 if all(readable) else FAILED if any(readable) else BAD_INPUT)
+    if all(readable):
+        raise typer.Exit(0)
+    raise typer.Exit(FAILED if any(readable) else BAD_INPUT)
 
 
 def _print_hits(query: str, hits: list["Hit"], as_json: bool, nothing: str = "No match.") -> None:

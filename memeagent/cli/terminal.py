@@ -26,11 +26,12 @@ def _console(*, stderr: bool = False) -> "Console":
 
 
 def plain(text: object) -> str:
+    """Return the text without the characters that could control a terminal."""
     return _CONTROLS.sub("", str(text))
 
 
 def say(text: object = "", style: str = "", *, indent: int = 0) -> None:
-    """Wrapped for a person, but left in one line for a pipe."""
+    """Print a result to stdout. It is wrapped in a terminal, and left in one line for a pipe."""
     from rich.padding import Padding
 
     if (out := _console()).is_terminal:
@@ -41,6 +42,7 @@ def say(text: object = "", style: str = "", *, indent: int = 0) -> None:
 
 
 def note(text: object, style: str = "dim") -> None:
+    """Print a remark to stderr."""
     _console(stderr=True).print(plain(text), style=style, soft_wrap=True)
 
 
@@ -50,7 +52,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """Columns at their full width, since a figure that is cut or folded misleads."""
+    """Print a table with every column at full width, since a cut or folded figure misleads."""
     from rich.cells import cell_len, set_cell_size
 
     lines = [[*map(plain, row)] for row in (headings, *rows)]
@@ -83,7 +85,10 @@ def show_notices() -> None:
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
-    """A bar for each stage. A log file gets a line at each tenth instead."""
+    """Yield a function that shows each stage's progress.
+
+    A terminal gets a bar for each stage, and a log file gets a line at each tenth.
+    """
     from rich import progress
 
     tasks: dict[str, progress.TaskID] = {}

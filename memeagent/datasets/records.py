@@ -28,7 +28,7 @@ class Meme(Record):
     source: str = ""
     """The URL of the meme's own page, if any."""
     label: str | None = None
-    """In lower case."""
+    """The meme's class for detection, in lower case."""
     name_keys: Keys = ()
     fact_keys: Keys = ()
     context: str = ""
@@ -36,11 +36,11 @@ class Meme(Record):
     note: str = ""
     """A reviewer's reason for the label."""
     where: str = ""
-    """For messages, such as `memes.csv, row 4`."""
+    """The row's place for error messages, such as `memes.csv, row 4`."""
 
     @property
     def reference(self) -> str:
-        """The first reference. Empty only in a data set that was read for its labels."""
+        """The first reference. It is empty only in a data set that was read for its labels."""
         return self.references[0] if self.references else ""
 
 

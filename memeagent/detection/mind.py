@@ -40,7 +40,11 @@ class Rules(BaseModel):
 
 
 def _vector(model: PictureEmbedder, picture: Image.Image, words: str) -> Vectors:
-    """CLIP's two vectors are mixed, as published. Without one space, their cosines are mixed."""
+    """Return one vector for a meme's picture and words.
+
+    A model such as CLIP embeds both in one space, so the two are mixed, as published. Otherwise
+    they are joined end to end, which mixes their cosines with the same weights.
+    """
     looks = model.embed_pictures([picture])[0]
     if isinstance(model, WordEmbedder):
         mixed = (1 - _WORDS_WEIGHT) * looks + _WORDS_WEIGHT * model.embed_words([words])[0]

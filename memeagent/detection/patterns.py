@@ -39,9 +39,11 @@ class Lesson(BaseModel):
 
 
 class Pattern(Record):
+    """A mistake that one labelled meme invites, with the check that avoids it."""
+
     meme: str
     picture: str
-    """A digest, by which a meme is kept from retrieving its own pattern."""
+    """The picture's digest, which keeps a meme from retrieving its own pattern."""
     tree: tuple[str, str, str]
     risk: Literal["missed", "imagined"]
     cue: str
@@ -58,6 +60,8 @@ class _Stored(BaseModel):
 
 
 class PatternBase:
+    """The patterns for one moderation policy, searchable by a meme's harm tree."""
+
     def __init__(self, policy: Policy, patterns: Sequence[Pattern]) -> None:
         self.policy, self.patterns = policy, list(patterns)
 
@@ -75,7 +79,11 @@ class PatternBase:
         write_atomically(folder / FILE, json_text(stored.model_dump()))
 
     def nearest(self, tree: Sequence[str], picture: str) -> list[Pattern]:
-        """By mean similarity over the tree's levels, with a bonus for mistakes really made."""
+        """Return the patterns whose trees are most like this one, leaving out the picture's own.
+
+        They are ranked by mean similarity over the tree's levels, with a bonus for mistakes that
+        the model really made.
+        """
         scores = self._likeness(tree) + [_MISTAKE_BONUS if p.made else 0 for p in self.patterns]
         ranked = (self.patterns[place] for place in np.argsort(-scores, kind="stable"))
         return [pattern for pattern in ranked if pattern.picture != picture][:SHOWN]
@@ -99,7 +107,10 @@ class PatternBase:
 
 
 async def draw_pattern(job: Job, policy: Policy, label: int, note: str = "") -> Pattern:
-    """The tree is drawn without the label, as a new meme's will be."""
+    """Return the pattern that a labelled meme teaches.
+
+    Its tree is drawn without the label, as a new meme's will be.
+    """
     tried = await rule(job, policy, {})
     made = tried.label == 1 - label
     tree = await job.ask(Tree, "harm_tree", policy=policy)

@@ -1,4 +1,4 @@
-"""Asking for a verdict. Every method ends here."""
+"""Asking the model for a ruling on a meme, which is the last step of every detection method."""
 
 import json
 import re
@@ -44,7 +44,7 @@ class _RulingForm(BaseModel):
 
 
 RULING_FORM = json_schema_of(_RulingForm)["schema"]
-"""`Ruling` for a grammar."""
+"""The JSON schema of a `Ruling`, with the length limits that a grammar needs."""
 
 
 class Ruling(BareRuling):
@@ -58,7 +58,10 @@ class Ruling(BareRuling):
 
     @property
     def score(self) -> float | None:
-        """From 0 to 1, and always on the verdict's side of a half, so that sorting respects it."""
+        """The probability of yes, from 0 to 1, or None if the model is unsure.
+
+        It is kept on the verdict's side of a half, so that sorting by it agrees with the verdicts.
+        """
         if self.label is None:
             return None
         share = self.probability / 100

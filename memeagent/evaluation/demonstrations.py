@@ -28,9 +28,11 @@ COUNT = 3
 
 
 class Demonstration(Record):
+    """A solved meme, which is shown to the model before a query."""
+
     id: str
     picture: str
-    """A data URI."""
+    """The picture, as a data URI."""
     language: str
     reference: str
 
@@ -41,7 +43,7 @@ class _Stored(BaseModel):
 
 
 def choose(memes: Sequence[Meme]) -> list[Meme]:
-    """A seeded draw that takes from each language and category in turn."""
+    """Return the memes to show, drawn with a fixed seed from each language and category in turn."""
     strata: dict[tuple[str, str], list[Meme]] = defaultdict(list)
     for meme in random.Random(0).sample(list(memes), len(memes)):
         strata[meme.language, meme.category].append(meme)
@@ -70,7 +72,7 @@ def read(folder: Path) -> list[Demonstration]:
 
 
 def unseen(memes: Sequence[Meme], demonstrations: Sequence[Demonstration]) -> list[Meme]:
-    """The memes that are not themselves a demonstration, whose answer the model would be shown."""
+    """Return the memes that are not demonstrations, since the model is shown those answers."""
     pictures = (base64.b64decode(shown.picture.partition(",")[2]) for shown in demonstrations)
     kept = without_copies(memes, (("a demonstration", load(picture)) for picture in pictures))
     if not kept:

@@ -32,7 +32,10 @@ class Support(BaseModel):
 async def evidence_recall(
     judge: Model | None, background: Sequence[str], output: Sequence[str]
 ) -> float:
-    """The share of the background statements that the output supports. No judge means the proxy."""
+    """Return the share of the background statements that the output supports.
+
+    Without a judge, the similarity of sentences stands in for one.
+    """
     said = [re.sub(r" ?\[[^\]\s]+\]", "", text) for text in output]
     if not said:
         return 0.0
@@ -47,7 +50,7 @@ async def evidence_recall(
 
 
 def rouge(answer: str, references: Sequence[str]) -> float:
-    """Against the closest reference, on stemmed words, and on characters for Chinese."""
+    """Return ROUGE-L against the closest reference, on stemmed words or Chinese characters."""
 
     def units(text: str) -> list[str]:
         return [unit for stem in stems(text) for unit in (stem if is_chinese(stem) else [stem])]
@@ -56,7 +59,7 @@ def rouge(answer: str, references: Sequence[str]) -> float:
 
 
 def bertscore(answer: str, references: Sequence[str]) -> float:
-    """F1 of greedily matched token vectors, against the closest reference. No idf, no rescaling."""
+    """Return BERTScore's F1 against the closest reference, without idf weights or rescaling."""
     with _bert.use() as (tokenizer, model):
 
         def tokens(text: str) -> Any:
@@ -73,7 +76,7 @@ def bertscore(answer: str, references: Sequence[str]) -> float:
 
 
 def clip_model(library: Library | None) -> PictureEmbedder:
-    """The library's embedder if it reads words too, else the default open_clip model."""
+    """Return the library's embedder if it reads words too, or else the default open_clip model."""
     own = library.picture_model() if library else None
     return own if own and isinstance(own, WordEmbedder) else picture_embedder("open_clip")
 

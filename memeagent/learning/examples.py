@@ -12,7 +12,7 @@ Rows = Iterable[Mapping[str, Any]]
 
 
 def split(rows: Rows, validation: Rows | None) -> tuple[list[Example], list[Example]]:
-    """Those to learn from, and those to validate on."""
+    """Return the examples to learn from, and those to validate on."""
     seen: dict[str, str] = {}
     examples = _read(rows, "Example", seen)
     if validation is not None:

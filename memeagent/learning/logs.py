@@ -47,7 +47,7 @@ class _Function(BaseModel):
 
 
 class _Call(BaseModel):
-    """A call, or a tool's definition."""
+    """A tool call or a tool's definition, which have the same shape in a log."""
 
     id: str = ""
     function: _Function
@@ -76,6 +76,8 @@ class _Conversation(BaseModel, coerce_numbers_to_str=True):
 
 @dataclass
 class Logs:
+    """Logged conversations, as examples with a judged attempt each, and their prompts and tools."""
+
     examples: list[Example] = field(default_factory=list)
     attempts: dict[str, Attempt] = field(default_factory=dict)
     prompts: Counter[str] = field(default_factory=Counter)
@@ -83,7 +85,7 @@ class Logs:
 
     @property
     def tools(self) -> list[BaseTool]:
-        """As the logs define or call them. They can get a guide, and cannot be run."""
+        """The tools that the logs define or call. They can get a guide, but cannot be run."""
         return [
             StructuredTool(name=name, description=tool.description, args_schema=tool.parameters)
             for name, tool in self._tools.items()

@@ -20,7 +20,7 @@ from tracebuilder.traces import Step
 
 
 class Recorder:
-    """The calls of one rollout, in the order begun. Calls that overlap share a round."""
+    """Records one rollout's tool calls in the order begun. Calls that overlap share a round."""
 
     def __init__(self) -> None:
         self._calls: list[dict[str, Any]] = []
@@ -38,7 +38,7 @@ class Recorder:
     def _call(
         self, tool: BaseTool, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Iterator[Callable[[Any], Any]]:
-        # Only what a model wrote. Injected arguments may hold keys.
+        # Only the arguments that a model wrote are recorded, since injected ones may hold keys.
         given = dict(zip(tool.args, args, strict=False))
         given |= {name: value for name, value in kwargs.items() if name in tool.args}
         call: dict[str, Any] = {

@@ -27,7 +27,7 @@ class CallersModel(Client):
 
     @classmethod
     def of(cls, model: BaseChatModel, *, pictures: bool = True) -> Self:
-        """Wrap a model. It is sent no picture if it says that it takes none, or we say so."""
+        """Wrap a model. It gets no picture if `pictures` is false or its profile takes none."""
         profile = Profile(json_schema=False)  # Not every provider knows `response_format`.
         if not pictures or not (model.profile or {}).get("image_inputs", True):
             profile = Profile(json_schema=False, max_pictures=0)
@@ -51,7 +51,7 @@ class CallersModel(Client):
         except NotImplementedError as error:
             kind = type(self.inner).__name__
             raise RoleFailed(f"{kind} cannot call tools. Use one that can.") from error
-        except Exception as error:  # Other people's models raise what they like.
+        except Exception as error:  # The caller's model may raise any kind of exception.
             failure = f"{type(error).__name__}: {clip(self._without_keys(str(error)), 200)}"
         raise Outage(failure)  # It is raised out here, so that no chained exception holds a key.
 

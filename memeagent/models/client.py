@@ -26,7 +26,7 @@ class Client(ABC):
 
     @property
     def id(self) -> str:
-        """What tells this model from others. Clients with one id share their profile."""
+        """The text that tells this model from others. Clients with one id share their profile."""
         return self.model_name
 
     async def require(self, *, pictures: bool, tools: bool) -> None:  # noqa: B027

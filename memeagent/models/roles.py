@@ -45,7 +45,7 @@ _OPENAI_NAME = re.compile(r"gpt-(?!oss)|o\d")
 
 @dataclass(frozen=True)
 class Choice:
-    """A model by name, and where it is served."""
+    """A model's name, with the address and the key of the server that has it."""
 
     name: str
     url: str | None = None
@@ -117,7 +117,8 @@ class Roles:
         choice = choice or await self.choice(role)
         if (key := (role, choice, temperature)) not in self._clients:
             client = self._clients.setdefault(key, await self._open(role, choice, temperature))
-            self._agent_id = client.id if role == "agent" else self._agent_id
+            if role == "agent":
+                self._agent_id = client.id
             pictures, tools = role != "judge", role in ("agent", "builder")
             await self.repeating_refused(
                 lambda: self._limited(client).require(pictures=pictures, tools=tools)
@@ -137,7 +138,7 @@ class Roles:
                 self.limit(refusal.model_id, refusal.at_most)
 
     def limit(self, model_id: str, at_most: Profile) -> None:
-        """Make this the most that a model can do from now on, in every role that it plays."""
+        """Lower a model's profile to `at_most` from now on, in every role that it plays."""
         self._limits[model_id] = self._limits.get(model_id, at_most).limited_to(at_most)
         for key, client in self._clients.items():
             self._clients[key] = self._limited(client)
@@ -178,7 +179,12 @@ class Roles:
         settings = self.settings
         if choice.given:
             return CallersModel.of(choice.given)
-        usual = 1024 if choice.embedded else THINKING_TOKENS if thinks(choice.name) else 2048
+        if choice.embedded:
+            usual = 1024
+        elif thinks(choice.name):
+            usual = THINKING_TOKENS
+        else:
+            usual = 2048
         shared: Json = {
             "model_name": choice.name,
             "temperature": temperature,
@@ -229,14 +235,17 @@ class Roles:
         return self._connections[-1]
 
     async def _only_model(self, role: Role, choice: Choice) -> str:
+        """Return the name of the one model that a server has, and raise if it has more or none."""
         flag = flag_of(role, "model")
         try:
             names = [str(model["id"]) for model in await self._connect(choice).models()]
         except Fault as fault:
-            remedy = f"Set {choice.key_variable}." if fault.kind == "key" else ""
-            remedy = remedy or (
-                f"Check that the URL ends in /v1, or give {flag}." if fault.status else ""
-            )
+            if fault.kind == "key":
+                remedy = f"Set {choice.key_variable}."
+            elif fault.status:
+                remedy = f"Check that the URL ends in /v1, or give {flag}."
+            else:
+                remedy = ""
             raise RoleFailed(
                 f"{choice.url} did not list its models: {fault.message[:200]}. {remedy}".strip()
             ) from None

@@ -10,7 +10,7 @@ from tracebuilder.runtime.chat import blocks_of, estimate_tokens
 from tracebuilder.runtime.prompts import change_data, clip
 
 SPARE = "spare"
-"""A mark in a message's `additional_kwargs`: it stands before the task, and matters less."""
+"""The key in `additional_kwargs` that marks a demonstration, whose picture may be dropped."""
 
 _NOT_SHOWN = "(picture not shown)"
 _NO_PICTURE = {"type": "text", "text": "(This picture was left out to save room.)"}
@@ -28,7 +28,9 @@ def task_picture(messages: Sequence[BaseMessage]) -> str | None:
 
 
 def within(messages: Sequence[BaseMessage], profile: Profile) -> list[BaseMessage]:
-    """Return the messages with no more pictures than the model takes. The oldest of tools go.
+    """Return the messages with no more pictures than the model takes, dropping the oldest first.
+
+    The task's own picture is never dropped for room.
 
     For a model without vision each message becomes one string, as some servers require.
     """
@@ -43,7 +45,10 @@ def within(messages: Sequence[BaseMessage], profile: Profile) -> list[BaseMessag
 
 
 def fit(messages: Sequence[BaseMessage], tokens: int | None) -> list[BaseMessage]:
-    """Drop the oldest tool pictures, then shorten fenced text, oldest tool results first."""
+    """Return the messages cut down towards `tokens`, or unchanged if that is None.
+
+    The oldest tool pictures go first. Then fenced text is shortened, oldest tool results first.
+    """
     fitted = list(messages)
 
     def too_long() -> bool:

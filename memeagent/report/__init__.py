@@ -80,6 +80,7 @@ def write_report(run: Path, out: Path | None = None) -> Path:
 
 
 def word_diff(old: str, new: str) -> tuple[Pieces, Pieces]:
+    """Return the old and the new text in pieces, with the words that differ marked."""
     before, after = _WORD.findall(old), _WORD.findall(new)
     first, second = ([word.strip() for word in words] for words in (before, after))
     changes = SequenceMatcher(None, first, second, autojunk=False).get_opcodes()

@@ -14,7 +14,7 @@ from tracebuilder.words import rouge_l, stems
 
 @dataclass(frozen=True)
 class Stage:
-    """The start, or one epoch. None marks what was not measured there."""
+    """The figures for the start of a run, or for one epoch. None marks what was not measured."""
 
     name: str
     validation: float | None
@@ -71,14 +71,14 @@ def _tool_calls(group: Group) -> float | None:
 
 
 def overlap(files: Mapping[str, str]) -> float | None:
-    """ROUGE-L in percent, averaged over each pair of tool guides that have rules."""
+    """Return how alike the tool guides are: ROUGE-L in percent, averaged over pairs with rules."""
     guides = [guide for guide in from_files(files).tools.values() if guide.rules]
     words = [stems("\n".join(rule for _, rule in guide.rules)) for guide in guides]
     return mean_of(100 * rouge_l(*pair) for pair in combinations(words, 2))
 
 
 def charts(history: History, stages: Sequence[Stage]) -> list[Chart]:
-    """Only those with something to draw."""
+    """Return the run's charts, leaving out any that has no value to draw."""
     wanted: dict[str, dict[str, list[float | None]]] = {
         "Proxy score" if history.proxy else "Score": {
             "Validation": [stage.validation for stage in stages],

@@ -15,7 +15,7 @@ PAGE = Path(__file__).with_name("page")
 
 
 def check_page(out: Path) -> None:
-    """Only a page may be replaced."""
+    """Raise `SetupError` if `out` cannot be written, or exists and is not an HTML file."""
     if out.is_dir() or (out.exists() and out.suffix.lower() not in (".html", ".htm")):
         raise SetupError(f"{out} exists and is not a page. Give a file name that ends in .html.")
     check_writable(out)

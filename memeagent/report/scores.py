@@ -47,7 +47,7 @@ def report_rows(name: str, rows: Sequence[Mapping[str, Any]], out: Path) -> Path
 
 
 def _sides_of(name: str, rows: Sequence[Scored]) -> Sides:
-    """The rows of `eval --against` hold both sides."""
+    """Return the rows as one side, or as two if they come from `eval --against`."""
     others = [row.against for row in rows if row.against]
     return {"Under --guides": rows, "Under --against": others} if others else {name: rows}
 
@@ -105,7 +105,7 @@ def _write(sides: Sides, out: Path) -> Path:
 
 
 def _judge(sides: Sides) -> str:
-    """The first judge that scored every side."""
+    """Return the first judge that scored every side."""
     first, *others = ([judge for row in rows for judge in row.scores] for rows in sides.values())
     shared = [judge for judge in dict.fromkeys(first) if all(judge in own for own in others)]
     if not shared and first and all(others):
@@ -121,7 +121,10 @@ def _scored(rows: Sequence[Scored], judge: str) -> bool:
 
 
 def _rank(rows: Sequence[Scored], judge: str) -> tuple[float, ...]:
-    """The unscored come last, since they may have been right."""
+    """Return a meme's sort key: the largest loss first, then the lowest score.
+
+    Unscored memes come last, since they may have been right.
+    """
     if not _scored(rows, judge):
         return (1,)
     totals = [row.scores[judge]["total"] for row in rows]

@@ -30,11 +30,13 @@ class TraceRow:
     group: Group
     tags: tuple[str, ...]
     read: tuple[Attempt, ...] = ()
-    """Those that the curator of the shared guide was shown."""
+    """The attempts that the curator of the shared guide was shown."""
 
 
 @dataclass
 class Traces:
+    """The traces that a page lists, in sections, with the examples that they belong to."""
+
     sections: Mapping[str, Sequence[TraceRow]]
     examples: Sequence[Json]
     pass_mark: float
@@ -111,7 +113,7 @@ def _claim(claim: Claim, steps: Sequence[Step]) -> Json:
 
 
 def quoted_in(text: str, quote: str) -> str:
-    """The part of `text` that is quoted, ignoring case and punctuation as the verifier does."""
+    """Return the part of `text` that is quoted, ignoring case and punctuation like the verifier."""
 
     def letters(source: str) -> list[tuple[int, str]]:
         folded = ((i, letter) for i, c in enumerate(source) for letter in plain(c).casefold())
@@ -139,7 +141,7 @@ def describe(example: Example) -> Json:
 
 
 def _picture(image: Any) -> Json | None:
-    """A picture that is only an address is never fetched."""
+    """Return a thumbnail of an inline picture. One that is only an address is never fetched."""
     url = str(image.get("url") if isinstance(image, dict) else image)
     if not url.startswith("data:"):
         return None

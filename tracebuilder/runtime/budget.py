@@ -13,8 +13,10 @@ from tracebuilder.runtime.records import Record
 
 
 class Usage(Record):
+    """The calls, tokens and cost that were spent."""
+
     calls: int = 0
-    """Requests sent, retries included."""
+    """The number of requests sent, retries included."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
     cached_tokens: int = 0
@@ -37,6 +39,8 @@ class Price(Record):
 
 
 class Caps(Record):
+    """The most that a run may spend. None means no cap."""
+
     calls: int | None = None
     tokens: int | None = None
     cost: float | None = None
@@ -106,7 +110,7 @@ class Budget:
         return usage.model_copy(update={"cost": cost / 1e6})
 
     def spend(self, role: str, usage: Usage) -> None:
-        # Priced as a whole, so that corrections leave no rounding error behind.
+        # The total is priced anew, so that corrections leave no rounding error behind.
         self.by_role[role] = self.priced(role, self.by_role[role] + usage)
         if self._save:
             self._save(role, self.by_role[role])
@@ -115,13 +119,13 @@ class Budget:
     async def call(
         self, role: str, prompt_tokens: int, reply_limit: int
     ) -> AsyncIterator[Callable[[Usage], None]]:
-        """Make room for one request. The caller settles it with the real tokens.
+        """Reserve budget for one request, and yield a function to report its real tokens to.
 
         The estimated prompt is charged at once, so it stays charged if the call is killed.
         """
         request = Usage(calls=1, prompt_tokens=prompt_tokens)
         held = self.priced(role, Usage(completion_tokens=reply_limit))
-        # Calls in flight are paid for, so they finish first. They may also leave room.
+        # At a cap, wait for the calls in flight: they are paid for, and may use less than is held.
         while cap := self.passed_with(self.priced(role, request) + held):
             if not self._held:
                 raise BudgetReached(f"Stopped at {cap}.")
@@ -138,6 +142,7 @@ class Budget:
             self._settled.set()
 
     def passed_with(self, extra: Usage) -> str | None:
+        """Return the cap that this further usage would pass, counting what is set aside."""
         if self._caps == _NO_CAPS:
             return None
         if self._caps.tokens is not None or self._caps.cost is not None:

@@ -48,7 +48,8 @@ def estimate_tokens(messages: Sequence[BaseMessage], extra: str = "") -> int:
         size += 24 + (len(str(message.tool_calls)) if isinstance(message, AIMessage) else 0)
         for block in blocks_of(message):
             size += len(block.get("text", "").encode(errors="replace"))
-            pictures += block["type"] != "text"
+            if block["type"] != "text":
+                pictures += 1
     return size // 3 + pictures * PICTURE_TOKENS
 
 
@@ -59,7 +60,7 @@ def bounded(default: Any = ..., *, characters: int | None = None, items: int | N
         return Field(default, json_schema_extra={"minLength": least, "maxLength": characters})
 
     def hint(schema: dict[str, Any]) -> None:
-        schema |= {"minItems": int(default is ...), "maxItems": items}
+        schema |= {"minItems": 1 if default is ... else 0, "maxItems": items}
         if characters:
             schema["items"]["maxLength"] = characters
 
@@ -111,7 +112,7 @@ def json_objects(text: str) -> Iterator[dict[str, Any]]:
     """Yield each outermost JSON object in a text, whatever prose or fences surround it."""
     decoder = json.JSONDecoder(strict=False)
     start, failures = text.find("{"), 0
-    # Each failure may have read to the end, so a text of nothing but openings is given up.
+    # Failures are limited, since each may read to the end and a text of braces would be quadratic.
     while start >= 0 and failures < _MOST_FALSE_STARTS:
         try:
             value, end = decoder.raw_decode(text, start)

@@ -14,7 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 Progress = Callable[[str, int, int], None]
-"""Told a stage's name, how much of it is done, and its size."""
+"""A function that is told a stage's name, how much of it is done, and its size."""
 
 _this_thread = threading.local()
 
@@ -24,7 +24,7 @@ def quietly(stage: str, done: int, size: int) -> None:
 
 
 async def gather(work: Iterable[Awaitable[Result]]) -> list[Result]:
-    """Like `asyncio.gather`, but the first failure cancels the rest before it is raised."""
+    """Await the work as `asyncio.gather` does, but cancel the rest before raising a failure."""
     tasks = [asyncio.ensure_future(item) for item in work]
     try:
         return await asyncio.gather(*tasks)
@@ -58,7 +58,7 @@ async def in_order(
     async def results() -> AsyncGenerator[Result, None]:
         for item in items:
             window.append(asyncio.create_task(run(item)))
-            # Wider than the limit, so that one slow item does not idle the other slots.
+            # The window is wider than the limit, so that one slow item does not idle other slots.
             if len(window) >= 8 * limit:
                 yield await window.popleft()
         while window:
@@ -76,9 +76,11 @@ def blocking(
     *,
     keep_loop: Callable[[dict[str, Any]], bool] = lambda keywords: False,
 ) -> Callable[Arguments, Result]:
-    """The synchronous face of an asynchronous function, named as it is without the `a`.
+    """Return a synchronous version of an asynchronous function, named without its leading `a`.
 
-    `keep_loop` is for a caller's model or tools, whose connections belong to their first loop.
+    If `keep_loop` is true of a call's keywords, the call reuses this thread's event loop. A
+    caller's model or tools need that, because their connections belong to the loop that first used
+    them.
     """
 
     @wraps(function)
@@ -102,6 +104,7 @@ def run_sync(coroutine: Coroutine[Any, Any, Result]) -> Result:
 
 
 def _run_beside(coroutine: Coroutine[Any, Any, Result], loop: asyncio.AbstractEventLoop) -> Result:
+    """Run a coroutine on `loop` in another thread, and wait for its result."""
     task = loop.create_task(coroutine)
     with ThreadPoolExecutor(1) as pool:
         try:

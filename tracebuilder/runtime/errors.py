@@ -31,7 +31,7 @@ class CallFailed(Error):
 
     @property
     def note(self) -> str:
-        """As records keep it, with its kind first."""
+        """The failure as records keep it: its kind, a colon and its message."""
         return f"{self.kind}: {self}"
 
 
@@ -83,7 +83,7 @@ def warn_once(log: logging.Logger, message: str) -> None:
 
 
 def described(error: BaseException) -> str:
-    """Someone else's exception in one short line, without any key that is in the environment."""
+    """Return another library's exception as one short line, with the environment's keys hidden."""
     text = re.sub(r"\bsk-[\w*-]{6,}", "[key]", " ".join(str(error).split()))
     for name, value in os.environ.items():
         if len(value) >= 8 and re.search("KEY|TOKEN|SECRET|PASSWORD", name):

@@ -23,7 +23,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 @contextmanager
 def saving(path: Path | str) -> Iterator[None]:
-    """Raises `DiskFull`, naming the place, if the block runs out of room."""
+    """Raise `DiskFull`, naming `path`, if the block runs out of disk space."""
     try:
         yield
     except Exception as error:
@@ -37,7 +37,7 @@ def saving(path: Path | str) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path, draft: str = "draft") -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block has ended well."""
+    """Yield a file to write, which replaces `path` if the block ends without an error."""
     from boltons.fileutils import atomic_save
 
     with saving(path):
@@ -58,7 +58,7 @@ def json_text(value: Any) -> str:
 def read_unicode(
     path: Path, encoding_of: Callable[[bytes], str] = json.detect_encoding, most: int | None = None
 ) -> str:
-    """A file's text, with `\\n` for every line end and no byte-order mark."""
+    """Return a file's text, with `\\n` for every line end and no byte-order mark."""
     most = most or MAX_BYTES
     try:
         with path.open("rb") as file:
@@ -78,7 +78,7 @@ def read_unicode(
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """A JSON object whose `format` is one that this release can read."""
+    """Read a JSON object, and raise `SetupError` if its `format` is missing or over `newest`."""
     try:
         value = json.loads(read_unicode(path))
     except json.JSONDecodeError as error:

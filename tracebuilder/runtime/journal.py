@@ -48,8 +48,8 @@ _ranks = count(1)
 def scope(name: str, *, example: str | None = None, in_background: bool = False) -> Iterator[None]:
     """Name where in the run the enclosed calls stand, such as `epoch 1` then `rollout 3`.
 
-    Work that runs side by side needs scopes of its own. That is what keeps G identical prompts
-    G samples, and the keys independent of the order in which calls finish.
+    Work that runs side by side needs scopes of its own. Then a group's identical prompts get
+    separate replies, and no key depends on the order in which calls finish.
     """
     outer = current_scope()
     rank = next(_ranks) if example else outer.rank

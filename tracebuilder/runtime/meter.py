@@ -39,8 +39,9 @@ def usage_of(reply: AIMessage, prompt: Sequence[BaseMessage], options: dict[str,
 class Meter:
     """What the models and tools of one run share.
 
-    With `replays_outages`, an outage is journaled once its role has replied again, since the run
-    has then gone on without that call. Any other is retried on resuming, even after a kill.
+    An outage is normally not journaled, so a resumed run tries that call again. With
+    `replays_outages`, it is journaled once its role has replied again: the run has then gone on
+    without that call, and a resumed run must take the same path.
     """
 
     def __init__(
@@ -116,7 +117,7 @@ class Meter:
                     reply = await model.reply(messages, **options)
                 except (CallFailed, Stop) as error:
                     settle(Usage())
-                    # The model has raised its own limit, and the caps must allow that first.
+                    # The model has raised its reply limit. Try again, if the budget allows that.
                     if isinstance(error, ReplyError) and model.max_tokens > limit:
                         continue
                     if isinstance(error, Outage):

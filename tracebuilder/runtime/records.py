@@ -20,7 +20,7 @@ def faults_in(error: ValidationError) -> str:
 
 
 def checked(kind: type[Kind], **values: Any) -> Kind:
-    """A record made from a caller's arguments."""
+    """Return a record made from a caller's arguments, or raise `SetupError` if they are invalid."""
     try:
         return kind(**values)
     except ValidationError as error:
@@ -28,7 +28,7 @@ def checked(kind: type[Kind], **values: Any) -> Kind:
 
 
 def read_record(path: Path, kind: type[Kind], newest: int, maker: str) -> Kind:
-    """A stored record whose format is at most `newest`. `maker` is the command that writes it."""
+    """Read a stored record of format `newest` or older. `maker` is the command that writes it."""
     if not path.is_file():
         raise SetupError(f"{path.parent} has no {path.name}. Give the folder that `{maker}` wrote.")
     try:

@@ -12,7 +12,8 @@ from tracebuilder.runtime.journal import current_scope
 class Slots:
     """A semaphore that serves the example that was begun first, and background work last.
 
-    In order of arrival, all groups would finish at the same time, and the curator would start late.
+    If calls were served in order of arrival, all groups would finish at the same time, and the
+    curator would start late.
     """
 
     def __init__(self, size: int) -> None:

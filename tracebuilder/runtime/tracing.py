@@ -20,7 +20,7 @@ def is_traced() -> bool:
 
 @contextmanager
 def tracing(callbacks: Callbacks = None, *, offline: bool = False) -> Iterator[None]:
-    """The enclosed calls report to these callbacks too and, when offline, never to LangSmith."""
+    """Report the enclosed calls to these callbacks too and, when offline, never to LangSmith."""
     token = var_child_runnable_config.set(
         merge_configs(ensure_config(), {"callbacks": callbacks or []})
     )

@@ -27,14 +27,16 @@ from tracebuilder.runtime.prompts import json_bytes, to_json
 AFFINITY_HEADER = "X-Session-ID"
 
 LONGEST_REPLY = 32_000_000
-"""In bytes. A stream spends a few hundred on each token."""
+"""The size limit of a reply, in bytes. A stream spends a few hundred bytes on each token."""
 
 _OLLAMA_DEFAULT_CONTEXT = 4096
-_LIMITS = httpx2.Limits(
-    max_connections=1024, keepalive_expiry=4
-)  # vLLM hangs up after five seconds.
+# An idle connection is dropped after four seconds, because vLLM hangs up after five.
+_LIMITS = httpx2.Limits(max_connections=1024, keepalive_expiry=4)
 SILENCES_IN_A_REPLY = 20
-"""A server can send signs of life for ever, so the whole reply has a limit too."""
+"""The time limit of a whole reply, as a multiple of the timeout.
+
+The timeout alone is not enough, because a server can send signs of life for ever.
+"""
 
 
 class ModelCard(NamedTuple):
@@ -46,6 +48,8 @@ class ModelCard(NamedTuple):
 
 
 class _Limited(httpx2.AsyncByteStream):
+    """A response body that raises `ReplyError` once it passes `LONGEST_REPLY`."""
+
     def __init__(self, inner: Any) -> None:
         self._inner = inner
 
@@ -67,19 +71,22 @@ async def _limit(response: httpx2.Response) -> None:
 class _Client(openai.AsyncOpenAI):
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
-        """Without those that the SDK reads from the environment, and would send to any server."""
+        """The headers of every request.
+
+        They leave out those that the SDK reads from the environment and would send to any server.
+        """
         kind = "application/json"
         return {"Accept": kind, "Content-Type": kind, "User-Agent": self.user_agent}
 
 
 def deployment_in(url: str) -> str | None:
-    """The model that an address in Azure's older form names."""
+    """Return the model's name if the URL is in Azure's older form, which includes it."""
     found = re.search(r"/openai/deployments/([^/?]+)", url)
     return found[1] if found else None
 
 
 def _spellings(secret: str) -> re.Pattern[str]:
-    """As it is, or with its punctuation escaped for a URL, for JSON or for HTML."""
+    """Return a pattern for the secret, with punctuation plain or escaped (URL, JSON or HTML)."""
     forms = r"(?:\\*{0}|(?i:%(?:25)?{1:02x}|\\+u{1:04x}|&#x{1:x};)|&#{1};)"
     parts = (c if c.isalnum() else forms.format(re.escape(c), ord(c)) for c in secret)
     return re.compile("".join(parts))
@@ -103,7 +110,10 @@ def _certificates(bundle: Path | None) -> ssl.SSLContext:
 
 
 class Connection:
-    """`timeout` is the longest silence. Nothing is retried here, since every try is counted."""
+    """A connection to one server. `timeout` is the longest silence allowed, in seconds.
+
+    Nothing is retried here, because the budget has to count every try.
+    """
 
     def __init__(
         self,
@@ -126,7 +136,7 @@ class Connection:
 
     @property
     def _client(self) -> _Client:
-        """One for each event loop, since pooled connections belong to the loop that made them."""
+        """The SDK's client for the running event loop. Pooled connections belong to one loop."""
         if (loop := asyncio.get_running_loop()) not in self._clients:
             self._clients[loop] = _Client(
                 api_key=self._key or "none",
@@ -149,7 +159,8 @@ class Connection:
         A balancer can send requests of one `affinity` to one replica, which has their prefix.
         """
         headers = self._headers | ({AFFINITY_HEADER: affinity} if affinity else {})
-        # Pooled connections and timers keep the context that they began in, and with it a meme.
+        # The request runs in an empty context. Pooled connections and timers hold on to the context
+        # that they began in, which would keep a meme in memory.
         return await asyncio.create_task(self._send(path, body, headers), context=Context())
 
     async def _send(self, path: str, body: Json | None, headers: Json) -> Json:
@@ -165,12 +176,16 @@ class Connection:
             fault = self._fault(error)
         if isinstance(fault, Fault) and reply.message:
             fault.received = to_json(reply.message)
-        raise fault  # Out here, so that the SDK's error, which holds the request, is not chained.
+        # It is raised out here so that the SDK's error, which holds the request, is not chained.
+        raise fault
 
     async def _receive(
         self, path: str, body: Json | None, headers: Json, reply: StreamedReply
     ) -> str:
-        """As plain JSON, because the SDK's typed methods take several times the processor time."""
+        """Send a request, and return the reply as JSON text. A stream is joined in `reply`.
+
+        The SDK's typed methods are avoided, because they take several times the processor time.
+        """
         send = (
             self._client.get
             if body is None
@@ -236,7 +251,10 @@ class Connection:
         return ModelCard(size if isinstance(size, int) else None, lacks)
 
     async def _ollama_context(self, name: str) -> int:
-        """Ollama tells it only of a loaded model. A request with no prompt loads one."""
+        """Return the context size of an Ollama model.
+
+        Ollama states it only for a loaded model, so a request without a prompt may load it first.
+        """
 
         async def stated() -> int | None:
             loaded = (await self._page("/api/ps")).get("models") or []
@@ -247,7 +265,7 @@ class Connection:
         return size or await stated() or _OLLAMA_DEFAULT_CONTEXT
 
     async def _page(self, path: str, body: Json | None = None) -> Json:
-        """One of a server's own pages, beside `/v1`. Empty where it has none."""
+        """Return one of the server's own pages outside `/v1`, or nothing if the request fails."""
         try:
             return await self.request(self.url.removesuffix("/v1") + path, body)
         except Fault:
@@ -258,11 +276,13 @@ class Connection:
             await client.close()
 
     def _hidden(self, text: str) -> str:
+        """Return the text with each secret replaced by `[key]`."""
         for secret in self._secrets:
             text = secret.sub("[key]", text)
         return text
 
     def _checked(self, text: str) -> Json:
+        """Return a reply's JSON without secrets. Raise `Fault` if it is an error or no object."""
         try:
             body = json.loads(text := self._hidden(text))
         except ValueError:

@@ -37,7 +37,7 @@ _SIGNS: dict[Kind, str] = {
     r"|no endpoints found that support tool use",
     "order": r"message_order|role .?user.? after role .?tool|roles must alternate",
 }
-"""What an error means by its words, whatever its status. The first that fits counts."""
+"""For each kind of error, a pattern of its words. The first match counts, whatever the status."""
 _BY_STATUS: dict[int, Kind] = {401: "key", 402: "billing", 403: "key", 404: "missing"}
 _CONTEXT_SIZE = re.compile(r"""n_ctx["']?:\s*(\d+)|(?:context|model) length (?:is|of) (\d+)""")
 _IMAGE_LIMIT = re.compile(r"(\d+) image", re.I)
@@ -45,8 +45,10 @@ _IMAGE_LIMIT = re.compile(r"(\d+) image", re.I)
 
 @dataclass
 class Fault(Error):
+    """A request that failed, with what the server said about it."""
+
     status: int
-    """0 when there was no response."""
+    """The HTTP status, or 0 when there was no response."""
     message: str
     body: str = ""
     wait: float | None = None
@@ -69,6 +71,7 @@ class Fault(Error):
 
     @property
     def affordable(self) -> int:
+        """The number of reply tokens that the account can still pay for, or 0 if none is stated."""
         found = re.search(r"can only afford (\d+)", self.body)
         return int(found[1]) if found else 0
 
@@ -79,7 +82,10 @@ class Fault(Error):
 
 
 def fault_in(status: int, text: str, headers: Mapping[str, str]) -> Fault:
-    """Errors come flat, nested under `error`, inside an array (Gemini), or as a page of HTML."""
+    """Return the fault that an error response describes.
+
+    An error may come flat, nested under `error`, inside an array (Gemini), or as a page of HTML.
+    """
     try:
         error: Any = json.loads(text)
     except (ValueError, RecursionError):

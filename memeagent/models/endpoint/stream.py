@@ -7,6 +7,8 @@ _TEXTS = ("content", "refusal", "reasoning", "reasoning_content")
 
 
 class StreamedReply:
+    """A reply that is put together from the chunks of a stream."""
+
     def __init__(self) -> None:
         self.message: Json = {}
         self.choice: Json = {"message": self.message}
@@ -30,7 +32,10 @@ class StreamedReply:
                 self._add_to_details(piece)
 
     def _add_to_details(self, piece: Json) -> None:
-        """A text comes in pieces, with its signature last. An encrypted block comes whole."""
+        """Add a piece of `reasoning_details` to the message.
+
+        A text comes in pieces, with its signature last. An encrypted block comes whole.
+        """
         details = self.message.setdefault("reasoning_details", [])
         part = str(piece.get("type")).removeprefix("reasoning.")
         last = details[-1] if details else {}
@@ -43,7 +48,10 @@ class StreamedReply:
             details.append(dict(piece))
 
     def _add_to_call(self, piece: Json) -> None:
-        """Some servers give no index, and some give every call the same one."""
+        """Add a piece to the tool call that it continues, or begin a new call with it.
+
+        The index alone cannot decide: some servers give none, and some give every call the same.
+        """
         calls, function = self.message.setdefault("tool_calls", []), piece.get("function") or {}
         index, id = piece.get("index"), piece.get("id")
         call = next((call for call in reversed(calls) if index in (None, call["index"])), None)

@@ -29,10 +29,10 @@ DEFAULTS = {
     "HuggingFaceTB/SmolVLM-500M-Instruct": 0.51e9,
     "HuggingFaceTB/SmolVLM-256M-Instruct": 0.26e9,
 }
-"""Best first, with their numbers of parameters."""
+"""The default models, best first, with their numbers of parameters."""
 
 SENTENCE_END = r"""(?<![A-Z\d])(?<!Mr)(?<!Dr)(?<!vs)\.["”]?|[。！？]”?|\n"""
-"""A pattern for the option `until`. It passes a full stop after an initial, a title or a digit."""
+"""A pattern for the option `until`. It skips a full stop after an initial, a title or a digit."""
 
 _CONTEXT_TOKENS = 7000
 _BEST_PROFILE = Profile(max_pictures=4, word_odds=True)
@@ -47,7 +47,7 @@ def require_local() -> None:
 
 @cache
 def default_model() -> str:
-    """The best of `DEFAULTS` that fits in memory and can be had."""
+    """Return the best of `DEFAULTS` that fits in memory and can be downloaded."""
     require_local()
     *better, last = DEFAULTS
     reasons = []

@@ -30,13 +30,15 @@ _PROBE: dict[str, Any] = {
 }
 _TOP_K, _TOP_P = 20, 0.8
 _LOOP_PENALTY = 20.0
-"""Large, but finite: where a grammar leaves no other token, a repeat is still possible."""
+"""What a repeating token loses from its score. It is finite, as a grammar may allow no other."""
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """A request for one generation: the conversation, and the limits on the text to write."""
+
     chat: list[dict[str, Any]]
-    """In the form that chat templates take. A last assistant message is continued."""
+    """The messages, as chat templates take them. A last assistant message is continued."""
     pictures: Sequence[Picture] = ()
     max_tokens: int = 256
     temperature: float = 0.0
@@ -59,7 +61,10 @@ class Completion(NamedTuple):
 
 
 def best_dtype(device: torch.device) -> torch.dtype:
-    """Half precision where the hardware has it. Emulated, it is far slower than float32."""
+    """Return half precision if the hardware has it, and otherwise float32.
+
+    Emulated half precision is far slower than float32.
+    """
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
     if device.type == "mps":
@@ -70,12 +75,12 @@ def best_dtype(device: torch.device) -> torch.dtype:
 
 
 class Engine:
-    """One loaded model. Not for use from two threads at once."""
+    """One loaded model. It must not be used from two threads at once."""
 
     def __init__(self, model: Any, processor: Any) -> None:
         self.model = model.eval()
         self.processor = processor
-        """For a model without vision, just its tokenizer."""
+        """The model's processor, which for a model without vision is just its tokenizer."""
         self.tokenizer = getattr(processor, "tokenizer", processor)
         self.takes_pictures = hasattr(processor, "image_processor")
         # Tiling a picture costs SmolVLM up to 17 times the work. OCR reads the small print instead.
@@ -158,7 +163,7 @@ class Engine:
 
     @torch.inference_mode()
     def odds(self, request: Prompt, words: Sequence[str]) -> tuple[dict[str, float], int]:
-        """How the chance of beginning the reply with one of the words divides among them."""
+        """Return each word's share of the chance to begin the reply, and the prompt's length."""
         context = self.reader.read(self.render(request.chat), request.pictures)
         encode = partial(self.tokenizer.encode, add_special_tokens=False)
         starts = [
@@ -198,7 +203,7 @@ class Engine:
 
 
 def _repeats(tokens: list[int], length: int) -> list[int]:
-    """The next tokens that would complete a run of `length` tokens for the second time."""
+    """Return the next tokens that would complete a run of `length` tokens for the second time."""
     tail = tokens[1 - length :]
     starts = range(len(tokens) - length + 1)
     return list({tokens[at + length - 1] for at in starts if tokens[at : at + length - 1] == tail})

@@ -6,7 +6,7 @@ from typing import Any
 from memeagent.models.wire import Json
 
 ANSWER = "answer"
-"""The choice, beside the tools, of calling none."""
+"""The name that a model picks from the list of tools when it wants to answer instead."""
 
 _LIMITS: dict[str, Json] = {
     "string": {"maxLength": 64},
@@ -20,7 +20,7 @@ _LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator"
 
 
 def for_schema(schema: Json, *, narrow: bool = False) -> str:
-    """Return a schema's grammar. `narrow` adds limits, or a tiny model never ends a string."""
+    """Return a schema's grammar. `narrow` adds length limits, for a tiny model that never stops."""
     from llguidance import LLMatcher
 
     options: Any = _LAYOUT | {"lenient": True}
@@ -46,9 +46,9 @@ def _bounded(node: Json, *, required: bool = False) -> Json:
     kind = node.get("type")
     node = (_LIMITS.get(kind, {}) if isinstance(kind, str) else {}) | node
     if kind == "string" and not node.keys() & {"enum", "pattern", "const", "format"}:
-        # It starts as a phrase does, or a small model would copy the "..." of a prompt's example.
+        # A string must start like a phrase, or a small model would copy the "..." of an example.
         # The lengths go into the pattern, because llguidance cannot always combine the two.
-        least, most = node.pop("minLength", int(required)), node.pop("maxLength")
+        least, most = node.pop("minLength", 1 if required else 0), node.pop("maxLength")
         words = f"{_OPENING}{_CHARACTER}{{{max(least - 1, 0)},{max(most - 1, least - 1)}}}"
         node["pattern"] = f"^{words}$" if least else f"^({words})?$"
     if kind == "object":

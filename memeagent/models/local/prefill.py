@@ -11,7 +11,10 @@ from PIL import Image
 from transformers.cache_utils import Cache, DynamicLayer
 
 _REUSABLE = ("idefics3", "smolvlm", "qwen3_vl", "qwen3_vl_moe", "llama")
-"""Plain causal attention throughout, so that any prefix of a cache is itself a valid cache."""
+"""The model types whose cache can be reused.
+
+They have plain causal attention throughout, so any prefix of a cache is itself a valid cache.
+"""
 _PICTURES_KEPT = 16
 _PROMPTS_KEPT = 6
 SPARE_TOKENS = 256
@@ -19,7 +22,7 @@ SPARE_TOKENS = 256
 
 class Picture(NamedTuple):
     digest: int
-    """Negative, so that it can stand among token ids."""
+    """A hash of the picture. It is negative, so that it can stand among token ids."""
     image: Image.Image
 
 
@@ -58,7 +61,7 @@ class Context:
 
 
 class Reader:
-    """Encodes each picture once, and starts each prompt from the longest prefix it has read."""
+    """Runs a model over prompts, reusing encoded pictures and the longest prefix already read."""
 
     def __init__(self, model: Any, processor: Any, image_options: dict[str, Any]) -> None:
         self._model = model
@@ -153,7 +156,8 @@ class Reader:
         cache = Cache(layers=[_Layer() for _ in range(depth)])
         if best is None or not (length := shared(best)):
             return 0, cache
-        # Moved to the young end, so that a group's common prompt outlives its rollouts' turns.
+        # The reused context becomes the newest, so that the prompt that a group shares is not
+        # pushed out by its rollouts' turns.
         self._contexts = deque((c for c in self._contexts if c is not best), maxlen=_PROMPTS_KEPT)
         self._contexts.append(best)
         for ours, theirs in zip(cache.layers, best.cache.layers, strict=True):
@@ -161,7 +165,10 @@ class Reader:
         return length, cache
 
     def _positions(self, inputs: Any) -> torch.Tensor | None:
-        """Qwen3-VL numbers a picture's tokens by row and column, which shifts all that follows."""
+        """Return each token's position on three axes, or None for a model that needs none.
+
+        Qwen3-VL numbers a picture's tokens by row and column, which shifts all that follows.
+        """
         if not hasattr(self._model.model, "get_rope_index"):
             return None
         ids = inputs["input_ids"]
@@ -173,7 +180,7 @@ class Reader:
 
 
 def _joined(features: list[Any]) -> Any:
-    """Several pictures' features as the encoder would have given them for one batch."""
+    """Return several pictures' features as the encoder would have given them for one batch."""
     fields = {"pooler_output": [part for one in features for part in one.pooler_output]}
     if getattr(features[0], "deepstack_features", None) is not None:
         layers = zip(*(one.deepstack_features for one in features), strict=True)
