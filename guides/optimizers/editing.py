@@ -58,7 +58,8 @@ def objection(guide: Guide, edit: Edit, budget: int | None) -> tuple[EditFate, s
             return "duplicate", f'the guide already says "{rule}"'
     if budget is None:
         return None
-    if (length := len(edit.new.encode())) > max(LONGEST_RULE, *map(len, edit.old), 0):
+    longest = max([LONGEST_RULE, *(len(rule.encode()) for rule in edit.old)])
+    if (length := len(edit.new.encode())) > longest:
         return "budget", f"the rule has {length} bytes, and the limit is {LONGEST_RULE}"
     if (size := apply(guide, edit).size) > max(budget, guide.size):
         return "budget", f"the guide would have {size} bytes, and the limit is {budget}"

@@ -33,25 +33,27 @@ async def _epoch(harness: Harness, epoch: Epoch) -> None:
 
 async def _salvage(harness: Harness, epoch: Epoch, lost: Decision) -> None:
     """Gate each half of the edits alone, since one that does harm may hide others that help."""
-    for number, (name, edits) in enumerate(
-        _halves([e for e in epoch.edits if e.fate == "pending"])
-    ):
-        candidate, trial = harness.best, Epoch(number=epoch.number)
+    halves = _halves([edit for edit in epoch.edits if edit.fate == "pending"])
+    for number, (name, edits) in enumerate(halves, 1):
+        candidate = harness.best
         for edit in edits:
             tool = tool_of(edit.guide)
             candidate = with_guide(candidate, tool, editing.apply(guide_of(candidate, tool), edit))
-        with scope(f"half {number + 1}"):
-            found = await harness.gate(trial, candidate)
-        found = found.model_copy(update={"reason": f"{name} alone, {found.reason}"})
-        loser = epoch if found.keep else trial
-        epoch.other_decisions.append(lost if found.keep else found)
-        epoch.other_passes += [loser.validation, *loser.repeats]
-        if found.keep:
-            epoch.validation, epoch.repeats, epoch.decision = trial.validation, trial.repeats, found
-            harness.best = candidate
-            for edit in edits:
-                edit.fate = "kept"
-            return
+        half = Epoch(number=epoch.number)  # It only receives the gate's passes.
+        with scope(f"half {number}"):
+            decision = await harness.gate(half, candidate)
+        decision = decision.model_copy(update={"reason": f"{name} alone, {decision.reason}"})
+        if not decision.keep:
+            epoch.other_decisions.append(decision)
+            epoch.other_passes += [half.validation, *half.repeats]
+            continue
+        epoch.other_decisions.append(lost)
+        epoch.other_passes += [epoch.validation, *epoch.repeats]
+        epoch.validation, epoch.repeats, epoch.decision = half.validation, half.repeats, decision
+        harness.best = candidate
+        for edit in edits:
+            edit.fate = "kept"
+        return
 
 
 def _halves(edits: list[Edit]) -> list[tuple[str, list[Edit]]]:

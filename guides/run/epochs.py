@@ -20,7 +20,7 @@ def _run_of(folder: Path) -> Path:
     return run
 
 
-def origins(folder: Path) -> list[dict[str, Any]]:
+def rules_with_origins(folder: Path) -> list[dict[str, Any]]:
     """Return each rule with its `origin`: `start`, `learned`, or `person` if the run lacks it."""
     guides, history = load_guides(folder), read_history(_run_of(folder))
     known: dict[tuple[str, str], dict[str, Any]] = {

@@ -203,7 +203,7 @@ def _check_baseline(harness: Harness) -> None:
         harness.history.baseline = {}
         harness.journal.forget(["start/"])
         raise RoleFailed(
-            f"No validation example could be scored. The first failure was {failures[0]}"
+            f"No validation example was answered and judged. The first failure was {failures[0]}"
         )
 
 

@@ -56,7 +56,7 @@ def show(
 
         if not folder:
             raise SetupError("The starting guides were not learned. Give a folder of guides.")
-        whole["origins"] = rules = epochs.origins(folder)
+        whole["origins"] = rules = epochs.rules_with_origins(folder)
         if not as_json:
             return views.print_origins(rules)
     return print_json(whole) if as_json else print(plain(found.prompt()))

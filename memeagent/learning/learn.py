@@ -124,6 +124,8 @@ async def alearn(
         recorded_agent |= _WITHHELD
     with_reference = {example.id for example in train if example.reference}
 
+    roles = Roles(loaded)
+
     async def set_up(meter: Meter) -> Setup:
         teacher = await given.teacher(roles, asked)
         learner = given.learner(
@@ -158,7 +160,7 @@ async def alearn(
         }
         return Setup(learner, teachers, train, held, start, facts, recorded_agent, logged.attempts)
 
-    async with Roles(loaded) as roles:
+    async with roles:
         with tracing(callbacks):
             return await learn_guides(
                 plan,

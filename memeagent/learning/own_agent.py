@@ -13,6 +13,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
+from langgraph.errors import GraphRecursionError
 from langgraph.store.base import BaseStore
 
 from guides.apply import apply_guides
@@ -133,6 +134,8 @@ class OwnAgent(CallersAgent):
                 answer = await self._ask(agent, task)
         except SetupError:
             raise
+        except GraphRecursionError:  # The agent never came to an answer, which is its own fault.
+            answer = ""
         except (Exception, SystemExit) as error:  # Other people's agents raise what they like.
             if limit.expired():
                 cause = (

@@ -47,7 +47,8 @@ class Client(ABC):
 
     def lacking(self, cause: str, remedy: str = "", **limits: Any) -> Unsupported:
         """Return the error that lowers these fields of the model's profile."""
-        return Unsupported(cause, self.id, self.profile.model_copy(update=limits), remedy)
+        lowered = self.profile.model_copy(update=limits)
+        return Unsupported(cause, self.id, refused=self.profile, at_most=lowered, remedy=remedy)
 
 
 class _Traced(BaseChatModel):

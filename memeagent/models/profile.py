@@ -34,6 +34,9 @@ class Profile(Record):
 class Unsupported(Stop):
     """A model lacks something that its profile promised. `Roles.repeating_refused` handles this."""
 
-    def __init__(self, cause: str, model_id: str, at_most: Profile, remedy: str = "") -> None:
+    def __init__(
+        self, cause: str, model_id: str, *, refused: Profile, at_most: Profile, remedy: str = ""
+    ) -> None:
         super().__init__(cause)
-        self.model_id, self.at_most, self.remedy = model_id, at_most, remedy
+        self.model_id, self.remedy = model_id, remedy
+        self.refused, self.at_most = refused, at_most

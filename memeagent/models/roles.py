@@ -134,6 +134,8 @@ class Roles:
             try:
                 return await work()
             except Unsupported as refusal:
+                if refusal.at_most == refusal.refused:  # Another try would be the same.
+                    raise RoleFailed(str(refusal)) from None
                 self._announce(refusal)
                 self.limit(refusal.model_id, refusal.at_most)
 
@@ -152,27 +154,27 @@ class Roles:
         return client
 
     def _announce(self, refusal: Unsupported) -> None:
-        """Tell the user what a model lacks, once."""
-        known, now = self._limits.get(refusal.model_id, Profile()), refusal.at_most
-        if refusal.remedy and known.tool_calls != now.tool_calls:
-            log.warning("%s %s %s", refusal, _TOOLS_IN_PROMPT, refusal.remedy)
-        elif str(refusal) and known.max_pictures and not now.max_pictures and not refusal.remedy:
+        """Tell the user that a model takes no pictures or no tools, unless that is known."""
+        known = refusal.refused.limited_to(self._limits.get(refusal.model_id, refusal.refused))
+        if known.max_pictures and not refusal.at_most.max_pictures:
             is_agent = refusal.model_id == self._agent_id
             log.warning("%s %s", refusal, _TOLD_IN_WORDS if is_agent else _WORKS_FROM_TEXT)
+        # A missing remedy means that nothing is wrong, as with an embedded model's chat template.
+        if known.tool_calls == "native" != refusal.at_most.tool_calls and refusal.remedy:
+            log.warning("%s %s %s", refusal, _TOOLS_IN_PROMPT, refusal.remedy)
 
     async def _open(self, role: Role, choice: Choice, temperature: float) -> Client:
         """Make a client, with the profile that the settings allow."""
         settings, client = self.settings, await self._client(role, choice, temperature)
-        names_agent = settings.text_only or settings.prompted_tools
-        is_agents = names_agent and choice == await self.choice("agent")
         is_served = isinstance(client, EndpointModel)
-        allowed = Profile(
-            max_pictures=0 if is_agents and settings.text_only else settings.max_images,
-            tool_calls="prompted"
-            if is_agents and is_served and settings.prompted_tools
-            else "native",
-        )
-        client.profile = allowed if is_served else client.profile.limited_to(allowed)
+        allowed: Json = {"max_pictures": settings.max_images}
+        # These two settings are about the agent's model, in whichever role.
+        if settings.text_only and choice == await self.choice("agent"):
+            allowed["max_pictures"] = 0
+        if settings.prompted_tools and is_served and choice == await self.choice("agent"):
+            allowed["tool_calls"] = "prompted"
+        profile = Profile(**allowed)
+        client.profile = profile if is_served else client.profile.limited_to(profile)
         return client
 
     async def _client(self, role: Role, choice: Choice, temperature: float) -> Client:

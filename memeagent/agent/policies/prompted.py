@@ -30,6 +30,12 @@ _AFTER_RESULT = (
     "Say what this result tells you. If you still lack something, make a different call. "
     f"Otherwise give the {FINAL}, with the names and facts that you found."
 )
+# Urged to search, it would look up the caption and take whoever comes up for the figure.
+_AFTER_NO_MATCH = (
+    "Nobody in the picture was recognised, and no search for words can tell who it is. "
+    f"Give the {FINAL} from the meme's words, with no name for the figure. "
+    "Search first only if those words hold a name or a term that you do not know."
+)
 _PLAIN_TEXT = {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]}
 
 
@@ -56,6 +62,8 @@ class PromptedPolicy(NativePolicy):
         first = self.assignment.first_search
         if first and first.step.data.get("hits"):
             ending = self._after_result(first.step)
+        elif first and not first.step.data.get("web_left_out"):
+            ending = _AFTER_NO_MATCH
         else:
             question = _AFTER_REQUEST.format(" or ".join(self.toolbox.tools))
             ending = f"{question}\n{_naming_the_action(self.assignment.reminders.after_request)}"

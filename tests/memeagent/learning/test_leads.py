@@ -13,7 +13,7 @@ from tooling.hits import Found, Hit
 from tracebuilder.toolbox import Toolbox
 from tracebuilder.traces import Step
 
-LEAD = "only a lead and may be something else: Toad"
+LEAD = "look-alike, which is not confirmed: Toad"
 SCRIPT = {
     "Caption": {"caption": "Dots.", "people": []},
     "Questions": {"questions": []},
@@ -23,7 +23,8 @@ SCRIPT = {
 
 
 def toad(match):
-    return Hit(id="toad", title="Toad", text="A toad.", region="whole", match=match, entity="t")
+    how = {"match": "similar" if match == "weak" else match, "confident": match == "similar"}
+    return Hit(id="toad", title="Toad", text="A toad.", region="whole", entity="t", **how)
 
 
 def found(*hits):
@@ -38,17 +39,20 @@ class Brief:
         return AIMessage(" something odd.")
 
 
-@pytest.mark.parametrize("match", ["copy", "similar"])
+@pytest.mark.parametrize("match", ["copy", "similar", "weak"])
 @pytest.mark.parametrize(
     "job",
     [
         ("explain", "--method", "rag"),
         ("explain", "--method", "qrc"),
         ("detect", "--task", "hatefulness", "--method", "qrc"),
+        ("detect", "--task", "hatefulness"),
     ],
 )
-def test_a_prompt_words_a_look_alike_as_a_lead(meme, quick_embedders, monkeypatch, job, match):
-    async def search(sources, picture, similar=False):
+def test_a_prompt_marks_a_look_alike_and_has_no_weak_lead(
+    meme, quick_embedders, monkeypatch, job, match
+):
+    async def search(sources, picture, similar, web):
         return Found([toad(match)], [])
 
     run("library", "add", meme)
@@ -57,25 +61,25 @@ def test_a_prompt_words_a_look_alike_as_a_lead(meme, quick_embedders, monkeypatc
     with fake_models(lambda chat: SCRIPT[chat.kind]) as server:
         result = run(*job, meme, "--base-url", server.base_url, "--json").json
 
-    assert "Toad" in server.chats[0].text
+    assert ("Toad" in server.chats[0].text) == (match != "weak")
     assert (LEAD in server.chats[0].text) == (match == "similar")
-    if "rag" in job:
+    if "rag" in job and match != "weak":
         assert [(s["match"], s["entity"]) for s in result["sources"]] == [(match, "t")]
 
 
-async def test_an_assisted_answer_names_a_copy_and_only_mentions_a_look_alike():
+async def test_an_assisted_answer_names_a_copy_and_never_a_weak_lead():
     policy = AssistedPolicy(Brief(), Toolbox([]), Assignment("", []))
     copy = parse_answer(await policy.answer([], [found(toad("copy"))]))
-    alike = parse_answer(await policy.answer([], [found(toad("similar"))]))
+    weak = await policy.answer([], [found(toad("weak"))])
 
     assert ("Toad" in copy.explanation, copy.entities, copy.unidentified) == (True, ["Toad"], [])
-    assert ("Toad" in alike.explanation, alike.entities) == (False, [])
-    assert LEAD in alike.unidentified[-1]
+    assert [(one.id, one.quote) for one in copy.sources] == [("toad", "A toad.")]
+    assert "toad" not in weak.lower()
 
 
-async def test_a_look_alike_that_stands_out_is_described_as_unconfirmed():
+async def test_a_confident_look_alike_is_described_as_unconfirmed():
     policy = AssistedPolicy(Brief(), Toolbox([]), Assignment("", []))
-    lead = toad("similar").model_copy(update={"score": 0.95})
+    lead = toad("similar")
     answer = parse_answer(await policy.answer([], [found(lead)]))
 
     assert "looks like “Toad”, though that is not confirmed. A toad." in answer.explanation

@@ -10,6 +10,7 @@ from langchain.agents import create_agent
 from langchain.tools import ToolRuntime, tool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphRecursionError
 
 import memeagent
 from guides.format import from_files
@@ -265,3 +266,12 @@ def test_the_ablations_of_adapt_apply(server):
 
     assert scores(learned) == (0, 1)
     assert not learned.summary["traces_built"] and not learned.guides.tools
+
+
+def test_a_graph_that_goes_round_until_its_limit_scores_nothing(server):
+    def answer(question):
+        if "7" in question:
+            raise GraphRecursionError("Recursion limit of 25 reached.")
+        return "It is 42."
+
+    assert scores(learn(server, lambda tools, prompt: answer)) == (0.5, 0.5)
