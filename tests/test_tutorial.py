@@ -13,7 +13,9 @@ from tests.tooling.web.test_wiki_markup import REX
 
 ROOT = Path(__file__).parents[1]
 STEP = re.compile(r"```(sh|python)\n(.*?)```\s+```text\n(.*?)```", re.S)
-ANSWER = "It turns the trolley problem into a joke about people who dread phone calls."
+SUMMARY = "Some people dread a phone call more than a disaster."
+ANSWER = "It borrows the trolley problem, and makes the lever a telephone."
+QUOTE = "a thought experiment in ethics"
 
 
 def test_the_tutorial(world, quick_embedders, monkeypatch, capsys):
@@ -21,7 +23,8 @@ def test_the_tutorial(world, quick_embedders, monkeypatch, capsys):
         if not chat.results:
             return calls(("text_search", {"query": "Trolley problem"}))
         if "wikipedia" in chat.results[0]:
-            return {"explanation": ANSWER, "sources": re.findall(r"web-\w+", chat.results[0])}
+            quotes = dict.fromkeys(re.findall(r"web-\w+", chat.results[0]), QUOTE)
+            return {"summary": SUMMARY, "explanation": ANSWER, "sources": quotes}
         return {"explanation": RIGHT if LESSON in chat.system else WRONG}
 
     world.rollout = rollout

@@ -35,7 +35,7 @@ def test_the_terminal_shows_steps_then_answer_entities_sources_and_gaps(meme, li
     answer = {
         "explanation": "It mocks dots.",
         "entities": ["Dots: the format"],
-        "sources": ["dots"],
+        "sources": [{"id": "dots", "quote": "A joke about dots"}],
         "unidentified": ["the blue one"],
     }
     ran, _ = explain([calls(("image_search", {"image": "meme"})), answer], meme)
@@ -155,7 +155,7 @@ def test_a_described_crop_is_located_by_the_model_and_can_be_searched(library):
     ran, chats = explain(script, "sheet.png", "--json")
 
     assert "the right half" in chats[1].text
-    assert ran.json["steps"][0]["box"] == [0.5, 0, 1, 1]
+    assert ran.json["steps"][1]["box"] == [0.5, 0, 1, 1]
     assert ran.json["sources"][0]["id"] == "dots"
     assert ran.json["usage"]["calls"] == 4
 

@@ -22,7 +22,7 @@ def script(chat):
     """It cites the search only in a follow-up."""
     if "You answered" in chat.text:
         id = chat.text.partition("[web-")[2].partition("]")[0]
-        return {"explanation": "For guidance.", "sources": [f"web-{id}"]}
+        return {"explanation": "For guidance.", "sources": [{"id": f"web-{id}", "quote": FACT}]}
     if not chat.results:
         return calls(("text_search", {"query": "lighthouse"}))
     return {"explanation": "A tower.", "sources": []}

@@ -339,7 +339,7 @@ def test_the_answer_key_is_withheld_from_the_tools(world, quick_embedders):
 
     def found(out, meme):
         (group,) = [group for group in world.history(out).groups if group.example == meme]
-        return {hit["id"] for hit in group.attempts[0].trace.steps[0].data["hits"]}
+        return {hit["id"] for step in group.attempts[0].trace.steps for hit in step.data["hits"]}
 
     assert found("learned", "hard1") == {"fair"}
     assert found("learned", "hard2") == found("paper", "hard1") == {"hard1", "copy", "twin", "fair"}

@@ -252,7 +252,7 @@ def test_a_dead_judge_stops_the_run_and_it_resumes_whole(world, reply, said):
 def test_a_judge_that_never_makes_sense_stops_the_run_before_an_epoch(world):
     world.scores = lambda chat: "Hard to say."
 
-    assert "No validation example could be scored" in world.adapt(code=1).err
+    assert "No validation example was answered and judged" in world.adapt(code=1).err
     assert not world.history().epochs
     del world.scores
     assert world.adapt("--json").json["edits_kept"] == 1

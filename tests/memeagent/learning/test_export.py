@@ -63,7 +63,9 @@ def test_the_prompt_is_the_one_our_own_agent_is_given(meme, quick_embedders):
     (chat,) = server.chats
     exported = json.loads(export("--format", "json").out)
 
-    assert export().out == chat.system + "\n"
+    # What the other agent can search is not ours to say.
+    searchable = re.compile(r"You can search only this:.*?</data>\n", re.S)
+    assert export().out == searchable.sub("", chat.system) + "\n"
     for ours, theirs in zip(chat.body["tools"], exported["tools"], strict=True):
         assert theirs["function"].pop("description").startswith(ours["function"].pop("description"))
         assert theirs == ours

@@ -139,10 +139,12 @@ async def test_a_host_looks_then_crops_a_panel_then_finds_it(folder, tmp_path, q
     crop = text(panel).split()[-1].rstrip(".")
     async with host(folder) as restarted:
         found = await restarted.call_tool("image_search", {"image": "strip.png", "crop": crop})
+        direct = await restarted.call_tool("image_search", {"image": "strip.png", "panel": 2})
         unknown = await refusal(restarted, "image_search", image="strip.png", crop="crop-7")
 
     assert pictures(whole)[0].size == (620, 300) and "a panel from 1 to 2" in text(whole)
     assert "otter" in text(found) and "heron" not in text(found) and len(pictures(found)) == 1
+    assert text(direct) == text(found)
     assert "an id from crop" in unknown
 
 
@@ -223,7 +225,8 @@ async def test_our_model_is_opened_once_and_only_for_explain_meme(folder, web):
     def script(chat):
         if not chat.results:
             return calls(("text_search", {"query": "lighthouse"}))
-        return {"explanation": "It is about guidance.", "sources": ["Lighthouse"]}
+        prose = {"summary": "Guidance.", "explanation": "It is about guidance."}
+        return prose | {"translation": "Licht", "sources": {"Lighthouse": "stands for guidance"}}
 
     with fake_models(script) as server:
         async with host(folder, base_url=server.base_url, context_tokens=32000) as client:
@@ -236,8 +239,9 @@ async def test_our_model_is_opened_once_and_only_for_explain_meme(folder, web):
     for result in results:
         answer = json.loads(text(result).partition("<data>")[2].removesuffix("</data>"))
         assert answer["explanation"] == "It is about guidance."
-        assert [source["url"] for source in answer["sources"]] == [
-            "https://facts.example/lighthouse"
+        assert (answer["summary"], answer["translation"]) == ("Guidance.", "Licht")
+        assert [(source["url"], source["quote"]) for source in answer["sources"]] == [
+            ("https://facts.example/lighthouse", "stands for guidance")
         ]
     assert "German" in server.chats[0].text
     # Once for the model's name, and once for what it can do.

@@ -106,7 +106,7 @@ async def test_every_form_of_the_learning_loop_has_a_working_grammar(qwen, form)
 def test_explain_runs_on_qwen3_vls_classes(qwen, meme):
     result = run("explain", meme, "--model", f"local:{qwen}", "--json").json
 
-    assert result["explanation"].startswith("The picture shows")
+    assert result["explanation"].startswith("The meme is making fun of")
     assert result["usage"]["completion_tokens"] > 0
 
 
@@ -156,7 +156,7 @@ async def test_an_answer_that_repeats_the_caption_is_asked_for_again():
     assignment = Assignment("", [], picture={"type": "text", "text": ""}, words="MONDAY AGAIN")
     policy = AssistedPolicy(Parrot(), Toolbox([]), assignment)
 
-    expected = "The picture shows a cat. The joke is that nobody likes going back to work."
+    expected = "The joke is that nobody likes going back to work. The picture shows a cat."
     assert expected in await policy.answer([], [])
 
 

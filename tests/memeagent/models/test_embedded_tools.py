@@ -95,7 +95,8 @@ async def test_a_native_call_always_fits_its_schema(qwen):
 
 def test_tools_in_an_unknown_syntax_are_offered_as_json_actions(tmp_path, meme, web, dictate):
     folder = save_tiny_qwen(tmp_path / "other", "{{ tools | tojson if tools }}" + TEMPLATE)
-    answer = {"explanation": "Ships. " * 20, "entities": [], "sources": [], "unidentified": []}
+    prose = {"summary": "Ships.", "explanation": "Ships. " * 20, "translation": ""}
+    answer = prose | {"entities": [], "sources": [], "unidentified": []}
     actions = [("text_search", {"query": "#lighthouse"}), ("final_answer", answer)]
     prompts = dictate(
         *(json.dumps({"thought": "So.", "action": {"name": n, "arguments": a}}) for n, a in actions)

@@ -19,7 +19,14 @@ LLAMA = {
     "models": [{"id": "small", "owned_by": "llamacpp"}],
     "pages": {"/props": {"chat_template_caps": {"supports_tools": False}}},
 }
-ANSWER = {"explanation": "Ships.", "entities": ["a tower"], "sources": [], "unidentified": []}
+ANSWER = {
+    "summary": "It is about ships.",
+    "explanation": "Ships.",
+    "translation": "",
+    "entities": ["a tower"],
+    "sources": [],
+    "unidentified": [],
+}
 TOOL = {"name": "look", "parameters": {"type": "object", "properties": {"at": {"type": "string"}}}}
 
 

@@ -49,7 +49,9 @@ def test_an_upload_shows_its_steps_and_answer_with_all_markup_as_text(
     monkeypatch.setenv("MEMEAGENT_GUIDES", "mine")
     may_answer = threading.Event()
     lists = {field: [MARKUP] for field in ("entities", "unidentified")}
-    answer = {"explanation": f"It mocks dots [dots]. {MARKUP}", "sources": ["dots"], **lists}
+    prose = {"summary": MARKUP, "translation": MARKUP}
+    sources = [{"id": "dots", "quote": f"Dots {MARKUP}"}]
+    answer = {"explanation": f"It mocks dots [dots]. {MARKUP}", "sources": sources} | prose | lists
     looking = calls(("image_search", {}), ("text_search", {"query": MARKUP}), thought=MARKUP)
     script = [looking, CROP, lambda chat: may_answer.wait(60) and answer]
 
@@ -58,7 +60,7 @@ def test_an_upload_shows_its_steps_and_answer_with_all_markup_as_text(
         expect(page.locator("#setup")).to_contain_text("Model: fake-vl")
         page.set_input_files("#file", meme)
 
-        expect(page.locator(".step")).to_have_count(3)
+        expect(page.locator(".step")).to_have_count(4)
         expect(page.locator("#answer")).to_be_hidden()
         picture, box = (page.locator(f"#picture {part}").bounding_box() for part in ("img", ".box"))
         wanted = {"x": picture["x"] + 80, "y": picture["y"], "width": 80, "height": 60}
@@ -68,6 +70,8 @@ def test_an_upload_shows_its_steps_and_answer_with_all_markup_as_text(
 
         expect(page.locator(".explanation")).to_have_text(f"It mocks dots [1]. {MARKUP}")
         assert page.get_attribute(".sources a", "href") == "https://d.example/"
+        for place in (".point", "h3:has-text('Translation') + *", ".sources blockquote"):
+            assert MARKUP in page.inner_text(place)
         page.click("#show-guides")
         for place in (".query:has-text('marked')", ".hit b", ".hit summary", ".entity", "dialog"):
             assert MARKUP in page.inner_text(place)
@@ -130,8 +134,9 @@ def test_pasting_stopping_dropping_and_a_bad_file(meme):
 
 @pytest.mark.parametrize("viewport", [DESKTOP, PHONE], ids=["desktop", "phone"])
 def test_a_conversation_from_a_slow_start_to_a_cleared_history(
-    tmp_path, meme, quick_embedders, viewport
+    tmp_path, meme, quick_embedders, viewport, monkeypatch
 ):
+    monkeypatch.setenv("MEMEAGENT_SEARCH_FIRST", "false")  # So that no step ends the slow start.
     entry = {"id": "dots", "title": "Dots", "text": "Dots mean waiting.", "image": meme.name}
     (tmp_path / "rows.jsonl").write_text(json.dumps(entry | {"url": "https://d.example/"}))
     run("library", "add", "rows.jsonl")
@@ -139,7 +144,7 @@ def test_a_conversation_from_a_slow_start_to_a_cleared_history(
     text = "It **mocks** dots [dots].\n\n- one\n- [two](https://evil.example/)"
     script = [
         lambda chat: may_search.wait(60) and calls(("image_search", {})),
-        {"explanation": text, "sources": ["dots"]},
+        {"explanation": text, "sources": [{"id": "dots", "quote": "mean waiting"}]},
         {"explanation": "They are round [dots].", "sources": ["dots"]},
     ]
     options = {"viewport": viewport, "permissions": ["clipboard-read", "clipboard-write"]}
@@ -167,7 +172,7 @@ def test_a_conversation_from_a_slow_start_to_a_cleared_history(
         page.click("button.copy")
         expect(page.locator("button.copy")).to_have_text("Copied")
         assert page.evaluate("navigator.clipboard.readText()").endswith(
-            "[1] Dots https://d.example/"
+            "[1] Dots https://d.example/ “mean waiting”"
         )
 
         page.evaluate(GIVE, ["drop", list(b"not a picture")])
