@@ -149,7 +149,7 @@ async def search(
 
 def _print_hits(query: str, hits: list["Hit"], as_json: bool, nothing: str = "No match.") -> None:
     if as_json:
-        fields = {"id", "title", "score", "region", "url", "text", "match", "entity"}
+        fields = {"id", "title", "score", "region", "url", "text", "match", "confident", "entity"}
         return print_json({"query": query, "hits": [h.model_dump(include=fields) for h in hits]})
     say(query, "bold")
     for hit in hits:
