@@ -69,7 +69,7 @@ async def alearn(
     group_size: int = 8,
     batch_size: int | None = None,
     pass_mark: float = 0.66,
-    max_rounds: int | None = None,
+    max_rounds: int = 5,
     early_stop: bool = True,
     tracebuilder: bool = True,
     tool_guides: bool = True,
@@ -94,12 +94,11 @@ async def alearn(
         SetupError: An example or an argument cannot be used.
         RoleFailed: A model or the agent stopped serving. Calling again resumes the run.
     """
-    arguments = dict(locals())
+    plan = Plan.from_arguments(locals(), full_marks=1)
     check_limit(limit)
     if pass_mark == 0 or concurrency < 1 or timeout <= 0:
         raise SetupError("pass_mark must be over 0, concurrency at least 1, and timeout over 0.")
-    loaded = load_settings(timeout=timeout, max_rounds=max_rounds, **settings)
-    plan = Plan.from_arguments(arguments | {"max_rounds": loaded.max_rounds}, full_marks=1)
+    loaded = load_settings(timeout=timeout, **settings)
     given = GivenRoles(model, agent, judge, curator)
     check_output_folder(plan.out, guides)
     runnable = as_tools(tools, for_guides=True)

@@ -95,7 +95,8 @@ def test_adapt_and_learn_have_the_same_options():
     adapt, learn = (inspect.signature(f).parameters for f in (memeagent.adapt, memeagent.learn))
 
     differing = [name for name in SHARED_OPTIONS if adapt[name].default != learn[name].default]
-    assert differing == ["pass_mark"], "whose scale is the judge's"
+    # The pass mark is on the judge's scale, and the rounds of memeagent's agent are a setting.
+    assert differing == ["pass_mark", "max_rounds"]
 
 
 def test_max_rounds_limits_the_agent(world):
