@@ -1,7 +1,7 @@
 """The tools and their guides, served to an MCP host whose own model does the thinking."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
@@ -17,11 +17,11 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ImageContent, TextContent, ToolAnnotations
 from pydantic import Field
 
-from guides.export import guided
 from guides.format import Guide, Guides, warn_of_strays, without_tools
 from guides.reminders import reminders
 from memeagent.datasets.records import LONGEST_CONTEXT
 from memeagent.learning.export import HOST_PROMPT
+from memeagent.mcp.hosts import HostServer, fitted
 from memeagent.mcp.pictures import HostPictures
 from memeagent.mcp.progress import reporting
 from memeagent.search import open_sources
@@ -46,7 +46,7 @@ Picture = Annotated[
     str, Field(description="The meme: the path of a file in an allowed folder, or a public URL.")
 ]
 BoxArgument = Annotated[
-    list[float] | None,
+    Sequence[float],
     Field(description="[x1, y1, x2, y2], each from 0 to 1000 of the width or height."),
 ]
 PanelArgument = Annotated[
@@ -139,21 +139,21 @@ class _Tools:
         self,
         image: Picture,
         crop: Annotated[str, Field(description="An id from crop, to search that part only.")] = "",
-        box: BoxArgument = None,
+        box: BoxArgument = (),
         panel: PanelArgument = 0,
     ) -> Reply:
         context = await self._context(image)
-        return _found(await image_search.run(context, crop or MEME, box or (), panel))
+        return _found(await image_search.run(context, crop or MEME, box, panel))
 
     async def crop(
         self,
         image: Picture,
-        box: BoxArgument = None,
+        box: BoxArgument = (),
         panel: PanelArgument = 0,
     ) -> Reply:
         context = await self._context(image)
         if box or panel:
-            text, artifact = await crop.run(context, box=box or (), panel=panel)
+            text, artifact = await crop.run(context, box=box, panel=panel)
             return [_text(text), _image(artifact["pictures"][0]["url"])]
         # A host that was only given a path has not seen the meme yet.
         url, panels = await asyncio.to_thread(lambda: (data_uri(context.load()), context.panels))
@@ -198,7 +198,7 @@ async def open_server(settings: Settings, allow: Iterable[Path]) -> AsyncIterato
             (tools.crop, True),
         ]
         # At the SDK's own log level, httpx would write out each URL, with any key in it.
-        server: MCPServer = MCPServer(
+        server = HostServer(
             "memeagent", instructions=_INSTRUCTIONS, version=version("memeagent"), log_level=None
         )
         available = {tool.__name__: tool for tool, has_source in offered if has_source}
@@ -206,9 +206,12 @@ async def open_server(settings: Settings, allow: Iterable[Path]) -> AsyncIterato
         # The packaged guides were not learned with reminders, so they are read only once.
         after_result = reminders(guides, [*available]).after_result if settings.guides else {}
         for name, tool in available.items():
+            description, after = fitted(
+                _DESCRIPTIONS[name], guides.tools.get(name, Guide({})), after_result.get(name, "")
+            )
             server.add_tool(
-                _for_host(tool, after_result.get(name, "")),
-                description=guided(_DESCRIPTIONS[name], guides.tools.get(name, Guide({}))),
+                _for_host(tool, after),
+                description=description,
                 annotations=ToolAnnotations(read_only_hint=True),
                 structured_output=False,
             )

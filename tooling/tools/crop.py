@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.tools import ToolException
 from PIL import Image
-from pydantic import BaseModel, Field, create_model
+from pydantic import AliasChoices, BaseModel, Field, create_model
 
 from tooling.tools.context import Result, ToolContext
 from tooling.vision.boxes import Box, BoxError, Scale, to_pixels
@@ -23,6 +23,8 @@ Locate = Callable[[str], Awaitable[list[float]]]
 """Asks the model for the box around a described region."""
 
 
+BOX_NAMES = AliasChoices("box", "bbox_2d", "bbox")
+"""The model is told the first, but Qwen3-VL was trained on a crop tool that takes `bbox_2d`."""
 _PANEL = "A panel's number, counted from 1 in reading order."
 
 
@@ -31,8 +33,9 @@ def region_fields(scale: Scale | None, panels: int) -> dict[str, Any]:
     if scale is None:
         return {"panel": (int, Field(0, le=panels or None, description=_PANEL))}
     unit = "each from 0 to 1000" if scale == "thousandths" else "in pixels"
+    corners = f"[x1, y1, x2, y2], {unit}. Wins over panel."
     return {
-        "box": (list[float], Field([], description=f"[x1, y1, x2, y2], {unit}. Wins over panel.")),
+        "box": (list[float], Field([], description=corners, validation_alias=BOX_NAMES)),
         "panel": (int, Field(0, description=_PANEL)),
     }
 
