@@ -30,6 +30,7 @@ from memeagent.config_file import CONFIG, read_config
 from memeagent.datasets.records import LONGEST_CONTEXT
 from tooling.accounts import Account, Accounts
 from tooling.embedders import EMBEDDERS
+from tooling.hub import use_device
 from tooling.web.providers import PROVIDERS
 from tooling.web.providers.mediawiki import WIKIPEDIA, WIKIPEDIA_URL
 from tooling.web.urls import web_url
@@ -102,6 +103,12 @@ def _provider(name: str) -> str:
     return name
 
 
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name := name.strip().lower()):
+        raise ValueError("choose from auto, cpu, mps, cuda, or one card such as cuda:1")
+    return name
+
+
 def _key(value: SecretStr) -> SecretStr:
     key = value.get_secret_value().strip()
     if not (key.isascii() and key.isprintable()):
@@ -153,6 +160,7 @@ class Settings(BaseSettings, RoleSettings):
     ca_bundle: Folder | None = None
     retries: int = Field(4, ge=0)
     concurrency: int | None = Field(None, ge=1, le=1024)
+    device: Annotated[str, AfterValidator(_device)] = "auto"
     ray: str | None = None
     workers: int | None = Field(None, ge=1, le=1024)
 
@@ -230,7 +238,10 @@ AllSettings = create_model("AllSettings", __base__=Settings, __module__=__name__
 
 
 def load_settings(tools: Iterable[ToolLike] = (), **given: Any) -> Settings:
-    """Merge the three layers. A value of None counts as not given."""
+    """Merge the three layers. A value of None counts as not given.
+
+    The `device` takes effect at once, for every model that this process loads afterwards.
+    """
     models: dict[Role, Any] = {}
     for role in get_args(Role):
         if not isinstance(model := given.get(f"{prefix_of(role)}model"), str | None):
@@ -262,6 +273,7 @@ def load_settings(tools: Iterable[ToolLike] = (), **given: Any) -> Settings:
             )
         raise SetupError(f"{name} in {where.get(name, 'the settings')}: {problem}.") from None
     _warn_of_near_misses()
+    use_device(settings.device)
     settings.chat_models.update(models)
     settings.tools.extend(as_tools(tools, for_guides=True) if tools else ())
     return settings

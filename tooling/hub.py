@@ -2,12 +2,14 @@
 
 import json
 import logging
+import os
 import threading
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tracebuilder.runtime.errors import ModelUnavailable, SetupError
+from tracebuilder.runtime.errors import ModelUnavailable, SetupError, described, warn_once
 
 log = logging.getLogger(__name__)
 
@@ -20,13 +22,20 @@ LOADING = threading.RLock()
 
 _WANTED = ["*.json", "*.safetensors", "*.txt", "*.model", "*.jinja"]
 _UNWANTED = ["onnx/*", "openvino/*"]
+_LEAST_GPU_MEMORY = 2e9
+"""In bytes. A card with less free, as beside vLLM, would run out in the middle of a batch."""
+
+_wanted_device = "auto"
 
 
 def fetch_model(name: str) -> Path:
     """The folder of a model given as a folder or a hub id. A download's size is logged first."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
+    # The library reads this variable only when it is imported, which may have happened already.
+    if os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1") == "1":
+        constants.HF_HUB_DISABLE_TELEMETRY = True
     folder = Path(name).expanduser()
     if folder.is_dir():
         return folder
@@ -66,12 +75,55 @@ def _cached(name: str) -> Path | None:
     return folder if any(folder.glob("*.safetensors")) else None
 
 
+def use_device(name: str) -> None:
+    """Choose where this process loads models from now on: `auto`, or a device's name in torch."""
+    global _wanted_device
+    _wanted_device = name
+
+
 def best_device() -> "torch.device":
+    """Return the chosen device. Under `auto` that is a GPU if one can serve, or else the CPU."""
+    return _device(_wanted_device)
+
+
+@cache
+def _device(wanted: str) -> "torch.device":
     import torch
 
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    name = wanted
+    if wanted == "auto":
+        others = "mps" if torch.backends.mps.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() else others
+    try:
+        # A card that this build of torch has no kernels for fails only when it computes.
+        (torch.ones(1, device=name) + 1).item()
+        free = torch.cuda.mem_get_info()[0] if (wanted, name) == ("auto", "cuda") else None
+    except (RuntimeError, AssertionError) as error:  # A build without CUDA asserts that it has it.
+        return _instead_of(name, described(error))
+    if free is not None and free < _LEAST_GPU_MEMORY:
+        return _instead_of(name, f"only {free / 1e9:.1f} GB is free")
+    return torch.device(name)
+
+
+def _instead_of(name: str, cause: str) -> "torch.device":
+    """Return the CPU in place of a device that cannot serve, unless the user chose that device."""
+    import torch
+
+    if _wanted_device != "auto":
+        raise ModelUnavailable(
+            f"The device {name} cannot be used ({cause}). Set device to cpu or auto."
+        )
+    warn_once(log, f"The device {name} cannot be used ({cause}), so the CPU stands in.")
+    return torch.device("cpu")
+
+
+def on_device(model: Any) -> Any:
+    """Return the model on the best device, or on the CPU if it does not fit there."""
+    device = best_device()
+    try:
+        return model.to(device)
+    except RuntimeError as error:
+        return model.to(_instead_of(str(device), described(error))).float()
 
 
 def quiet_transformers() -> None:
@@ -102,7 +154,7 @@ def load_model(name: str, kind: str = "AutoModel", **options: Any) -> Any:
 
     quiet_transformers()
     load = getattr(transformers, kind).from_pretrained
-    return load(fetch_model(name), dtype=torch.float32, **options).to(best_device()).eval()
+    return on_device(load(fetch_model(name), dtype=torch.float32, **options)).eval()
 
 
 def load_text_model(name: str, **options: Any) -> tuple[Any, Any]:

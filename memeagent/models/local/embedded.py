@@ -77,7 +77,7 @@ def fits_in_memory(parameters: float) -> bool:
     device = best_device()
     free = psutil.virtual_memory().available
     if device.type == "cuda":
-        free = torch.cuda.mem_get_info()[0]
+        free = torch.cuda.mem_get_info(device)[0]
     return bool(free > 1.2 * parameters * best_dtype(device).itemsize + 1.5e9)
 
 
@@ -88,6 +88,8 @@ def _engine(folder: Path) -> "Engine":
             from memeagent.models.local.engine import Engine
 
             return Engine.load(folder)
+    except ModelUnavailable:
+        raise
     except Exception as error:  # transformers' errors share no base class.
         raise RoleFailed(
             f"{folder} could not be loaded as a chat model "

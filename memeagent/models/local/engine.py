@@ -15,7 +15,7 @@ import transformers
 from jinja2 import TemplateError
 
 from memeagent.models.local.prefill import Picture, Reader
-from tooling.hub import best_device, quiet_transformers
+from tooling.hub import best_device, on_device, quiet_transformers
 from tracebuilder.runtime.errors import ReplyError
 
 CALL_START, CALL_END = "<tool_call>", "</tool_call>"
@@ -107,7 +107,7 @@ class Engine:
         if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             kind, reader = transformers.AutoModelForImageTextToText, transformers.AutoProcessor
         model = kind.from_pretrained(folder, dtype=dtype or best_dtype(device))
-        return cls(model.to(device), reader.from_pretrained(folder))
+        return cls(on_device(model), reader.from_pretrained(folder))
 
     def render(self, chat: list[dict[str, Any]], tools: Sequence[dict[str, Any]] = ()) -> str:
         if not self.takes_pictures:  # A text model's template takes no parts.
