@@ -11,6 +11,8 @@ from pydantic import SecretStr
 
 from memeagent.models import window
 from memeagent.models.client import Client
+from memeagent.models.finish import check_finish
+from memeagent.models.markers import without_markers
 from memeagent.models.profile import Profile
 from memeagent.models.wire import is_claude, marked_for_caching
 from memeagent.settings import model_name
@@ -18,6 +20,8 @@ from tracebuilder.runtime.errors import CallFailed, Outage, RoleFailed, Stop
 from tracebuilder.runtime.prompts import clip
 
 _ASSUMED_REPLY_TOKENS = 4096
+_REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+"""The names under which LangChain's providers report why a reply ended."""
 
 
 @dataclass(kw_only=True)
@@ -48,7 +52,7 @@ class CallersModel(Client):
         if not self.profile.json_schema:
             options.pop("response_format", None)
         try:
-            return await self._with_tools(tools, choice).ainvoke(messages, **options)
+            return _whole(await self._with_tools(tools, choice).ainvoke(messages, **options))
         except (CallFailed, Stop):
             raise
         except NotImplementedError as error:
@@ -74,3 +78,12 @@ class CallersModel(Client):
             if isinstance(value, SecretStr) and value.get_secret_value():
                 text = text.replace(value.get_secret_value(), "[key]")
         return text
+
+
+def _whole(reply: AIMessage) -> AIMessage:
+    """Return a reply without its template's markers, and raise if it was not finished."""
+    reason = next(filter(None, map(reply.response_metadata.get, _REASON_KEYS)), None)
+    check_finish(reason, has_calls=bool(reply.tool_calls or reply.invalid_tool_calls))
+    if isinstance(reply.content, str):
+        return reply.model_copy(update={"content": without_markers(reply.content)})
+    return reply

@@ -5,6 +5,7 @@ import copy
 import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeVar
@@ -71,6 +72,7 @@ class Roles:
         self._clients: dict[tuple[Role, Choice, float], Client] = {}
         self._limits: dict[str, Profile] = {}
         self._agent_id = ""
+        self._queues: dict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def __aenter__(self) -> Self:
         return self
@@ -204,6 +206,7 @@ class Roles:
             extra_body=choice.body or {},
             key_variable=choice.key_variable,
             may_think_longer=not settings.max_reply_tokens,
+            queue=None if settings.concurrency else self._queues[choice.url],
             **shared,
         )
 

@@ -12,6 +12,8 @@ from tracebuilder.runtime.prompts import change_data, clip
 SPARE = "spare"
 """The key in `additional_kwargs` that marks a demonstration, whose picture may be dropped."""
 
+_RESULT_LIMITS = (4000, 3000, 2200, 1600, 1200, 900, 650, 400, 250, 120)
+"""The lengths in characters that fenced texts are cut to, in turn, until a request fits."""
 _NOT_SHOWN = "(picture not shown)"
 _NO_PICTURE = {"type": "text", "text": "(This picture was left out to save room.)"}
 _BLOCKED = "This result was withheld, because the model's provider does not accept its content."
@@ -59,12 +61,19 @@ def fit(messages: Sequence[BaseMessage], tokens: int | None) -> list[BaseMessage
         _replace_picture(fitted, *spare.pop(0))
     after_task = _task_index(fitted) + 1
     results_first = [*range(after_task, len(fitted)), *range(after_task)]
-    for limit in (1200, 400, 120):
+    for limit in _RESULT_LIMITS:
         for index in results_first:
             if not too_long():
                 return fitted
             fitted[index] = _with_data(fitted[index], partial(clip, limit=limit))
     return fitted
+
+
+def is_shortened(fitted: Sequence[BaseMessage], messages: Sequence[BaseMessage]) -> bool:
+    """Whether `fit` has cut some text from the messages, apart from leaving out pictures."""
+    pairs = zip(fitted, messages, strict=True)
+    blocks = (zip(blocks_of(new), blocks_of(old), strict=True) for new, old in pairs)
+    return any(new != old and "text" in old for pair in blocks for new, old in pair)
 
 
 def last_results(messages: Sequence[BaseMessage]) -> int | None:

@@ -1,7 +1,6 @@
 """Messages to and from the chat completions protocol, as servers really speak it."""
 
 import json
-import logging
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,23 +9,22 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 
-from tracebuilder.runtime.errors import Refusal, ReplyError, warn_once
+from memeagent.models.finish import Unfinished, check_finish, ending_of
+from memeagent.models.markers import split_calls, without_markers
+from tracebuilder.runtime.errors import Refusal, ReplyError
 from tracebuilder.runtime.prompts import clip, scrubbed, to_json
-
-log = logging.getLogger(__name__)
 
 Json = dict[str, Any]
 
 TOOL_FLAGS = (
-    "Start vLLM with --enable-auto-tool-choice --tool-call-parser hermes, "
-    "or llama-server with --jinja"
+    "Start vLLM with --enable-auto-tool-choice --tool-call-parser hermes (for Qwen3-VL; other "
+    "models have their own), or llama-server with --jinja"
 )
 
 REASONING = ("reasoning", "reasoning_content", "reasoning_details")
 """Some servers refuse a call that comes back without the reasoning that led to it."""
 
 _ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
-_CALL_IN_TEXT = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.S)
 _LOOP = re.compile(r"(.{1,40}?)\1{39,}", re.S)
 _REFUSAL = re.compile(
     r"(?i)((I['’]?m|I am) (very |really )?sorry|sorry|I apologi[sz]e|unfortunately)?[,. ]*(but )?"
@@ -40,10 +38,6 @@ _REFUSAL = re.compile(
 """A reply that is nothing but a refusal."""
 _BLANK_TAIL = 50
 _EXTRAS = "tool_call_extras"
-
-
-class Unfinished(ReplyError):
-    """The reply was empty, cut off or stuck in a loop. Another sample may be sound."""
 
 
 class BlankTail(Unfinished):
@@ -122,29 +116,25 @@ def from_wire(body: Json, turn: int) -> AIMessage:
 
 def _reply_in(body: Json, turn: int) -> AIMessage:
     choice = (body.get("choices") or [{}])[0]
-    finish, message = str(choice.get("finish_reason") or ""), choice.get("message") or {}
-    if finish.lower().startswith("content_filter") or message.get("refusal"):
-        raise Refusal(f"The model declined ({clip(str(message.get('refusal') or finish), 200)}).")
-    raw = text_of(message.get("content"))
-    text = without_thinking(raw)
-    calls = message.get("tool_calls") or []
-    if not calls and (calls := [_call_from_text(found) for found in _CALL_IN_TEXT.findall(text)]):
-        warn_once(log, f"A tool call was left in the text, and recovered. {TOOL_FLAGS}.")
-    text = _CALL_IN_TEXT.sub("", text).strip()
+    reason, message = choice.get("finish_reason"), choice.get("message") or {}
+    if message.get("refusal"):
+        raise Refusal(f"The model declined ({clip(str(message['refusal']), 200)}).")
+    raw, is_cut_off = text_of(message.get("content")), ending_of(reason) == "length"
+    text, calls_in_text = split_calls(without_markers(raw))
+    calls = message.get("tool_calls") or calls_in_text
     if not calls and _REFUSAL.fullmatch(text[:400]):
         raise Refusal(f"The model declined ({clip(text, 200)}).")
-    if finish == "length" and not calls and text[:1] == "{" and raw[-_BLANK_TAIL:].isspace():
+    if is_cut_off and not calls and text[:1] == "{" and raw[-_BLANK_TAIL:].isspace():
         raise BlankTail("The reply ran on in white space.")
     thought = any(map(message.get, REASONING)) or raw.strip() or thinking_tokens(body)
-    if finish == "length" and not text and not calls and thought:
+    if is_cut_off and not text and not calls and thought:
         raise StillThinking(
             "Thinking used up the reply's token budget. "
             "Raise max_reply_tokens, or use an Instruct model."
         )
     if not calls and _loops(text):
         raise Unfinished("The reply got stuck repeating itself.")
-    if not calls and finish == "length":
-        raise Unfinished("The reply was cut off. Raise max_reply_tokens.")
+    check_finish(reason, has_calls=bool(calls))
     if not calls and not text:
         raise Unfinished("The reply was empty.")
     reply = AIMessage(text, usage_metadata=usage_from_wire(body))
@@ -167,9 +157,21 @@ def thinking_tokens(body: Json) -> int:
     return max(stated, _count(usage, "total_tokens") - counted)
 
 
-def without_thinking(text: str) -> str:
-    # A Thinking checkpoint's template supplies the opening tag, so only the closing one may show.
-    return text.rpartition("</think>")[2].partition("<think>")[0].strip()
+def answer_tokens(body: Json) -> int:
+    """Return how many tokens the model wrote apart from thinking, or 0 if that is not known."""
+    message, usage = message_in(body), body.get("usage")
+    raw = text_of(message.get("content")).strip()
+    if not isinstance(usage, dict) or any(map(message.get, REASONING)):
+        return 0
+    if thinking_tokens(body) or without_markers(raw) != raw:
+        return 0
+    return _count(usage, "completion_tokens")
+
+
+def message_in(body: Json) -> Json:
+    """Return the message of a response that `from_wire` has accepted."""
+    message: Json = body["choices"][0]["message"]
+    return message
 
 
 def add_call(reply: AIMessage, id: str, call: Json) -> None:
@@ -185,15 +187,6 @@ def add_call(reply: AIMessage, id: str, call: Json) -> None:
         reply.tool_calls.append(tool_call(id=id, name=name, args=scrubbed(parsed)))
     else:
         reply.invalid_tool_calls.append(invalid_tool_call(id=id, name=name, args=str(arguments)))
-
-
-def _call_from_text(text: str) -> Json:
-    try:
-        call = json.loads(text, strict=False)
-        return {"function": {"name": call["name"], "arguments": call.get("arguments")}}
-    except (ValueError, KeyError, TypeError, RecursionError):
-        name = re.search(r'"name"\s*:\s*"(\w+)"', text)
-        return {"function": {"name": name[1] if name else None, "arguments": "unreadable"}}
 
 
 def text_of(content: Any) -> str:

@@ -5,7 +5,6 @@ import json
 import re
 import ssl
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import suppress
 from contextvars import Context
 from functools import cache, partial
 from pathlib import Path
@@ -19,6 +18,7 @@ import openai
 from pydantic import SecretStr
 
 from memeagent.models.endpoint.faults import Fault, fault_in
+from memeagent.models.endpoint.secrets import Secrets
 from memeagent.models.endpoint.stream import StreamedReply
 from memeagent.models.wire import Json
 from tracebuilder.runtime.errors import Error, ReplyError, RoleFailed, SetupError
@@ -30,6 +30,10 @@ LONGEST_REPLY = 32_000_000
 """The size limit of a reply, in bytes. A stream spends a few hundred bytes on each token."""
 
 _OLLAMA_DEFAULT_CONTEXT = 4096
+_CONTEXT_FIELDS = ("max_model_len", "context_length", "context_window", "max_context_length")
+"""The names that vLLM, OpenRouter, Groq and Mistral give to the context size in a model list."""
+_SECONDS_AFTER_DONE = 1
+"""How long a finished stream is read on, so that its connection can be used again."""
 # An idle connection is dropped after four seconds, because vLLM hangs up after five.
 _LIMITS = httpx2.Limits(max_connections=1024, keepalive_expiry=4)
 SILENCES_IN_A_REPLY = 20
@@ -45,6 +49,8 @@ class ModelCard(NamedTuple):
     context_tokens: int | None = None
     lacks: frozenset[str] = frozenset()
     """The modalities and the chat template's features that llama-server lists as missing."""
+    is_serial: bool = False
+    """Whether the server takes one request at a time, and is silent to those that wait."""
 
 
 class _Limited(httpx2.AsyncByteStream):
@@ -85,11 +91,8 @@ def deployment_in(url: str) -> str | None:
     return found[1] if found else None
 
 
-def _spellings(secret: str) -> re.Pattern[str]:
-    """Return a pattern for the secret, with punctuation plain or escaped (URL, JSON or HTML)."""
-    forms = r"(?:\\*{0}|(?i:%(?:25)?{1:02x}|\\+u{1:04x}|&#x{1:x};)|&#{1};)"
-    parts = (c if c.isalnum() else forms.format(re.escape(c), ord(c)) for c in secret)
-    return re.compile("".join(parts))
+def _context_in(model: Json) -> int | None:
+    return next((size for size in map(model.get, _CONTEXT_FIELDS) if isinstance(size, int)), None)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -128,9 +131,7 @@ class Connection:
         given = {name: value.get_secret_value() for name, value in (headers or {}).items()}
         azure: Json = {"Authorization": openai.omit, "api-key": self._key or openai.omit}
         self._headers = (azure if deployment_in(url) else {}) | given
-        # A placeholder such as "EMPTY" is no secret, and may be a word of the reply.
-        tokens = (value.removeprefix("Bearer ") for value in (self._key, *given.values()))
-        self._secrets = [_spellings(token) for token in tokens if len(token) >= 8]
+        self.secrets = Secrets(self._key, given)
         self._certificates = _certificates(ca_bundle)
         self._clients: WeakKeyDictionary[asyncio.AbstractEventLoop, _Client] = WeakKeyDictionary()
 
@@ -166,23 +167,26 @@ class Connection:
     async def _send(self, path: str, body: Json | None, headers: Json) -> Json:
         reply = StreamedReply()
         try:
-            async with asyncio.timeout(SILENCES_IN_A_REPLY * self._timeout):
-                return self._checked(await self._receive(path, body, headers, reply))
-        except Fault as error:
+            try:
+                await self._receive(path, body, headers, reply)
+            except (openai.OpenAIError, httpx2.HTTPError, OSError) as error:
+                if not reply.is_complete:  # A connection that fails after the end loses nothing.
+                    raise self._fault(error) from None
+            return self._checked(reply)
+        except (Fault, RoleFailed) as error:
             fault: Error = error
         except RecursionError:
             fault = ReplyError("The reply is JSON that is nested too deeply to be read.")
-        except (openai.OpenAIError, httpx2.HTTPError, OSError) as error:
-            fault = self._fault(error)
         if isinstance(fault, Fault) and reply.message:
             fault.received = to_json(reply.message)
-        # It is raised out here so that the SDK's error, which holds the request, is not chained.
+        # The SDK's error holds the request, and so the key.
+        fault.__context__ = None
         raise fault
 
     async def _receive(
         self, path: str, body: Json | None, headers: Json, reply: StreamedReply
-    ) -> str:
-        """Send a request, and return the reply as JSON text. A stream is joined in `reply`.
+    ) -> None:
+        """Send a request, and read the response into `reply`.
 
         The SDK's typed methods are avoided, because they take several times the processor time.
         """
@@ -191,32 +195,26 @@ class Connection:
             if body is None
             else partial(self._client.post, content=json_bytes(body))
         )
-        stream: openai.AsyncStream[Any] = await send(
-            path,
-            cast_to=object,
-            options={"headers": headers},
-            stream=True,
-            stream_cls=openai.AsyncStream[object],
-        )
-        async with stream:
-            if "event-stream" not in stream.response.headers.get("content-type", ""):
-                text = (await stream.response.aread()).decode("utf-8-sig", "replace")
-                if not text.startswith(("data:", ":")):
-                    return text
-            with suppress(ValueError, AttributeError, TypeError):  # A garbled chunk ends it.
-                async for chunk in stream:
-                    reply.add(chunk)
-        # The SDK ends quietly when a stream stops short.
-        if not reply.choice.keys() & {"finish_reason", "error"}:
-            raise Fault(0, "the reply broke off before its end")
-        return json.dumps(reply.body)
+        async with asyncio.timeout(SILENCES_IN_A_REPLY * self._timeout) as limit:
+            stream: openai.AsyncStream[Any] = await send(
+                path,
+                cast_to=object,
+                options={"headers": headers},
+                stream=True,
+                stream_cls=openai.AsyncStream[object],
+            )
+            async with stream:
+                async for piece in stream.response.aiter_bytes():
+                    was_done = reply.is_done
+                    reply.feed(piece)
+                    if reply.is_done and not was_done:
+                        limit.reschedule(asyncio.get_running_loop().time() + _SECONDS_AFTER_DONE)
+        reply.end_line()
 
     def _fault(self, error: Exception) -> Error:
         if isinstance(error, openai.APIStatusError):
             response = error.response
-            return fault_in(error.status_code, self._hidden(response.text), response.headers)
-        if isinstance(error, openai.APIError) and error.body:
-            return fault_in(200, self._hidden(json.dumps({"error": error.body})), {})
+            return fault_in(error.status_code, response.text, response.headers, self.secrets.hide)
         if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in _causes(error)):
             return RoleFailed(
                 f"The certificate of {self.url} is not trusted. If a private authority signed it, "
@@ -241,14 +239,16 @@ class Connection:
             models = []
         model = next((m for m in models if m["id"] in (name, f"{name}:latest")), {})
         if model.get("owned_by") == "library" or (models and ":11434" in self.url):
-            return ModelCard(await self._ollama_context(model.get("id", name)))
-        size = model.get("max_model_len")
-        # llama-server answers to any name, and a proxy before it may name no owner.
-        maybe_llama = all(str(m.get("owned_by", "llama")).startswith("llama") for m in models)
+            return ModelCard(await self._ollama_context(model.get("id", name)), is_serial=True)
+        # llama-server answers to any name, and a proxy before it may name no owner and no size.
+        maybe_llama = all(
+            str(m["owned_by"]).startswith("llama") if "owned_by" in m else not _context_in(m)
+            for m in models
+        )
         props = await self._page(f"/props?model={quote(name)}") if maybe_llama else {}
         features = (props.get("modalities") or {}) | (props.get("chat_template_caps") or {})
         lacks = frozenset(name for name, has in features.items() if has is False)
-        return ModelCard(size if isinstance(size, int) else None, lacks)
+        return ModelCard(_context_in(model), lacks)
 
     async def _ollama_context(self, name: str) -> int:
         """Return the context size of an Ollama model.
@@ -275,22 +275,22 @@ class Connection:
         if client := self._clients.pop(asyncio.get_running_loop(), None):
             await client.close()
 
-    def _hidden(self, text: str) -> str:
-        """Return the text with each secret replaced by `[key]`."""
-        for secret in self._secrets:
-            text = secret.sub("[key]", text)
-        return text
-
-    def _checked(self, text: str) -> Json:
-        """Return a reply's JSON without secrets. Raise `Fault` if it is an error or no object."""
+    def _checked(self, reply: StreamedReply) -> Json:
+        """Return a response's JSON. Raise `Fault` if it is an error, no object, or not whole."""
+        text = json.dumps(reply.body) if reply.is_stream else reply.other_text
         try:
-            body = json.loads(text := self._hidden(text))
+            body = json.loads(self.secrets.hide_credentials(text))
         except ValueError:
             body = None
         if not isinstance(body, dict):
-            raise fault_in(200, text, {})
+            raise fault_in(200, text, {}, self.secrets.hide)
         choices = body.get("choices")
         first = choices[0] if isinstance(choices, list) and choices else None
         if error := body.get("error") or (isinstance(first, dict) and first.get("error")):
-            raise fault_in(200, json.dumps({"error": error}), {})
+            raise fault_in(200, to_json({"error": error}), {}, self.secrets.hide)
+        if reply.is_stream and not reply.is_complete:
+            if reply.other_text:  # A server that fails in a stream may write its error bare.
+                raise fault_in(200, reply.other_text, {}, self.secrets.hide)
+            closed = reply.ends_with_empty_chunk and "content" in reply.message
+            raise Fault(0, "the reply broke off before its end", closed_after_text=closed)
         return body

@@ -1,6 +1,5 @@
 """Which request fields a server takes: known from its name, or learned from its refusals."""
 
-import logging
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,9 +8,6 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from memeagent.models.wire import REASONING, Json, is_claude, marked_for_caching, to_wire
-from tracebuilder.runtime.errors import warn_once
-
-log = logging.getLogger(__name__)
 
 THINKING_TOKENS = 8192
 """The usual limit on the reply of a model that thinks."""
@@ -92,6 +88,13 @@ class Dialect:
             del fields["tools"]
         return {name: value for name, value in fields.items() if name not in self.refused}
 
+    def refuses_tools(self, complaint: str, sent: Json) -> bool:
+        """Whether the server takes no tools beside reasoning, which cannot be turned off."""
+        if "tools" not in sent or "reasoning_effort" not in sent:
+            return False
+        is_about_reasoning = re.search(r"reasoning.effort|'none'", complaint, re.I)
+        return bool(is_about_reasoning) and (self.tools_need_no_reasoning or "tools" in complaint)
+
     def learn(self, complaint: str, sent: Json) -> bool:
         """Give up what the server complains of. True if the request would now differ."""
         complaint = complaint.lower()
@@ -100,9 +103,6 @@ class Dialect:
             self.refused.add("json_schema" if strict else "response_format")
             return True
         if "tools" in sent and "reasoning_effort" in complaint and "reasoning_effort" not in sent:
-            warn_once(
-                log, f"{self.name} cannot reason while it has tools, so its reasoning is off."
-            )
             self.tools_need_no_reasoning = True
             return True
         if self._caches_on_request and "cache_control" in complaint:

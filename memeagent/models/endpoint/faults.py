@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from memeagent.models.endpoint.overflow import is_overflow
 from tracebuilder.runtime.errors import Error
 from tracebuilder.runtime.prompts import scrubbed
 from tracebuilder.runtime.retries import retry_after
@@ -25,9 +26,6 @@ _SIGNS: dict[Kind, str] = {
     "key": r"invalid_api_key|api key not valid|pass a valid api key|incorrect api key",
     "moderation": r"data_?inspection_?failed|content_(filter|policy)|moderation|flagged"
     r"|content exists risk",
-    "context": r"maximum (context|model|prompt) length|exceed_context_size|context_length_exceeded"
-    r"|exceeds the (available context|context window|maximum number of tokens)"
-    r"|prompt is too long|range of input length|exceeded model token limit",
     "images": r"at most \d+ image|too many images|(more than|maximum of) \d+ image",
     "blind": r"not a multimodal|image input is not supported|mmproj|not support (image|vision)"
     r"|image_url is only supported|no endpoints found that support image"
@@ -39,7 +37,18 @@ _SIGNS: dict[Kind, str] = {
 }
 """For each kind of error, a pattern of its words. The first match counts, whatever the status."""
 _BY_STATUS: dict[int, Kind] = {401: "key", 402: "billing", 403: "key", 404: "missing"}
-_CONTEXT_SIZE = re.compile(r"""n_ctx["']?:\s*(\d+)|(?:context|model) length (?:is|of) (\d+)""")
+_UNKNOWN_MODEL = re.compile(
+    r"(not a valid|invalid|unknown|no such)[ _]model(?![ _](output|response))"
+    r"|supported .*model names|model(_|\W+(\S+ )?)(is |was |has been )?"
+    r"(not[ _]found|(does )?not[ _]exist|decommissioned|retired)",
+    re.I,
+)
+_UNPARSED_CALL = re.compile(
+    r"pars(e|ing) (the )?tool.?call|tool.?call parsing|tool_use_failed|malformed_function_call",
+    re.I,
+)
+_PARSER_ERROR = re.compile(r"invalid character '|unexpected end of JSON input|XML syntax error")
+"""The words of Go's parsers, which are all that Ollama says of some calls."""
 _IMAGE_LIMIT = re.compile(r"(\d+) image", re.I)
 
 
@@ -55,19 +64,15 @@ class Fault(Error):
     received: str | None = None
     """What the model had written, if it was at work. Such a request is paid for."""
 
-    @property
-    def kind(self) -> Kind:
-        for kind, sign in _SIGNS.items():
-            if re.search(sign, f"{self.body} {self.message}", re.I):
-                return kind
-        if self.status in (0, 408, 409, 429) or self.status >= 500:
-            return "busy"
-        return "context" if self.status == 413 else _BY_STATUS.get(self.status, "other")
+    kind: Kind = "busy"
+    closed_after_text: bool = False
+    """Whether a stream brought text, then an empty chunk, and then closed with no error."""
 
     @property
-    def context_size(self) -> int | None:
-        found = _CONTEXT_SIZE.search(self.body)
-        return int(found[1] or found[2]) if found else None
+    def is_unparsed_call(self) -> bool:
+        """Whether the server failed to parse the model's tool call, if tools were offered."""
+        is_parsers = self.status >= 500 and _PARSER_ERROR.search(self.message)
+        return bool(self.closed_after_text or is_parsers or _UNPARSED_CALL.search(self.body))
 
     @property
     def affordable(self) -> int:
@@ -81,11 +86,38 @@ class Fault(Error):
         return int(found[1]) if found else None
 
 
-def fault_in(status: int, text: str, headers: Mapping[str, str]) -> Fault:
+def fault_in(
+    status: int, text: str, headers: Mapping[str, str], hide: Callable[[str], str] = str
+) -> Fault:
     """Return the fault that an error response describes.
 
     An error may come flat, nested under `error`, inside an array (Gemini), or as a page of HTML.
+    `hide` takes the secrets out of a text.
     """
+    status, said = _status_and_message(status, hide(text))
+    wait = retry_after(headers)
+    if wait is None and (asked := re.search(r"(?i)(?:retry|try again) in (\d+(?:\.\d+)?)s", said)):
+        wait = float(asked[1])
+    # A secret may be an ordinary word, so the kind is told from the text as it came.
+    kind = _kind(*_status_and_message(status, text), text[:4000])
+    return Fault(status, said, hide(text)[:4000], wait, kind=kind)
+
+
+def _kind(status: int, message: str, body: str) -> Kind:
+    for kind, sign in _SIGNS.items():
+        if re.search(sign, f"{body} {message}", re.I):
+            return kind
+    labels = re.findall(r'"(?:code|type)":\s*"(\w+)"', body)
+    if status == 413 or any(is_overflow(status, text) for text in (message, *labels)):
+        return "context"
+    if status in (0, 408, 409, 429) or status >= 500:
+        return "busy"
+    if status not in _BY_STATUS and _UNKNOWN_MODEL.search(f"{body} {message}"):
+        return "missing"
+    return _BY_STATUS.get(status, "other")
+
+
+def _status_and_message(status: int, text: str) -> tuple[int, str]:
     try:
         error: Any = json.loads(text)
     except (ValueError, RecursionError):
@@ -101,8 +133,4 @@ def fault_in(status: int, text: str, headers: Mapping[str, str]) -> Fault:
     # OpenRouter's own message is only "Provider returned error".
     about = error.get("metadata") if isinstance(error, dict) else None
     raw = about.get("raw", "") if isinstance(about, dict) else ""
-    said = " ".join(scrubbed(f"{message or error} {raw}").split())
-    wait = retry_after(headers)
-    if wait is None and (asked := re.search(r"(?i)(?:retry|try again) in (\d+(?:\.\d+)?)s", said)):
-        wait = float(asked[1])
-    return Fault(status, said, text[:4000], wait)
+    return status, " ".join(scrubbed(f"{message or error} {raw}").split())

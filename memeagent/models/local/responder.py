@@ -14,7 +14,8 @@ from langchain_core.messages.ai import UsageMetadata
 from memeagent.models.local import grammar
 from memeagent.models.local.engine import CALL_END, CALL_START, Completion, Engine, Prompt
 from memeagent.models.local.prefill import Picture
-from memeagent.models.wire import Json, add_call, call_schema, without_thinking
+from memeagent.models.markers import without_thinking
+from memeagent.models.wire import Json, add_call, call_schema
 from tooling.sentences import split_sentences
 from tooling.vision.pictures import fit, load_picture
 from tracebuilder.runtime.chat import blocks_of

@@ -108,7 +108,6 @@ async def test_the_timeout_is_for_a_silence_and_not_for_the_whole_reply():
 
 BROKEN = {
     "stops short": lambda chat: events(delta(content="The joke is " * 20), done=False),
-    "no finish": lambda chat: events(delta(content="The joke is " * 20)),
     "garbled": lambda chat: events(delta(content="The joke is " * 20), "data: {oops\n\n"),
     "error": lambda chat: events(delta(content="The joke is " * 20), {"error": {"code": 502}}),
     "silence": lambda chat: events(delta(content="The joke is " * 20), 1),
