@@ -58,12 +58,9 @@ def characters(folder: Path, limit: int | None) -> None:
     """Compare recognising `villagers` from a table and from the same entries on a loopback wiki."""
     entries, pages = data.rows("villagers/library/entries"), []
     for entry in entries:
-        opening, *facts = entry["text"].split(". ", 5)
-        fields = "".join(f"| {fact.replace(':', ' =', 1)}\n" for fact in facts)
-        file = f"{entry['title']} photo.jpg"
-        wikitext = f"{{{{Villager\n| image = {file}\n{fields}}}}}\n{opening}."
-        pictures = {file: entry["image"].read_bytes()}
-        pages.append(Page(entry["title"], wikitext, aliases=entry["aliases"], pictures=pictures))
+        pictures = {f"{entry['title']} photo.jpg": entry["image"].read_bytes()}
+        page = Page(entry["title"], entry["text"], aliases=entry["aliases"], pictures=pictures)
+        pages.append(page)
     titles = {entry["entity"]: entry["title"] for entry in entries}
     memes = data.rows("villagers/test")[:limit]
     table = data.folder() / "villagers" / "library" / "entries.jsonl"

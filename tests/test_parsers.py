@@ -12,7 +12,8 @@ import pytest
 
 from guides.format import parse
 from memeagent.agent.answers import parse_answer
-from tooling.web.wiki.markup import LONGEST_SOURCE, from_html, from_wikitext
+from tooling.web.wiki.rendered import from_html
+from tooling.web.wiki.wikitext import LONGEST_SOURCE, from_wikitext
 from tracebuilder.runtime.errors import ReplyError, SetupError
 
 resource = pytest.importorskip("resource", reason="needs a limit on a process's CPU time")
@@ -64,4 +65,4 @@ def test_wikitext_that_closes_nothing(opening):
 def test_html_that_closes_nothing():
     page = "<p>A dog.</p>" + '<table class="infobox"><tr><th>A</th><td>' * 5000
 
-    assert within_cpu_limit(from_html, page).prose == "A dog."
+    assert within_cpu_limit(from_html, page).prose.startswith("A dog.")

@@ -11,6 +11,7 @@ from tests.fakes.http import Reply, serve
 LICENCE = "CC BY-SA 4.0"
 _API = {"wikipedia": "/w/api.php", "fandom": "/de/api.php", "moegirl": "/api.php"}
 _IN_ONE_REPLY = 20
+_NAMESPACES = {"User": 2, "File": 6, "Category": 14, "Lore": 112, "User blog": 500}
 
 
 @dataclass
@@ -22,6 +23,8 @@ class Page:
     aliases: tuple = ()
     pictures: dict = field(default_factory=dict)
     """Bytes by file name."""
+    html: str = ""
+    """What the wiki renders below the pictures. Without it, the wikitext is one paragraph."""
 
 
 class _Site:
@@ -41,24 +44,35 @@ class _Site:
         asked = request.query
         assert (asked["format"], asked["formatversion"]) == ("json", "2")
         wants = {asked.get(name) for name in ("list", "generator")} - {None}
-        if self.kind == "moegirl" and (wants or "revisions" in asked.get("prop", "")):
+        if self.kind == "moegirl" and (wants or asked["action"] == "parse"):
             return Reply({"error": {"code": "action-notallowed", "info": "Unauthorized API call"}})
         if asked["action"] == "opensearch":
             return Reply(
                 [asked["search"], [t for t in self.pages if t.startswith(asked["search"])]]
             )
-        return Reply(self.query(asked))
+        return Reply(self.parse(asked) if asked["action"] == "parse" else self.query(asked))
+
+    def parse(self, asked):
+        if not (page := self.pages.get(asked["page"])):
+            return {"error": {"code": "missingtitle"}}
+        names = (quote(name.replace(" ", "_")) for name in page.pictures)
+        images = "".join(f'<img src="/thumbs/a/{name}/revision/latest?cb=1">' for name in names)
+        html = page.html or f"<p>{escape(page.wikitext)}</p>"
+        return {"parse": {"text": f"<div><aside>{images}</aside>{html}</div>"}}
 
     def query(self, asked):
         if asked.get("meta"):
             general = {"sitename": "Castwiki", "mainpage": "Main Page"}
-            return {"query": {"general": general, "rightsinfo": {"text": LICENCE}}}
+            spaces = {n: {"id": n, "content": name == "Lore"} for name, n in _NAMESPACES.items()}
+            about = {"general": general, "rightsinfo": {"text": LICENCE}, "namespaces": spaces}
+            return {"query": about}
         if name := asked.get("list"):
             wanted = [
                 p for p in self.pages.values() if asked.get("cmtitle") in (None, *p.categories)
             ]
             rows = [{"title": page.title, "ns": _namespace(page.title)} for page in wanted]
-            return _paged(name, [r for r in rows if name != "allpages" or not r["ns"]], asked)
+            rows = [r for r in rows if name != "allpages" or str(r["ns"]) == asked["apnamespace"]]
+            return _paged(name, rows, asked)
         if query := asked.get("gsrsearch"):
             if len(query) > 300:
                 return {"error": {"code": "request_too_long"}}
@@ -67,7 +81,10 @@ class _Site:
             return {"query": {"pages": pages[::-1]}} if pages else {"batchcomplete": True}
         titles = asked["titles"].split("|")
         assert len(titles) <= 50
-        return _paged("pages", [self.page(title, asked) for title in titles], asked)
+        reply = _paged("pages", [self.page(title, asked) for title in titles], asked)
+        if len(titles) == 1 and asked.get("prop") == "imageinfo" and "iistart" not in asked:
+            reply["continue"] = {"iistart": "2020-01-01T00:00:00Z", "continue": "||"}
+        return reply
 
     def page(self, title, asked):
         found, wanted = {"title": title, "ns": _namespace(title)}, asked.get("prop", "").split("|")
@@ -81,8 +98,6 @@ class _Site:
             found["fullurl"] = f"{self.url}/wiki/{quote(title.replace(' ', '_'))}"
         if "extracts" in wanted and self.kind != "fandom":
             found["extract"] = page.extract.split("\n")[0] if "exintro" in asked else page.extract
-        if "revisions" in wanted:
-            found["revisions"] = [{"slots": {"main": {"content": page.wikitext}}}]
         if "redirects" in wanted and page.aliases:
             found["redirects"] = [{"title": alias} for alias in page.aliases]
         if "pageimages" in wanted and page.pictures and asked.get("pilicense") == "any":
@@ -98,7 +113,7 @@ class _Site:
 
 
 def _namespace(title):
-    return {"Category": 14, "File": 6}.get(title.partition(":")[0], 0)
+    return _NAMESPACES.get(title.partition(":")[0], 0)
 
 
 def _paged(name, rows, asked):

@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+import urllib.request
 import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cache, partial
@@ -26,6 +27,7 @@ _Open = Callable[[httpx.AsyncClient, httpx.URL], Awaitable[httpx.Response]]
 _HEADERS = {"User-Agent": "memeagent/0.1", "Accept-Encoding": "gzip"}
 # Only connecting has a limit of its own, so that a host's next address gets a turn.
 _STEP_TIMEOUTS = httpx.Timeout(None, connect=5)
+_PRIVATE_NAMES = (".localhost", ".local", ".internal", ".lan", ".corp", ".home", ".arpa")
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
 # Older Python releases count most of this reserved block as global.
@@ -108,12 +110,7 @@ class Fetcher:
         if url.userinfo:
             raise SearchError("a URL with a user name or password is not fetched")
         host = host_of(url)
-        try:
-            addresses = [ip_address(host)]
-        except ValueError:
-            addresses = [ip_address(found) for found in await self._resolver(host)]
-        if not all(map(self._allowed, addresses)):
-            raise SearchError(f"{host} is not a public address")
+        addresses = await self._checked(host)
         for address in addresses:
             request = httpx.Request(
                 "GET",
@@ -127,6 +124,51 @@ class Fetcher:
                 if address is addresses[-1]:
                     raise
         raise SearchError(f"{host} has no address")
+
+    async def _checked(self, host: str) -> list[Address]:
+        """Return the host's addresses, or raise `SearchError` if any of them is not allowed."""
+        try:
+            addresses = [ip_address(host)]
+        except ValueError:
+            addresses = [ip_address(found) for found in await self._resolver(host)]
+        if not all(map(self._allowed, addresses)):
+            raise SearchError(f"{host} is not a public address")
+        return addresses
+
+    async def fetch_by_proxy(
+        self, url: str, *, max_bytes: int = MAX_BYTES, headers: Headers = _HEADERS
+    ) -> bytes:
+        """Fetch as `fetch` does, but through the user's proxy if one applies to the URL.
+
+        The proxy looks the name up again, after the check. So this is only for an address that a
+        site of the user's choosing gave for its own files.
+        """
+        target = web_url(url)
+        if target is None or not (proxy := _proxy_for(target)):
+            return await self.fetch(url, max_bytes=max_bytes, headers=headers)
+
+        async def open_checked(client: httpx.AsyncClient, url: httpx.URL) -> httpx.Response:
+            host = host_of(url)
+            try:
+                await self._checked(host)
+            except socket.gaierror:  # On many networks only the proxy can look up outside names.
+                if "." not in host or host.endswith(_PRIVATE_NAMES):
+                    raise SearchError(f"{host} is not a public address") from None
+            request = client.build_request(
+                "GET", url.copy_with(userinfo=b""), headers={**_HEADERS, **headers}
+            )
+            return await client.send(request, stream=True)
+
+        client = httpx.AsyncClient(proxy=proxy, verify=tls_context(), timeout=None)
+        return await _download(client, open_checked, url, max_bytes, TIMEOUT)
+
+
+def _proxy_for(url: httpx.URL) -> str | None:
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(host_of(url)):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 async def fetch(

@@ -26,8 +26,8 @@ Call = Callable[[], Awaitable[list[Raw]]]
 class Health:
     """One provider's record of failures, which decides whether it is still called."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, *, timed: bool = True) -> None:
+        self._name, self._timed = name, timed
         self._refusal = ""
         self._failures = 0
         self._rest_until = 0.0
@@ -44,7 +44,7 @@ class Health:
         if time.monotonic() < self._rest_until:
             raise SearchError("it keeps failing and is left alone for a minute")
         try:
-            async with asyncio.timeout(TIMEOUT):
+            async with asyncio.timeout(TIMEOUT if self._timed else None):
                 results = await retried(call)()
         except Refused as error:
             if not self._refusal:

@@ -95,7 +95,8 @@ class Web:
         return Found([hit.model_copy(update={"text": one_line(text) or hit.text})], [])
 
     def _health_of(self, provider: Provider) -> Health:
-        return self._health.setdefault(provider.name + provider.url, Health(provider.name))
+        new = Health(provider.name, timed=not provider.waits_its_turn)
+        return self._health.setdefault(provider.name + provider.url, new)
 
     @property
     def can_search_pictures(self) -> bool:

@@ -1,23 +1,26 @@
 import asyncio
 import socket
+from types import SimpleNamespace
 
 import pytest
 
 from memeagent.search import open_sources
 from memeagent.settings import load_settings
 from tests.fakes.commands import run
-from tests.fakes.http import Reply
+from tests.fakes.http import Reply, serve
 from tests.fakes.models import calls, fake_models
 from tests.fakes.wiki import LICENCE, Page, fake_wiki
-from tests.tooling.web.test_wiki_markup import REX
+from tests.tooling.web.test_wiki_markup import REX, REX_HTML
 from tooling.tools import text_search
 from tooling.tools.context import ToolContext
+from tooling.web.wiki.client import Wiki
+from tracebuilder.runtime.errors import SearchError
 
 
 @pytest.fixture
 def pages(meme):
     extract = "Rex is a dog who bakes.\n\n== Story ==\nHe wins a prize."
-    rex = Page("Rex", REX, extract, pictures={"Rex front.png": meme.read_bytes()})
+    rex = Page("Rex", REX, extract, pictures={"Rex front.png": meme.read_bytes()}, html=REX_HTML)
     return [rex, Page("Rexford", "Rex was born here.", "Rex was born here.")]
 
 
@@ -66,7 +69,7 @@ def test_wikipedia_is_asked_in_the_memes_language_and_credited(pages, meme, monk
     ("reply", "cause"),
     [
         (Reply("<html>Just a moment</html>"), "api.php"),
-        (Reply("", 429, {"Retry-After": "60"}), "MEMEAGENT_WIKI_CONTACT"),
+        (Reply("", 429, {"Retry-After": "600"}), "MEMEAGENT_WIKI_CONTACT"),
     ],
 )
 async def test_a_wiki_that_will_not_answer_is_an_outage_with_a_remedy(pages, reply, cause):
@@ -76,20 +79,116 @@ async def test_a_wiki_that_will_not_answer_is_an_outage_with_a_remedy(pages, rep
     assert cause in found["outage"] and len(wiki.requests) <= 3
 
 
-async def test_requests_to_one_host_are_spaced(pages, monkeypatch):
-    waits, sleep = [], asyncio.sleep
+@pytest.fixture
+def clock(monkeypatch):
+    """The time by which requests are paced. It passes only while one waits for its turn."""
+    clock = SimpleNamespace(now=0.0)
+
+    async def sleep(seconds):
+        end = clock.now + seconds
+        await asyncio.sleep(0)
+        clock.now = max(clock.now, end)
+
+    monkeypatch.setattr("tooling.web.wiki.pacing._paces", {})
+    monkeypatch.setattr("tooling.web.wiki.pacing.asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(
+        "tooling.web.wiki.pacing.time", SimpleNamespace(monotonic=lambda: clock.now)
+    )
+    return clock
+
+
+def use_proxy(monkeypatch, url):
+    monkeypatch.setenv("http_proxy", url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+async def test_requests_to_one_host_are_spaced(pages, clock, monkeypatch):
     monkeypatch.setattr("tooling.web.wiki.client.PAUSE", 100)
-    # The wiki gets a name of its own, since later tests of the same host would wait their turn.
+    times = []
+
+    with fake_wiki(pages, before=lambda request: times.append(clock.now)) as wiki:
+        await text_search.run(context(web=[f"{wiki.url}/w/api.php"]), "Rex")
+
+    assert times == [0, 100]
+
+
+@pytest.mark.parametrize("contact", ["", "me@site.example"])
+async def test_wikimedia_is_asked_ten_times_a_minute_without_a_contact(
+    pages, clock, monkeypatch, caplog, contact
+):
+    times = []
+    with fake_wiki(pages, before=lambda request: times.append(clock.now)) as wiki:
+        use_proxy(monkeypatch, wiki.url)  # The fake answers in Wikipedia's place.
+        url = "http://{language}.wikipedia.org"
+        tools = context(web=["wikipedia"], wikipedia_url=url, wiki_contact=contact)
+        queries = [f"Rex {word} {n}" for n in range(6) for word in ("dog", "是谁")]
+        found = [(await text_search.run(tools, query))[1] for query in queries]
+
+    assert all(one["hits"] for one in found) and len(times) == 2 + len(queries)
+    assert sum(time < 60 for time in times) == (len(times) if contact else 10)
+    assert caplog.text.count("MEMEAGENT_WIKI_CONTACT") == (0 if contact else 1)
+
+
+async def test_retry_after_holds_every_search_of_the_host_and_loses_none(pages, clock):
+    times, throttled = [], [Reply("", 429, {"Retry-After": "45"})]
+
+    def before(request):
+        times.append(clock.now)
+        return throttled and throttled.pop()
+
+    with fake_wiki(pages, before=before) as wiki:
+        tools = context(web=[f"{wiki.url}/w/api.php"])
+        found = await asyncio.gather(*(text_search.run(tools, f"Rex {n}") for n in range(4)))
+
+    assert all(one["hits"] for _, one in found) and times == [0, *[45] * 5]
+
+
+async def test_a_host_that_asks_for_a_long_rest_is_not_asked_by_any_client(pages, clock):
+    with fake_wiki(pages, before=lambda _: Reply("", 429, {"Retry-After": "600"})) as wiki:
+        await text_search.run(context(web=[wiki.url]), "Rex")
+        _, found = await text_search.run(context(web=[wiki.url]), "Tom")
+
+    assert "left alone for 600" in found["outage"] and len(wiki.requests) == 1
+
+
+@pytest.mark.parametrize("code", ["cirrussearch-too-busy-error", "internal_api_error_DBQueryError"])
+@pytest.mark.parametrize("failures", [1, 2])
+async def test_a_failed_search_is_tried_again_and_never_cached_as_empty(pages, code, failures):
+    errors = [Reply({"error": {"code": code}})] * failures
+
+    def before(request):
+        return "gsrsearch" in request.query and errors and errors.pop()
+
+    with fake_wiki(pages, before=before) as wiki:
+        _, first = await text_search.run(context(web=[wiki.url]), "bakes")
+        _, second = await text_search.run(context(web=[wiki.url]), "bakes")
+
+    assert first["hits"] if failures == 1 else first["outage"]
+    assert second["hits"][0]["title"] == "Rex"
+
+
+async def test_pictures_on_another_public_host_go_through_the_users_proxy(monkeypatch):
     resolve = socket.getaddrinfo
-    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *a, **k: resolve("127.0.0.1", *a, **k))
-    monkeypatch.setenv("no_proxy", "*")
-    monkeypatch.setattr(asyncio, "sleep", lambda seconds: waits.append(seconds) or sleep(0))
 
-    with fake_wiki(pages) as wiki:
-        address = wiki.url.replace("127.0.0.1", "spaced.localhost")
-        await text_search.run(context(web=[f"{address}/w/api.php"]), "Rex")
+    def only_local_names(host, *args, **kwargs):
+        if host not in ("127.0.0.1", b"127.0.0.1", "inner.example"):
+            raise socket.gaierror
+        return resolve("127.0.0.1", *args, **kwargs)
 
-    assert len(wiki.requests) == 2 and max(waits) > 50
+    def proxy(request):
+        moved = request.path == "/moved.png"
+        return Reply("", 302, {"Location": "http://inner.example/"}) if moved else Reply(b"picture")
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_local_names)
+    with serve(proxy) as server:
+        use_proxy(monkeypatch, server.url)
+        wiki = Wiki("http://cast.example")
+        assert await wiki.download("http://static.example/a.png") == b"picture"
+        for url in ("inner.example/a.png", "intranet/a.png", "static.example/moved.png"):
+            with pytest.raises(SearchError, match="not a public address"):
+                await wiki.download(f"http://{url}")
+
+    assert [request.headers["Host"] for request in server.requests] == ["static.example"] * 2
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,17 @@
 """A wiki's page as an entity."""
 
+import logging
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from tooling.library.entries import SourceEntry
 from tooling.library.rows import make_entry, slug
 
+log = logging.getLogger(__name__)
+
 MOST_PICTURES = 3
+FIRST_ADDED_NAMESPACE = 100
+"""The namespaces below this number are MediaWiki's own, such as those of users and templates."""
 _MOST_ALIASES = 30
 
 
@@ -21,12 +26,33 @@ class Aliases:
         self._db.executemany("INSERT OR IGNORE INTO aliases VALUES (?, ?)", pairs)
 
     def of(self, page: str) -> list[str]:
-        return [
-            name for (name,) in self._db.execute("SELECT alias FROM aliases WHERE page = ?", [page])
-        ]
+        """Return the titles that lead to a page, directly or through other redirects."""
+        rows = self._db.execute(
+            """WITH RECURSIVE names (name) AS (
+                SELECT ?1 UNION SELECT alias FROM aliases JOIN names ON page = name
+            ) SELECT name FROM names WHERE name != ?1""",
+            [page],
+        )
+        return [name for (name,) in rows]
 
     def close(self) -> None:
         self._db.close()
+
+
+def say_left_out(wiki: str, pages: Mapping[tuple[int, str], int]) -> None:
+    """Warn of left-out pages that may be articles, given their counts by namespace."""
+    counts = [
+        f"{count} in {name!r}"
+        for (number, name), count in pages.items()
+        if number >= FIRST_ADDED_NAMESPACE and number % 2 == 0  # The odd ones are for talk.
+    ]
+    if counts:
+        log.warning(
+            "Pages of %s outside its articles' namespaces are left out: %s. To add one, give its "
+            "address.",
+            wiki,
+            ", ".join(counts),
+        )
 
 
 def page_entries(

@@ -1,20 +1,25 @@
 """A category, a page or the whole of a wiki, read through its API."""
 
-from collections.abc import AsyncIterator, Iterator
+import re
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
 from itertools import islice
 from threading import BoundedSemaphore
+from urllib.parse import unquote
 
 from tooling.library.entries import SourceEntry, SourceProblem
-from tooling.library.wikis.pages import MOST_PICTURES, page_entries
-from tooling.web.providers.mediawiki import WIKITEXT, article_of
-from tooling.web.wiki.client import ApiError, Json, Site, Wiki
+from tooling.library.wikis.pages import MOST_PICTURES, page_entries, say_left_out
+from tooling.web.wiki.client import ApiError, Json, MissingPage, Site, Wiki
+from tooling.web.wiki.templates import MEDIA
 from tracebuilder.runtime.concurrency import run_sync
 from tracebuilder.runtime.errors import SearchError
 
 SUBCATEGORY_DEPTH = 2
 _TITLES_AT_ONCE = 50
-_ARTICLE, _CATEGORY = 0, 14
+_CATEGORY = 14
 _WIDTH = 500
+_MOST_FAILURES = 3
+_FILE_IN_ADDRESS = re.compile(rf"[/=]([^/=?&]+{MEDIA})(?![^/?&])")
 
 
 def read_site(wiki: Wiki) -> Iterator[SourceEntry | SourceProblem]:
@@ -26,11 +31,13 @@ def read_site(wiki: Wiki) -> Iterator[SourceEntry | SourceProblem]:
 
     try:
         site = run_sync(wiki.site())
-        titles, categories = run_sync(_titles(wiki, site))
+        titles = run_sync(_titles(wiki, site))
         if not titles:
             yield SourceProblem(f"{wiki.url} holds no articles. Check the address in a browser.")
         for batch in _batches(titles):
-            for page, text, pictures in run_sync(_read(wiki, batch, categories)):
+            read, problems = run_sync(_read(wiki, batch))
+            yield from problems
+            for page, text, pictures in read:
                 yield from page_entries(
                     site.api,
                     page["title"],
@@ -63,28 +70,32 @@ def _batches(titles: list[str]) -> Iterator[str]:
         yield "|".join(batch)
 
 
-async def _titles(wiki: Wiki, site: Site) -> tuple[list[str], str]:
-    """Return the titles of the articles to read, and the wiki's word for "Category".
-
-    That word is known only if the user's address names a category. Otherwise it is the English one.
-    """
+async def _titles(wiki: Wiki, site: Site) -> list[str]:
+    """Return the titles of the articles that the user's address names."""
     if site.title in ("", site.main_page):
         if wiki.host.endswith("wikipedia.org"):
             raise ApiError("it is too large to read whole, so give one of its categories")
-        listing = wiki.replies(list="allpages", aplimit=500, apfilterredir="nonredirects")
-        return [page["title"] async for reply in listing for page in reply["allpages"]], "Category"
+        listing = {"list": "allpages", "aplimit": 500, "apfilterredir": "nonredirects"}
+        return [
+            page["title"]
+            for namespace in sorted(site.namespaces)
+            async for reply in wiki.replies(**listing, apnamespace=namespace)
+            for page in reply["allpages"]
+        ]
     prefix = site.title.partition(":")[0]
     pages = await wiki.pages(titles=site.title, redirects=1)
     if not any(page.get("ns") == _CATEGORY for page in pages) and prefix != "Category":
-        return [page["title"] for page in pages if not page.get("missing")], "Category"
-    titles: dict[str, None] = {}
+        return [page["title"] for page in pages if not page.get("missing")]
+    found: dict[str, int] = {}
     level, seen = [site.title], {site.title}
     for _ in range(SUBCATEGORY_DEPTH + 1):
         members = [member for category in level async for member in _members(wiki, category)]
-        titles |= dict.fromkeys(one["title"] for one in members if one["ns"] == _ARTICLE)
+        found |= {one["title"]: one["ns"] for one in members}
         level = sorted({one["title"] for one in members if one["ns"] == _CATEGORY} - seen)
         seen.update(level)
-    return list(titles), prefix
+    others = (title for title, number in found.items() if number not in site.namespaces)
+    say_left_out(wiki.host, Counter((found[title], title.partition(":")[0]) for title in others))
+    return [title for title, number in found.items() if number in site.namespaces]
 
 
 async def _members(wiki: Wiki, category: str) -> AsyncIterator[Json]:
@@ -93,25 +104,34 @@ async def _members(wiki: Wiki, category: str) -> AsyncIterator[Json]:
             yield member
 
 
-async def _read(wiki: Wiki, titles: str, categories: str) -> list[tuple[Json, str, dict[str, str]]]:
-    """Each page, with its text and its pictures."""
+async def _read(
+    wiki: Wiki, titles: str
+) -> tuple[list[tuple[Json, str, dict[str, str]]], list[SourceProblem]]:
+    """Return each page with its text and pictures, and a problem for each that failed to render.
+
+    One such page must not stop the rest on every run. Several mean that the wiki is failing.
+    """
     pages = await wiki.pages(
         titles=titles,
         redirects=1,
-        prop="revisions|pageimages|info|redirects",
-        **WIKITEXT,
+        prop="pageimages|info|redirects",
         inprop="url",
         rdlimit="max",
         pilicense="any",
         pithumbsize=_WIDTH,
     )
-    articles = [(page, article_of(page, categories)) for page in pages if page.get("revisions")]
-    files = {
-        page["title"]: [
-            *dict.fromkeys(map(_file, filter(None, [page.get("pageimage"), *article.pictures])))
-        ][:MOST_PICTURES]
-        for page, article in articles
-    }
+    articles, problems = [], list[SourceProblem]()
+    for page in (page for page in pages if "missing" not in page and "invalid" not in page):
+        try:
+            articles.append((page, await wiki.article(page["title"])))
+        except MissingPage:  # It was deleted after it was listed.
+            continue
+        except SearchError as error:
+            if isinstance(error, ApiError) or len(problems) == _MOST_FAILURES:
+                raise
+            cause = f"{page['title']} on {wiki.host} is left out: {str(error).rstrip('.')}"
+            problems.append(SourceProblem(f"{cause}. The same command tries it again."))
+    files = {page["title"]: _files(page, article.pictures) for page, article in articles}
     known = await _pictures(wiki, [name for names in files.values() for name in names])
     read = []
     for page, article in articles:
@@ -119,12 +139,17 @@ async def _read(wiki: Wiki, titles: str, categories: str) -> list[tuple[Json, st
         if not pictures and "thumbnail" in page:
             pictures = {page["thumbnail"]["source"]: ""}
         read.append((page, article.text, pictures))
-    return read
+    return read, problems
 
 
-def _file(name: str) -> str:
-    name = name.replace("_", " ")
-    return name[:1].upper() + name[1:]
+def _files(page: Json, addresses: Sequence[str]) -> list[str]:
+    """Return the names of the files that a page shows, with its main picture first.
+
+    The page's own addresses are not downloaded, since they are of any size and have no licence.
+    """
+    shown = (unquote(found[1]) for one in addresses if (found := _FILE_IN_ADDRESS.search(one)))
+    names = (name.replace("_", " ") for name in [page.get("pageimage"), *shown] if name)
+    return [*dict.fromkeys(names)][:MOST_PICTURES]
 
 
 async def _pictures(wiki: Wiki, names: list[str]) -> dict[str, tuple[str, str]]:

@@ -1,6 +1,8 @@
 """Kiwix archives. libzim is under the GPL, so it is an extra and is imported only here."""
 
+import html
 import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
@@ -11,10 +13,13 @@ from tooling.hub import require
 from tooling.library.entries import SourceEntry, SourceProblem
 from tooling.library.rows import source_name
 from tooling.library.wikis.pages import Aliases, page_entries
-from tooling.web.wiki.markup import from_html
+from tooling.web.wiki.rendered import from_html
 from tracebuilder.runtime.errors import SetupError
 
 SUFFIX = ".zim"
+
+_LONGEST_REDIRECT = 2000
+_REFRESH = re.compile(r"""(?i)<meta\b(?=[^>]*refresh)[^>]*?\burl='?([^">#]*?)'?["#]""")
 
 
 def read_zim(path: Path) -> Iterator[SourceEntry | SourceProblem]:
@@ -46,17 +51,14 @@ def _read(path: Path, archive: Any) -> Iterator[SourceEntry | SourceProblem]:
     source = about("Name") or source_name(path)
     try:
         with closing(Aliases()) as aliases:
-            aliases.add((one.get_item().path, one.title) for one in entries() if one.is_redirect)
+            aliases.add((to, one.title) for one in entries() if (to := _target(one)))
             for entry in entries():
-                if entry.is_redirect or not (item := entry.get_item()).mimetype.startswith(
+                if _target(entry) or not (item := entry.get_item()).mimetype.startswith(
                     "text/html"
                 ):
                     continue
                 article = from_html(bytes(item.content).decode(errors="replace"))
-                folder = posixpath.dirname(entry.path)
-                files = (
-                    posixpath.normpath(posixpath.join(folder, unquote(p))) for p in article.pictures
-                )
+                files = (_path(entry, address) for address in article.pictures)
                 usable = (
                     f for f in files if archive.has_entry_by_path(f) and not f.endswith(".svg")
                 )
@@ -73,3 +75,22 @@ def _read(path: Path, archive: Any) -> Iterator[SourceEntry | SourceProblem]:
                 )
     except RuntimeError as error:
         yield SourceProblem(f"{path} is damaged ({error}). Download it again, and add it again.")
+
+
+def _target(entry: Any) -> str | None:
+    """Return the path that an entry redirects to, or `None` if it is not a redirect.
+
+    A redirect to a section is stored as a small page that sends the browser on.
+    """
+    item = entry.get_item()
+    if entry.is_redirect:
+        return str(item.path)
+    if not item.mimetype.startswith("text/html") or item.size > _LONGEST_REDIRECT:
+        return None
+    found = _REFRESH.search(bytes(item.content).decode(errors="replace"))
+    return _path(entry, html.unescape(found[1])) if found else None
+
+
+def _path(entry: Any, address: str) -> str:
+    """Return the path in the archive of an address on an entry's page."""
+    return posixpath.normpath(posixpath.join(posixpath.dirname(entry.path), unquote(address)))

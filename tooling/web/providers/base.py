@@ -28,6 +28,8 @@ class Provider(Service, ABC):
     """
 
     searches_pictures = False
+    waits_its_turn = False
+    """Whether it queues for a rate limit. If so, only its single requests are timed."""
     may_hide_failure = False
     """Whether it returns no results when it is throttled. If so, empty results are not cached."""
 

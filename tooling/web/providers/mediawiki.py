@@ -7,8 +7,8 @@ from tooling.accounts import Accounts
 from tooling.web.providers.base import Provider
 from tooling.web.results import Raw, shorten
 from tooling.web.urls import Domains
-from tooling.web.wiki.client import ApiError, Json, Wiki
-from tooling.web.wiki.markup import Article, from_extract, from_wikitext
+from tooling.web.wiki.article import from_extract
+from tooling.web.wiki.client import ApiError, Json, MissingPage, Wiki
 
 WIKIPEDIA = "wikipedia"
 WIKIPEDIA_URL = "https://{language}.wikipedia.org"
@@ -26,7 +26,6 @@ _OPENING = {
     "pilicense": "any",
     "pithumbsize": 500,
 }
-WIKITEXT = {"rvprop": "content", "rvslots": "main"}
 
 
 class MediaWiki(Provider):
@@ -37,11 +36,14 @@ class MediaWiki(Provider):
     """
 
     service = "mediawiki"
+    waits_its_turn = True
 
     def __init__(self, accounts: Accounts, domains: Domains, wiki: Wiki, name: str) -> None:
         super().__init__(accounts, domains)
         self.wiki, self.url, self._name = wiki, str(wiki.url), name
         self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._first = asyncio.Lock()
+        self._renders = True
         self._ways: list[Callable[[str, int], Awaitable[list[Json]]]] = [
             self._at_once,
             self._by_list,
@@ -53,43 +55,51 @@ class MediaWiki(Provider):
         return self._name
 
     async def search(self, query: str, count: int, *, pictures: bool) -> list[Raw]:
+        async with self._first:  # Searches that start together find the API once.
+            licence = (await self.wiki.site()).licence or None
         async with self._slots:
             pages = await self._find(shorten(query, _LONGEST_QUERY), count)
-            bare = [page["title"] for page in pages if not page.get("extract")]
-            articles = await self._articles(bare) if bare else {}
-            licence = (await self.wiki.site()).licence or None
+            texts = [page.get("extract") or await self._rendered(page["title"]) for page in pages]
         return [
             Raw(
                 page.get("fullurl"),
                 page["title"],
-                articles[page["title"]].text if page["title"] in articles else page.get("extract"),
+                text,
                 page.get("thumbnail", {}).get("source"),
                 licence=licence,
             )
-            for page in pages
+            for page, text in zip(pages, texts, strict=True)
         ]
 
     async def read(self, title: str) -> str:
-        """Return a page's full text, with the facts of its infobox.
-
-        The prose comes from the site's own plain text, which has the templates filled in. That text
-        lacks the infobox, so the facts come from the wikitext.
-        """
+        """Return a page's full text, with its infobox unless the wiki keeps its HTML to itself."""
         async with self._slots:
+            if text := await self._rendered(title):
+                return text
             pages = await self.wiki.pages(titles=title, prop="extracts", explaintext=1)
-            article = (await self._articles([title])).get(title, Article("", {}, []))
-        extract = from_extract(next(iter(pages), {}).get("extract") or "")
-        return article._replace(prose=extract or article.prose).text
+        return from_extract(next(iter(pages), {}).get("extract") or "").text
+
+    async def _rendered(self, title: str) -> str:
+        try:
+            return (await self.wiki.article(title)).text if self._renders else ""
+        except ApiError:
+            self._renders = False
+        except MissingPage:
+            pass
+        return ""
 
     async def _find(self, query: str, count: int) -> list[Json]:
+        """Return the pages that the best kind of search finds.
+
+        Only a refusal leads to the next kind. After a passing error, its poorer results would be
+        cached in place of the real ones.
+        """
         *earlier, last = self._ways
         for way in earlier:
             try:
                 return await way(query, count)
-            except ApiError as error:
-                # Any other error may be about this one query.
-                if "notallowed" in str(error) or "disabled" in str(error):
-                    self._ways = [other for other in self._ways if other != way]
+            except ApiError:
+                self._ways = [other for other in self._ways if other != way]
         return await last(query, count)
 
     async def _at_once(self, query: str, count: int) -> list[Json]:
@@ -111,18 +121,3 @@ class MediaWiki(Provider):
         places = {title: place for place, title in enumerate(titles)}
         found = (page for page in pages if not page.get("missing"))
         return sorted(found, key=lambda page: places.get(page["title"], 0))
-
-    async def _articles(self, titles: list[str]) -> dict[str, Article]:
-        try:
-            pages = await self.wiki.pages(titles="|".join(titles), prop="revisions", **WIKITEXT)
-        except ApiError:
-            return {}
-        return await asyncio.to_thread(
-            lambda: {p["title"]: article_of(p) for p in pages if p.get("revisions")}
-        )
-
-
-def article_of(page: Json, categories: str = "Category") -> Article:
-    revision = page["revisions"][0]
-    source = revision.get("slots", {}).get("main", revision).get("content", "")
-    return from_wikitext(source, page["title"], categories)

@@ -2,35 +2,50 @@
 
 import asyncio
 import json
+import logging
 import re
-import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from importlib.metadata import version
-from threading import Lock
 from typing import Any, NamedTuple
 
 import httpx
 
-from tooling.web.fetch import MAX_BYTES, StatusError, fetch, fetch_own
+from tooling.web.fetch import MAX_BYTES, Fetcher, StatusError, fetch_own
 from tooling.web.urls import host_of, web_url
-from tracebuilder.runtime.errors import SearchError, SetupError
+from tooling.web.wiki.article import Article
+from tooling.web.wiki.pacing import pace_of
+from tooling.web.wiki.rendered import from_html
+from tracebuilder.runtime.errors import SearchError, SetupError, warn_once
 from tracebuilder.runtime.prompts import scrubbed
 from tracebuilder.runtime.retries import retried
 
+log = logging.getLogger(__name__)
+
 PAUSE = 0.35
-"""The seconds between two requests to one host. Wikimedia allows 200 requests a minute."""
+"""The seconds between two requests to one host. Wikimedia allows 200 a minute with a contact."""
 LAG_WAIT = 5.0
-_LONGEST_SEARCH_WAIT = 5
+_PER_MINUTE_WITHOUT_CONTACT = 10
+_LONGEST_SEARCH_HOLD, _LONGEST_BULK_HOLD = 60, 600
 _BULK_RETRIES = 6
+_MOST_REFUSALS = 3
+
+_WIKIMEDIA = re.compile(
+    r"(.+\.)?(wik(ipedia|imedia|tionary|iquote|ibooks|isource|inews|iversity|ivoyage|idata)"
+    r"|mediawiki)\.org"
+)
+_REFUSAL = re.compile(r"notallowed|disabled|denied|^unknown_|^badvalue$")
+_SET_CONTACT = "Set MEMEAGENT_WIKI_CONTACT to your email or site"
 
 Json = dict[str, Any]
 
-_turns: dict[str, float] = {}
-_taking_a_turn = Lock()
-
 
 class ApiError(SearchError):
-    """The wiki understood the request, and refused it."""
+    """The wiki does not offer this kind of request, so asking again cannot help."""
+
+
+class MissingPage(SearchError):
+    """The wiki has no page of that title."""
 
 
 class Site(NamedTuple):
@@ -42,6 +57,8 @@ class Site(NamedTuple):
     main_page: str
     title: str
     """The page that the user's address names, if any."""
+    namespaces: frozenset[int]
+    """The numbers of the namespaces that hold its articles."""
 
 
 class Wiki:
@@ -61,6 +78,8 @@ class Wiki:
         about = contact or "a tool that explains memes"
         self._headers = {"User-Agent": f"memeagent/{version('memeagent')} ({about})"}
         self._site: Site | None = None
+        self._refusals: Counter[str] = Counter()
+        self._is_wikimedia = bool(_WIKIMEDIA.fullmatch(self.host))
 
     async def site(self) -> Site:
         if self._site is None:
@@ -68,7 +87,11 @@ class Wiki:
         return self._site
 
     async def call(self, **parameters: Any) -> Any:
-        return await self._call((await self.site()).api, parameters)
+        try:
+            return await self._call((await self.site()).api, parameters)
+        except SearchError as error:
+            error.retries = 0  # They are spent, so the caller must not repeat its whole search.
+            raise
 
     async def replies(self, **parameters: Any) -> AsyncIterator[Json]:
         """Yield the `query` part of each reply, for as long as the wiki has more."""
@@ -76,7 +99,9 @@ class Wiki:
         while True:
             reply = await self.call(action="query", **parameters | further)
             yield reply.get("query", {})
-            if (following := reply.get("continue")) in (None, further):
+            following = reply.get("continue")
+            # `iistart` would go on through a file's older versions.
+            if following in (None, further) or "iistart" in following:
                 return
             further = following
 
@@ -90,20 +115,47 @@ class Wiki:
                     page[name] = page.get(name, []) + value if isinstance(value, list) else value
         return list(pages.values())
 
+    async def article(self, title: str) -> Article:
+        """Return a page, read from the HTML that the wiki renders for it."""
+        bare = {"disableeditsection": 1, "disabletoc": 1, "disablelimitreport": 1}
+        reply = await self.call(action="parse", page=title, prop="text", redirects=1, **bare)
+        html = reply["parse"]["text"]
+        # Before MediaWiki 1.25, each text came wrapped in an object.
+        return await asyncio.to_thread(from_html, html["*"] if isinstance(html, dict) else html)
+
     async def download(self, url: str, *, max_bytes: int = MAX_BYTES) -> bytes:
         """Return the bytes of a picture that the wiki links to.
 
         The wiki chose the address, so any host other than the wiki's own must be public.
+
+        Raises:
+            StatusError: The picture's host refused it. After three in a row it is not asked again.
         """
-        target = web_url(url)
-        own = target is not None and target.netloc == self.url.netloc
-        return await retried(self._get)(url, max_bytes, own=own)
+        if (target := web_url(url)) is None:
+            raise SearchError(f"{self.host} gave a picture's address that is not http or https.")
+        host = host_of(target)
+        if self._refusals[host] >= _MOST_REFUSALS:
+            raise StatusError(f"{host} refuses downloads, so it is not asked for more.", 403, None)
+        try:
+            data = await retried(self._get)(target, max_bytes, api=False)
+        except StatusError as error:
+            if error.status in (401, 403):
+                self._refusals[host] += 1
+            raise
+        self._refusals[host] = 0
+        return data
 
     async def _find(self) -> Site:
+        if self._is_wikimedia and not self._contact:
+            warn_once(
+                log,
+                f"Wikimedia allows about {_PER_MINUTE_WITHOUT_CONTACT} requests a minute without a "
+                f"contact, so further ones will wait. {_SET_CONTACT} to get 200.",
+            )
         before, title = _split(self.url)
-        asked = {"action": "query", "meta": "siteinfo", "siprop": "general|rightsinfo"}
+        asked = {"action": "query", "meta": "siteinfo", "siprop": "general|rightsinfo|namespaces"}
         cause = "no address of it answered as MediaWiki's API does"
-        for path, rest in _candidates(before, wikimedia=self.host.endswith("wikipedia.org")):
+        for path, rest in _candidates(before, wikimedia=self._is_wikimedia):
             api = str(self.url.copy_with(path=path, query=None, fragment=None))
             try:
                 found = (await self._call(api, asked))["query"]
@@ -119,15 +171,18 @@ class Wiki:
             general, rights = found.get("general", {}), found.get("rightsinfo", {})
             licence = rights.get("text") or rights.get("url") or ""
             name = general.get("sitename") or self.host
+            title = (title or rest).replace("_", " ")
+            spaces = found.get("namespaces", {}).values()
+            content = {one["id"] for one in spaces if one.get("content", False) is not False}
             return Site(
-                api, name, licence, general.get("mainpage", ""), (title or rest).replace("_", " ")
+                api, name, licence, general.get("mainpage", ""), title, frozenset({0, *content})
             )
         raise SearchError(f"{cause.rstrip('.')}. Give the address of its api.php")
 
     @retried
     async def _call(self, api: str, parameters: Json) -> Any:
         usual = {"format": "json", "formatversion": 2} | ({"maxlag": 5} if self._bulk else {})
-        body = await self._get(str(httpx.URL(api, params=parameters | usual)), MAX_BYTES, own=True)
+        body = await self._get(httpx.URL(api, params=parameters | usual), MAX_BYTES, api=True)
         try:
             reply = scrubbed(json.loads(body))
         except (ValueError, RecursionError):
@@ -135,29 +190,42 @@ class Wiki:
         if not isinstance(reply, dict) or not isinstance(reply.get("error"), dict):
             return reply
         code = re.sub(r"[^\w-]", "", str(reply["error"].get("code")))[:40]
+        if _REFUSAL.search(code):
+            raise ApiError(f"it refused the request ({code})")
+        if code == "missingtitle":
+            raise MissingPage("it no longer has the page")
         if code in ("maxlag", "ratelimited"):
-            raise SearchError("it is too busy", retries=self._retries(LAG_WAIT), wait=LAG_WAIT)
-        raise ApiError(f"it refused the request ({code})")
+            pace_of(self._paced_as(self.url, api=True)).hold(LAG_WAIT)
+        busy = code in ("maxlag", "ratelimited") or "busy" in str(reply["error"])
+        cause = "it is too busy" if busy else f"it could not answer ({code})"
+        raise SearchError(cause, retries=self._retries, wait=LAG_WAIT if busy else None)
 
-    async def _get(self, url: str, max_bytes: int, *, own: bool) -> bytes:
-        with _taking_a_turn:
-            turn = _turns[self.host] = max(time.monotonic(), _turns.get(self.host, 0) + PAUSE)
-        await asyncio.sleep(turn - time.monotonic())
+    async def _get(self, url: httpx.URL, max_bytes: int, *, api: bool) -> bytes:
+        pace = pace_of(self._paced_as(url, api=api))
+        longest = _LONGEST_BULK_HOLD if self._bulk else _LONGEST_SEARCH_HOLD
+        limited = api and self._is_wikimedia and not self._contact
+        per_minute = _PER_MINUTE_WITHOUT_CONTACT if limited else None
+        await pace.wait(PAUSE, per_minute=per_minute, longest_hold=longest)
+        get = fetch_own if url.netloc == self.url.netloc else Fetcher().fetch_by_proxy
         try:
-            return await (fetch_own if own else fetch)(
-                url, max_bytes=max_bytes, headers=self._headers
-            )
+            return await get(str(url), max_bytes=max_bytes, headers=self._headers)
         except StatusError as error:
             if error.status == 429 or error.status >= 500:
-                error.retries = self._retries(error.wait or 0)
-            if error.status in (403, 429) and not self._contact:
-                error.args = (f"{error} Set MEMEAGENT_WIKI_CONTACT to your email or site",)
+                error.retries = self._retries if (error.wait or 0) <= longest else 0
+                if error.wait is not None:
+                    pace.hold(error.wait)
+                    error.wait = 0  # The next try waits for its turn, like any other request.
+            if error.status in (403, 429) and not self._contact and (api or self._is_wikimedia):
+                error.args = (f"{error} {_SET_CONTACT}",)
             raise
 
-    def _retries(self, wait: float) -> int:
-        if self._bulk:
-            return _BULK_RETRIES
-        return 1 if wait <= _LONGEST_SEARCH_WAIT else 0
+    def _paced_as(self, url: httpx.URL, *, api: bool) -> str:
+        """Return the name that a request is counted under. Wikimedia's APIs share one limit."""
+        return "wikimedia" if api and self._is_wikimedia else url.netloc.decode()
+
+    @property
+    def _retries(self) -> int:
+        return _BULK_RETRIES if self._bulk else 1
 
 
 class _NotJson(SearchError):
