@@ -75,7 +75,7 @@ def _pairs(value: Any) -> Any:
     if isinstance(value, dict):
         return list(value.items())
     items = value if isinstance(value, list | tuple) else str(value).split(",")
-    if any(isinstance(item, str) and not re.fullmatch(r"\s*\w+\s*=.*\S.*", item) for item in items):
+    if any(isinstance(item, str) and not re.fullmatch(r"\s*\w+\s*=.*", item) for item in items):
         raise ValueError("give ROLE=NAME, such as label=gold_hate")
     return [[*map(str.strip, i.split("=", 1))] if isinstance(i, str) else i for i in items]
 

@@ -1,31 +1,44 @@
-"""Which of a table's columns holds what, judged by their names and the first rows."""
+"""Which of a table's columns holds what. Where its names leave a doubt, the user is asked."""
 
 import logging
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import Literal
 
-from memeagent.datasets import fields
-from memeagent.datasets.labels import Question
-from memeagent.datasets.pictures import PictureFinder, folders_near, is_picture_name
-from tooling.tables import Chosen, Row, field_name, read_table
+from memeagent.datasets import fields, telegram
+from memeagent.datasets.labels import SAY_WHICH, LabelColumn, Question
+from memeagent.datasets.picture_columns import picture_columns
+from memeagent.datasets.pictures import PictureFinder
+from tooling.tables import Chosen, Row, field_name, is_prose, read_table
 from tracebuilder.runtime.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-ROLES = ("image", "reference", "label", "text", "id")
+ROLES = ("image", "reference", "label", "text", "context", "id")
+
+Need = Literal["reference", "label", "picture", "post"]
+"""What each row is read for. A `post` is a picture with its context."""
+
+Cells = dict[str, list[str]]
+"""The texts of each column in the first rows."""
+Taken = dict[str, list[str]]
+"""The columns that serve each role."""
 
 _SAMPLE = 200
-_NAMES_TRIED = 20
-_QUALIFIERS = {"gold", "golden", "ground", "truth", "gt", "true", "final", "meme", "human"}
+_ANSWERS = {"yes": 1, "no": 0}
+_MAY_REPEAT = ("reference", "text", "context")
+_QUALIFIERS = {"gold", "golden", "ground", "truth", "gt", "true", "final", "meme", "human", "is"}
 _WORDS = {
     "reference": {"explanation", "reference", "interpretation", "meaning", "rationale"},
     "label": {"label", "labels", "class"},
     "text": {"text", "ocr", "transcription", "transcript", "extracted", "corrected", "words"},
 }
 """The words for each role. A column may serve it if its name has only these and qualifiers."""
+_LABEL_FILLERS = {*_QUALIFIERS, *_WORDS["label"], "speech", "detection", "text", "name"}
+_NUMBER = re.compile(r"s?_?\d*$")
 
 
 @dataclass(frozen=True)
@@ -36,165 +49,234 @@ class Table:
     """The rows, in which each column that was chosen for a role has that role's name."""
     finder: PictureFinder
     columns: list[str]
-    grades: set[str]
-    """Labels that mean yes in this table only."""
 
 
 def open_table(
-    path: Path, needs: Iterable[str] = (), chosen: Chosen = (), question: Question | None = None
+    path: Path, need: Need, chosen: Chosen = (), question: Question | None = None
 ) -> Table:
     """Open a table, and work out which column serves each role and where the pictures are.
 
     Raises:
-        SetupError: The table cannot be read, or a needed role fits several columns.
+        SetupError: The table cannot be read, or it does not show which column serves a role.
     """
-    rows = read_table(path, known={*fields.KNOWN, *(name for _, name in chosen)})
+    stated = stated_answers(chosen)
+    chosen = [(role, name) for role, name in chosen if role not in _ANSWERS]
+    known = {*fields.KNOWN, *(name for _, name in chosen if name)}
+    rows = telegram.as_posts(read_table(path, known=known))
     head = list(islice(rows, _SAMPLE))
-    cells: dict[str, list[str]] = {}
+    cells: Cells = {}
     for row in head:
         for name in row.fields:
             cells.setdefault(name, []).extend(fields.cell_texts(row.fields, name))
     taken = _given(path, chosen, cells)
-    finder, pictures = _picture_columns(path, cells, taken.get("image"))
-    for role in ("image", *needs, "text"):
-        if role in taken or (
-            role != "image" and any(cells[c] for c in cells if fields.serves(c, role))
-        ):
-            continue
-        found = pictures if role == "image" else _candidates(role, cells, question)
-        if len(found) == 1:
-            taken[role] = found[0]
-        elif found:
-            problem = (
-                f"{path}: the {role} could be in {' or '.join(map(repr, found))}. "
-                f"Choose with --column {role}=NAME."
-            )
-            if role != "text":
-                raise SetupError(problem)
-            log.warning("%s", problem)
-    grades: set[str] = set()
-    if question and question.names(taken.get("label", "")):
-        grades = question.grades({*map(fields.tidy_label, cells[taken["label"]])})
-    _say(path, taken, cells, needs, finder, grades)
-    renamed = (replace(row, fields=_renamed(row.fields, taken)) for row in chain(head, rows))
-    return Table(renamed, finder, list(cells), grades)
+    finder, pictures = picture_columns(path, cells, next(iter(taken.get("image", ())), None))
+    if fields.is_evidence(list(cells)) and need != "post":
+        return Table(iter(()), finder, list(cells))
+    found = {"image": _only(path, "image", pictures) if "image" not in taken else []}
+    spare = {name: texts for name, texts in cells.items() if name not in chain(*taken.values())}
+    if "text" not in taken:
+        found["text"] = _text_column(path, spare)
+    if need == "reference" and need not in taken:
+        found[need] = _reference_column(path, spare)
+    if need == "label" and need not in taken:
+        found[need] = _label_column(path, head, spare, question, stated)
+    taken |= {role: columns for role, columns in found.items() if columns}
+    labels = None
+    if question and need == "label":
+        labels = LabelColumn(question, _subject(taken.get("label", ["label"])[0]), stated)
+    head = [_renamed(row, taken, labels) for row in head]
+    unread = [*dict.fromkeys(name for row in head for name in _unread(row, need))]
+    _ask_for_context(path, head, need, taken, unread)
+    _say(path, taken, cells, need, finder, labels, unread)
+
+    def rest() -> Iterator[Row]:
+        for row in (_renamed(row, taken, labels) for row in rows):
+            for name in _unread(row, need, but=unread):
+                log.warning("%s: %r is not read. --column ROLE=NAME reads it.", row.where, name)
+                unread.append(name)
+            yield row
+
+    return Table(chain(head, rest()), finder, list(cells))
 
 
-def _given(path: Path, chosen: Chosen, cells: dict[str, list[str]]) -> dict[str, str]:
-    """Return the column that the user named for each role, after checking that it exists."""
-    taken: dict[str, str] = {}
+def stated_answers(chosen: Chosen) -> dict[str, int]:
+    """Return the answer for each label that `--column yes=` or `--column no=` names."""
+    pairs = {(fields.tidy_label(name), _ANSWERS[role]) for role, name in chosen if role in _ANSWERS}
+    stated = dict(pairs)
+    if stated and (len(stated) < len(pairs) or len({*stated.values()}) == 1):
+        raise SetupError(f"Some labels must mean yes, and others no. {SAY_WHICH}")
+    return stated
+
+
+def _given(path: Path, chosen: Chosen, cells: Cells) -> Taken:
+    """Return the columns that the user named for each role. An empty name means that none does."""
+    taken: Taken = {}
     for role, name in chosen:
-        if role not in ROLES or role in taken:
+        if role not in ROLES or (role in taken and role not in _MAY_REPEAT):
             raise SetupError(
-                f"--column {role}={name} cannot be used. Name each of {', '.join(ROLES)} "
-                "once at most."
+                f"--column {role}={name} cannot be used. Name each of {', '.join(ROLES)}, and "
+                f"repeat only {', '.join(_MAY_REPEAT)}."
             )
-        if cells and field_name(name) not in cells:
+        if cells and (name or role not in ("text", "context")) and field_name(name) not in cells:
             raise SetupError(f"{path} has no column {name!r}. It has: {', '.join(cells)}.")
-        taken[role] = field_name(name)
+        taken.setdefault(role, []).extend([field_name(name)] if name else [])
     return taken
 
 
-def _picture_columns(
-    path: Path, cells: dict[str, list[str]], given: str | None
-) -> tuple[PictureFinder, list[str]]:
-    """Return a finder for the table's pictures, and the columns that may name them.
+def _which(path: Path, role: str, columns: Iterable[str]) -> SetupError:
+    return SetupError(
+        f"{path}: the {role} could be in {' or '.join(map(repr, columns))}. "
+        f"Choose with --column {role}=NAME."
+    )
 
-    No columns are returned if the usual or the given column already names pictures in a usual
-    place, or if no column names any.
+
+def _only(path: Path, role: str, columns: list[str]) -> list[str]:
+    if len(columns) > 1:
+        raise _which(path, role, columns)
+    return columns
+
+
+def _alike(role: str, cells: Cells) -> list[str]:
+    """Return the filled columns whose names have only the role's words and qualifiers."""
+    words = {column: set(column.split("_")) - _QUALIFIERS for column in cells if cells[column]}
+    return [column for column in words if words[column] and words[column] <= _WORDS[role]]
+
+
+def _text_column(path: Path, cells: Cells) -> list[str]:
+    if any(map(cells.get, fields.COLUMNS["text"])):
+        return []
+    alike = _alike("text", cells)
+    return _only(path, "text", [column for column in alike if "corrected" in column] or alike)
+
+
+def _reference_column(path: Path, cells: Cells) -> list[str]:
+    """Return the reference's column, or none if it has a usual name.
+
+    Two names are a doubt even if both are usual, since one may hold a model's explanations.
     """
-    usual = PictureFinder(path.parent)
-    names = {column: list(dict.fromkeys(texts))[:_NAMES_TRIED] for column, texts in cells.items()}
-    first = given or next((name for name in fields.COLUMNS["image"] if names.get(name)), "")
-    if any(map(usual.look_for, names.get(first, ()))):
-        return usual, []
-    columns = [c for c in names if c not in _WORDS["label"] and not _are_classes(cells[c])]
-    for finders in ([usual], (PictureFinder(path.parent, one) for one in folders_near(path))):
-        fits: dict[tuple[Path | None, ...], tuple[tuple[bool, int], PictureFinder, str]] = {}
-        for finder in finders:
-            for column in [given] if given else columns:
-                files = tuple(map(finder.look_for, names.get(column, ())))
-                count = sum(map(bool, files))
-                has_suffix = any(map(is_picture_name, names.get(column, ())))
-                if count and (has_suffix or 2 * count > len(files)):
-                    fit = (has_suffix, count), finder, column
-                    fits[files] = max(fits.get(files, fit), fit, key=lambda one: one[0])
-        if fits:
-            most = max(fit for fit, _, _ in fits.values())
-            best = [(finder, column) for fit, finder, column in fits.values() if fit == most]
-            return _one_folder(path, best)
-    return usual, []
+    usual = [column for column in cells if cells[column] and fields.serves(column, "reference")]
+    alike = [column for column in _alike("reference", cells) if not usual or _is_gold(column)]
+    names = {_NUMBER.sub("", column): column for column in (*usual, *alike)}
+    found = _only(path, "reference", list(names.values()))
+    return [] if usual else found
 
 
-def _are_classes(texts: list[str]) -> bool:
-    """Whether a column holds class labels: values that repeat, with no suffix or folder.
+def _is_gold(column: str) -> bool:
+    return not _QUALIFIERS.isdisjoint(column.split("_"))
 
-    Labels such as 0 and 1 could otherwise be taken for the stems of picture files.
+
+def _subject(column: str) -> str:
+    return "_".join(word for word in column.split("_") if word not in _LABEL_FILLERS)
+
+
+def _label_column(
+    path: Path, head: Sequence[Row], cells: Cells, question: Question | None, stated: dict[str, int]
+) -> list[str]:
+    """Return the column whose name says that it holds the true labels and nothing else.
+
+    Raises:
+        SetupError: Several such columns disagree, or a name such as `predicted_hateful` says more.
     """
-    return 2 * len({*texts}) <= len(texts) and all(map(re.compile(r"[^./\\]*").fullmatch, texts))
+    if not question:
+        return [] if cells.get("label") else _only(path, "label", _alike("label", cells))
+
+    def is_related(word: str) -> bool:
+        return word in _WORDS["label"] or question.names(word)
+
+    def answers(column: str) -> list[int | None]:
+        labels = LabelColumn(question, _subject(column), stated)
+        found = (map(fields.tidy_label, fields.cell_texts(row.fields, column)) for row in head)
+        said = ({question.answer(labels.plain(one)) for one in row} - {None} for row in found)
+        return [one.pop() if len(one) == 1 else None for one in said]
+
+    named = (
+        c for c in cells if any(map(is_related, c.split("_"))) or c in ("ground_truth", "gold")
+    )
+    related = {column: said for column in named if {*(said := answers(column))} - {None}}
+    sure = [c for c in related if LabelColumn(question, _subject(c), stated).one_means is not None]
+    disagree = any({0, 1} <= {*row} for row in zip(*(related[c] for c in sure), strict=True))
+    if disagree or ("label" not in sure and len(sure) < len(related)):
+        raise _which(path, "label", related)
+    if not sure:
+        return [] if cells.get("label") else _only(path, "label", _alike("label", cells))
+    return [max(sure, key=lambda column: (-related[column].count(None), column == "label"))]
 
 
-def _one_folder(
-    path: Path, best: list[tuple[PictureFinder, str]]
-) -> tuple[PictureFinder, list[str]]:
-    """Choose among picture folders that fit equally well, and return its finder and columns.
-
-    A folder that shares a word with the table's name wins: `train.csv` goes with `train_images`,
-    even if `test_images` has files of the same names.
-    """
-    words = set(field_name(path.stem).split("_"))
-    alike = [one for one in best if words & {*field_name(one[0].place).split("_")}]
-    best = alike or best
-    if len(places := sorted({finder.place for finder, _ in best})) > 1:
-        raise SetupError(
-            f"{path}: the pictures could be those in {' or '.join(places)}. "
-            "Put the table in the folder that it describes."
-        )
-    return best[0][0], [column for _, column in best]
-
-
-def _candidates(role: str, cells: dict[str, list[str]], question: Question | None) -> list[str]:
-    def is_plain(column: str) -> bool:
-        words = set(column.split("_")) - _QUALIFIERS
-        return bool(words) and words <= _WORDS[role]
-
-    plain = [column for column in cells if cells[column] and is_plain(column)]
-    if role != "label" or not question:
-        return plain
-
-    def answers(column: str) -> bool:
-        return any(question.answer(fields.tidy_label(text)) is not None for text in cells[column])
-
-    named = [column for column in cells if question.names(column) and answers(column)]
-    return named or [*filter(answers, plain)] or plain
-
-
-def _renamed(row: fields.Fields, taken: dict[str, str]) -> dict[str, object]:
-    """Return a row with each chosen column under its role's name.
+def _renamed(row: Row, taken: Taken, labels: LabelColumn | None) -> Row:
+    """Return a row with each chosen column under its role's name, and its labels made plain.
 
     A chosen column serves that role alone, and other columns for the role are dropped.
     """
-    dropped = {name for role in taken for name in row if fields.serves(name, role)}
-    dropped |= {column for column in taken.values() if not fields.serves(column, "id")}
-    kept = {name: value for name, value in row.items() if name not in dropped}
-    return kept | {role: row.get(column) for role, column in taken.items()}
+    cells = row.fields
+    dropped = {name for role in taken for name in cells if fields.serves(name, role)}
+    dropped |= {column for column in chain(*taken.values()) if not fields.serves(column, "id")}
+    kept = {name: value for name, value in cells.items() if name not in dropped}
+    for role, columns in taken.items():
+        several = [text for column in columns for text in fields.cell_texts(cells, column)]
+        kept[role] = cells.get(columns[0]) if len(columns) == 1 else several
+    if labels and (given := [*map(fields.tidy_label, fields.cell_texts(kept, "label"))]):
+        for label in given:
+            labels.check(label, row.where)
+        kept["label"] = [*map(labels.plain, given)]
+    return row if row.problem else replace(row, fields=kept)
+
+
+def _unread(row: Row, need: Need, but: Sequence[str] = ()) -> Iterator[str]:
+    """Yield the columns that hold prose in this row which nothing reads."""
+    shown = ("text", "context") if need in ("label", "post") else ("text",)
+    read = [
+        next(filter(None, (fields.cell_texts(row.fields, n) for n in fields.COLUMNS[role])), [])
+        for role in shown
+    ]
+    others = {*fields.COLUMNS} - {"text", "context"}
+    if need == "post":  # Some sites' exports keep the post under `description`.
+        others -= {"description", "note"}
+    for name in row.fields:
+        prose = filter(is_prose, [] if name in but else fields.cell_texts(row.fields, name))
+        is_new = any(text not in chain(*read) for text in prose)
+        if is_new and not any(fields.serves(name, role) for role in others):
+            yield name
+
+
+def _ask_for_context(
+    path: Path, head: Sequence[Row], need: Need, taken: Taken, unread: list[str]
+) -> None:
+    """Stop if no column is known to hold the post, and one that would be left out may hold it."""
+    columns = {name for row in head for name in row.fields}
+    # Beside a reference, other prose tends to give away the answer.
+    has_references = any(fields.serves(name, "reference") for name in columns)
+    if need not in ("label", "post") or "context" in columns or (need == "post" and has_references):
+        return
+    posts = (fields.cell_texts(row.fields, n) for row in head for n in fields.COLUMNS["context"])
+    if any(map(is_prose, chain(*posts))):
+        return
+    transcripts = _alike("text", {name: [name] for name in unread}) if "text" in taken else []
+    if doubts := [name for name in unread if name not in transcripts and name != "note"]:
+        raise SetupError(
+            f"{path}: the words in {' and '.join(map(repr, doubts))} would not reach the model. "
+            f"Give --column context={doubts[0]} for the post around the meme, "
+            f"--column text={doubts[0]} for the words in it, or --column context= for no post."
+        )
 
 
 def _say(
     path: Path,
-    taken: dict[str, str],
-    cells: dict[str, list[str]],
-    needs: Iterable[str],
+    taken: Taken,
+    cells: Cells,
+    need: Need,
     finder: PictureFinder,
-    grades: set[str],
+    labels: LabelColumn | None,
+    unread: list[str],
 ) -> None:
     """Log which column serves each role, unless every column already has its role's name."""
-    roles = ("image", *needs, "text", "id")
-    usual = {role: next(filter(cells.get, fields.COLUMNS[role]), None) for role in roles}
-    columns = {role: column for role, column in (usual | taken).items() if column}
-    if finder.place or any(role != column for role, column in columns.items()):
-        parts = [f"{role} from {column!r}" for role, column in columns.items()]
-        if finder.place:
-            parts.append(f"pictures in {finder.place}")
-        parts += [f"{label!r} as yes" for label in sorted(grades)]
-        log.info("%s: %s.", path.name, ", ".join(parts))
+    roles = ["image", need, "text", *(["context"] if need in ("label", "post") else []), "id"]
+    usual = {r: [*filter(cells.get, fields.COLUMNS[r])][:1] for r in roles if r in fields.COLUMNS}
+    columns = {role: names for role, names in (usual | taken).items() if names}
+    more = [f"pictures in {finder.place}"] if finder.place else []
+    if labels and labels.is_negated:
+        more.append("1 as no and 0 as yes")
+    if unread:
+        more.append(f"nothing from {' or '.join(map(repr, unread))}")
+    if more or any([role] != names for role, names in columns.items()):
+        parts = [f"{role} from {' and '.join(map(repr, names))}" for role, names in columns.items()]
+        log.info("%s: %s.", path.name, ", ".join([*parts, *more]))

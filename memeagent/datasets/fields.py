@@ -30,7 +30,7 @@ COLUMNS = {
     "category": ("category", "meme_type"),
     "source": ("source", "source_url", "url", "link"),
     "label": ("label",),
-    "context": ("context", "post_text"),
+    "context": ("context", "post_text", "tweet_text", "message_text", "tweet", "message", "post"),
     "note": ("note",),
     "name_keys": ("name_keys",),
     "fact_keys": ("fact_keys",),
@@ -69,11 +69,20 @@ def background(fields: Fields) -> tuple[str, ...]:
 
 def words(fields: Fields) -> str:
     """The words in the picture. A list holds one item for each caption."""
-    return next(filter(None, ("\n".join(_texts(fields, name)) for name in COLUMNS["text"])), "")
+    return _joined(fields, "text")
+
+
+def _joined(fields: Fields, field: str) -> str:
+    return next(filter(None, ("\n".join(_texts(fields, name)) for name in COLUMNS[field])), "")
+
+
+def pictures(fields: Fields) -> list[str]:
+    """The names of the row's pictures. A post may have a list of them."""
+    return next(filter(None, (_listed(fields, name) for name in COLUMNS["image"])), [])
 
 
 def context(fields: Fields) -> str:
-    if len(text := one(fields, "context")) > LONGEST_CONTEXT:
+    if len(text := _joined(fields, "context")) > LONGEST_CONTEXT:
         raise SetupError(f"has a context of over {LONGEST_CONTEXT:,} characters. Shorten it.")
     return text
 

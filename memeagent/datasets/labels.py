@@ -1,20 +1,35 @@
 """Reading labels, as data sets spell them, as yes or no to one question."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-_PLAIN = dict.fromkeys(("1", "true", "yes", "positive"), 1) | dict.fromkeys(
-    ("0", "false", "no", "negative", "harmless", "benign", "none"), 0
+from tracebuilder.runtime.errors import SetupError
+
+SAY_WHICH = "Say what the labels mean with --column yes=LABEL and --column no=LABEL."
+
+_TRUTHS = dict.fromkeys(("1", "true", "yes", "positive"), 1) | dict.fromkeys(
+    ("0", "false", "no", "negative", "none"), 0
 )
-_NEGATION = re.compile(r"^(?:not|non|no)[\s_-]*(?=\w{3})")
+"""Labels that only affirm or deny their column's name."""
+_INNOCENT = frozenset({"harmless", "benign", "safe"})
+_DENIALS = frozenset(
+    {"not", "non", "without", "free", "ok", "okay", "clean", "acceptable", "allowed", "approved"}
+)
+"""Words in a column's name that may turn its labels round."""
+_NEGATION = re.compile(r"^(?:not|non|no|un|in)[\s_-]*(?=\w{3})")
 _DEGREE = re.compile(
-    r"^(?:very|somewhat|partially|slight(?:ly)?|mild(?:ly)?|moderate(?:ly)?|highly|extremely)"
-    r"(?:[\s_-]+|$)"
+    r"^(?:very|somewhat|partially|little|slight(?:ly)?|mild(?:ly)?|moderate(?:ly)?|highly"
+    r"|extremely)(?:[\s_-]+|$)"
 )
 _NUMBERED = re.compile(r"\d+\s*[(:.-]\s*([^\d()]+)\)?")
-_DOUBT = re.compile(r"sure|unknown|unclear|undecided|maybe|ambiguous|skip|other|neutral|label")
-_MOST_GRADES = 4
+_OVER_ONE = re.compile(r"[2-9]|[1-9]\d+")
+_MEMOTION = {
+    "sarcasm": ("general", "twisted_meaning", "very_twisted"),
+    "humour": ("hilarious",),
+    "offensive": ("hateful_offensive",),
+}
+"""The further labels that mean yes in each of Memotion's columns."""
 
 
 class Question(NamedTuple):
@@ -28,31 +43,70 @@ class Question(NamedTuple):
     Such a policy accepts any task's words as labels, but no column is named for it.
     """
 
-    def names(self, column: str) -> bool:
-        """Whether a column is named for the task."""
-        return self.has_name and any(map(self.is_named, column.split("_")))
+    def names(self, word: str) -> bool:
+        """Whether a word of a column's name is the task's, as it stands or negated."""
+        return self.has_name and (self.is_named(word) or self.is_named(_NEGATION.sub("", word)))
 
     def answer(self, label: str) -> int | None:
         """Return 1 if the label means yes, 0 if it means no, and `None` if it says neither."""
         if numbered := _NUMBERED.fullmatch(label):  # As in `2(moderately)`.
             label = numbered[1].strip()
-        if label in _PLAIN:
-            return _PLAIN[label]
+        if label in _TRUTHS or label in _INNOCENT:
+            return _TRUTHS.get(label, 0)
         word = _DEGREE.sub("", _NEGATION.sub("", label))
         # A degree alone, such as `slightly`, leaves no word.
         if not label or (word and not self.is_named(word)):
             return None
         return 0 if _NEGATION.match(label) else 1
 
-    def grades(self, labels: Collection[str]) -> set[str]:
-        """Return the unknown labels that mean yes because they stand beside a `not_…` label.
 
-        `labels` are those of a column that is named for the task. Beside `not_sarcastic`, for
-        example, `general` and `twisted_meaning` are kinds of sarcasm.
+class LabelColumn(NamedTuple):
+    """What the labels in one column mean."""
+
+    question: Question
+    subject: str
+    """The column's name without words such as `gold` and `is`."""
+    stated: Mapping[str, int]
+    """The answer that the user gave for each label. If there are any, no other label counts."""
+
+    @property
+    def one_means(self) -> int | None:
+        """The answer that a 1 gives, or `None` if the name says more than the task or its opposite.
+
+        It is 1 under `label` and `hateful`, and 0 under `not_hateful`.
         """
-        others = {label for label in labels if self.answer(label) is None}
-        negated = any(_NEGATION.match(label) and self.answer(label) == 0 for label in labels)
-        if not negated or len(others) > _MOST_GRADES:
-            return set()
-        words = (label for label in others if re.fullmatch(r"[a-z _-]+", label))
-        return {word for word in words if not (_NEGATION.match(word) or _DOUBT.search(word))}
+        if self.subject in _TRUTHS or _DEGREE.match(self.subject):
+            return None
+        return self.question.answer(self.subject) if self.subject else 1
+
+    @property
+    def is_negated(self) -> bool:
+        return not self.stated and self.one_means == 0
+
+    def plain(self, label: str) -> str:
+        """Return a label that means the same without its column's name."""
+        if self.stated:
+            if label not in self.stated and self.question.answer(label) is not None:
+                return f"{label} (not named by --column yes or no)"
+            return str(self.stated.get(label, label))
+        if self.is_negated and label in _TRUTHS:
+            return str(1 - _TRUTHS[label])
+        if self.question.names(self.subject) and label in _MEMOTION.get(self.subject, ()):
+            return "1"
+        return label
+
+    def check(self, label: str, where: str) -> None:
+        """Raise `SetupError` if this label shows that 1 need not mean yes."""
+        if self.stated:
+            return
+        if _OVER_ONE.fullmatch(label):
+            raise SetupError(
+                f"{where}: beside the label {label}, 1 and 0 could be any two classes or grades. "
+                f"{SAY_WHICH} Both can be repeated."
+            )
+        words = self.subject.split("_")
+        is_denied = any(word in _DENIALS or self.question.answer(word) == 0 for word in words)
+        if label in _TRUTHS and is_denied and self.one_means is None:
+            raise SetupError(
+                f"{where}: under {self.subject!r}, {label} could mean yes or no. {SAY_WHICH}"
+            )

@@ -38,20 +38,21 @@ def posts_in(sources: Iterable[str], context: str, columns: Chosen = ()) -> Iter
 def _rows(path: Path, context: str, columns: Chosen) -> Iterator[Post]:
     row = None
     try:
-        table = open_table(path, chosen=columns)
+        table = open_table(path, "post", columns)
         for row in table.rows:
-            yield _post(row, table.finder, context)
+            yield from _posts(row, table.finder, context)
         if row is None:
-            raise SetupError(f"{path} has no rows. Give each an 'image'.")
+            raise SetupError(f"{path} has no rows with a picture. Give each an 'image'.")
     except SetupError as error:
         yield Post(str(path), problem=str(error))
 
 
-def _post(row: Row, finder: PictureFinder, context: str) -> Post:
+def _posts(row: Row, finder: PictureFinder, context: str) -> Iterator[Post]:
+    """Yield a post for each of a row's pictures, or the reason why it cannot be used."""
     try:
-        if row.problem or not (named := fields.one(row.fields, "image") or row.key):
+        if row.problem or not (names := fields.pictures(row.fields) or [*filter(None, [row.key])]):
             raise SetupError(row.problem or "names no picture. Give its path under 'image'.")
         own, words = fields.context(row.fields), fields.words(row.fields)
-        return Post(str(finder.find(named)), own or context, words=words)
+        yield from [Post(str(finder.find(name)), own or context, words=words) for name in names]
     except SetupError as error:
-        return Post(row.where, problem=f"{row.where}: {error}")
+        yield Post(row.where, problem=f"{row.where}: {error}")

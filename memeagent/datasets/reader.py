@@ -2,20 +2,17 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
 
 from memeagent.datasets import fields
-from memeagent.datasets.columns import Table, open_table
+from memeagent.datasets.columns import Need, Table, open_table, stated_answers
 from memeagent.datasets.inputs import load
-from memeagent.datasets.labels import Question
+from memeagent.datasets.labels import LabelColumn, Question
 from memeagent.datasets.pictures import PictureFinder
 from memeagent.datasets.records import Dataset, Meme
 from tooling.languages import detect_language, language_code
 from tooling.tables import TABLE_SUFFIXES, Chosen, Row, read_text
 from tooling.vision.pictures import find_pictures
 from tracebuilder.runtime.errors import SetupError
-
-Need = Literal["reference", "label", "picture"]
 
 _PROBLEMS_SHOWN = 5
 
@@ -39,10 +36,10 @@ def read_dataset(
     """
     path = _metadata_of(Path(path))
     if path.is_dir():
-        table = Table(_folder_rows(path, need, question), PictureFinder(path), [], set())
+        labels = question and LabelColumn(question, "", stated_answers(columns))
+        table = Table(_folder_rows(path, need, labels), PictureFinder(path), [])
     else:
-        needs = [] if need == "picture" else [need]
-        table = open_table(path, needs, columns, question)
+        table = open_table(path, need, columns, question)
     if fields.is_evidence(table.columns):
         raise SetupError(
             f"{path} is evidence data, as in MEMEX: it marks sentences of a passage and has "
@@ -76,9 +73,10 @@ def read_dataset(
 
 
 def _metadata_of(path: Path) -> Path:
-    """The table that a Hugging Face `imagefolder` keeps beside its pictures, or else the path."""
-    found = [*path.glob("metadata.*"), *path.glob("*/metadata.*")] if path.is_dir() else []
-    tables = sorted(one for one in found if one.suffix in (".jsonl", ".csv", ".parquet"))
+    """The table in a Hugging Face `imagefolder` or `save_to_disk` folder, or else the path."""
+    names = ("metadata.jsonl", "metadata.csv", "metadata.parquet", "data-*-of-*.arrow")
+    places = [above + name for name in names for above in ("", "*/")] if path.is_dir() else []
+    tables = sorted(table for place in places for table in path.glob(place))
     if len(tables) > 1:
         raise SetupError(listing(f"{path} holds several sets. Name one:", [*map(str, tables)]))
     return tables[0] if tables else path
@@ -87,7 +85,9 @@ def _metadata_of(path: Path) -> Path:
 def _meme(row: Row, table: Table, need: Need, question: Question | None) -> Meme:
     if row.problem:
         raise SetupError(row.problem)
-    named = fields.one(row.fields, "image")
+    named, *more = fields.pictures(row.fields) or [""]
+    if more:
+        raise SetupError("has several pictures. Give each its own row.")
     # In an object of records, the key is the picture's name unless the record has one.
     picture, key = (named, row.key) if named else (row.key, None)
     if not picture:
@@ -95,7 +95,7 @@ def _meme(row: Row, table: Table, need: Need, question: Question | None) -> Meme
     references, label = fields.references(row.fields), fields.label(row.fields, question)
     if need == "reference" and label and not references:
         raise SetupError("has a label but no reference. Give --task, or add a 'reference'.")
-    if not {"reference": references, "label": label, "picture": picture}[need]:
+    if not {"reference": references, "label": label}.get(need, picture):
         raise SetupError(f"has no {need}. Give one under {need!r}.")
     text = fields.words(row.fields)
     return Meme(
@@ -110,7 +110,7 @@ def _meme(row: Row, table: Table, need: Need, question: Question | None) -> Meme
         or detect_language(" ".join([text, *references[:1]])),
         category=fields.one(row.fields, "category"),
         source=fields.source(row.fields),
-        label="1" if label in table.grades else label,
+        label=label,
         # Beside a reference, a column called "context" tends to hold the answer.
         context=fields.context(row.fields) if need == "label" else "",
         note=fields.one(row.fields, "note") if need == "label" else "",
@@ -118,11 +118,18 @@ def _meme(row: Row, table: Table, need: Need, question: Question | None) -> Meme
     )
 
 
-def _folder_rows(folder: Path, need: Need, question: Question | None) -> Iterator[Row]:
+def _folder_rows(folder: Path, need: Need, labels: LabelColumn | None) -> Iterator[Row]:
     """A row for each picture, whose reference or label is all of `a.txt` or `a.png.txt`.
 
     A folder that is named for a class labels those of its pictures that have no label beside them.
     """
+
+    def plain(text: str) -> str:
+        return labels.plain(fields.tidy_label(text)) if labels else text
+
+    def is_label(text: str) -> bool:
+        return labels is not None and labels.question.answer(plain(text)) is not None
+
     notes = {
         (path.parent, path.stem.casefold()): path
         for path in sorted(folder.rglob("*"))
@@ -131,8 +138,8 @@ def _folder_rows(folder: Path, need: Need, question: Question | None) -> Iterato
     for picture in find_pictures(folder):
         name = picture.relative_to(folder).as_posix()
         where = str(folder / name)
-        above = map(fields.tidy_label, name.split("/")[:-1])
-        classes = [one for one in above if question and question.answer(one) is not None]
+        above = name.split("/")[:-1]
+        classes = [plain(one) for one in above if is_label(one)]
         keys = [(picture.parent, stem.casefold()) for stem in (picture.name, picture.stem)]
         note = next((notes[key] for key in keys if key in notes), None)
         try:
@@ -140,10 +147,14 @@ def _folder_rows(folder: Path, need: Need, question: Question | None) -> Iterato
         except SetupError as error:
             yield Row(where, problem=str(error))
             continue
-        if question and classes and question.answer(fields.tidy_label(text)) is None:
+        if labels and not classes:  # Folders 0, 1 and 2 are as doubtful as such labels.
+            labels.check(
+                fields.tidy_label(text or "".join(one for one in above if len(one) == 1)), where
+            )
+        if classes and not is_label(text):
             yield Row(where, {"image": name, "label": classes})
         elif text:
-            yield Row(where, {"image": name, need: text})
+            yield Row(where, {"image": name, need: plain(text)})
         else:
             yield Row(where, problem=f"has no {need}. Write it in {picture.stem}.txt beside it.")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memeagent.datasets import Meme
-from memeagent.datasets.labels import Question
+from memeagent.datasets.labels import SAY_WHICH, Question
 from tooling.sentences import split_sentences
 from tooling.tables import read_text
 from tracebuilder.runtime.errors import SetupError
@@ -163,7 +163,7 @@ def labelled(memes: Sequence[Meme], policy: Policy) -> list[Meme]:
     if odd := [meme for meme in memes if label_of(meme, policy) is None]:
         problem = (
             f"{odd[0].where}: the label {odd[0].label!r} does not say whether a meme is "
-            f"{policy.adjective}. Use 1 and 0, or check --task."
+            f"{policy.adjective}. Use 1 and 0, or check --task. {SAY_WHICH}"
         )
         if not usable:
             raise SetupError(problem)

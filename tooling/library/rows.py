@@ -18,8 +18,11 @@ Columns = dict[str, list[str]]
 
 _COLUMNS = {
     "id": ("id",),
-    "title": ("title", "name"),
-    "text": ("text", "about", "description", "content", "body", "summary", "note", "notes"),
+    "title": ("title", "name", "term", "headword", "word", "phrase"),
+    "text": (
+        *("text", "about", "description", "content", "body", "summary", "note", "notes"),
+        "definition",
+    ),
     "url": ("url", "link", "page_url", "source_url"),
     "aliases": ("aliases", "alias", "alternate_names", "alternative_names", "keywords", "tags"),
     "kind": ("kind", "type", "category"),

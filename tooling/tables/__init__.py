@@ -5,22 +5,31 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from tooling.tables.binary import parquet_rows, workbook_rows
+from tooling.tables.binary import arrow_rows, parquet_rows, workbook_rows
 from tooling.tables.delimited import csv_rows
 from tooling.tables.json_rows import JSON_SUFFIXES, is_json, json_rows
-from tooling.tables.rows import Chosen, Row, field_name, parse_cell
+from tooling.tables.rows import Chosen, Row, field_name, is_prose, parse_cell
 from tooling.tables.text import read_text
 from tracebuilder.runtime.errors import SetupError
 
-__all__ = ["TABLE_SUFFIXES", "Chosen", "Row", "field_name", "parse_cell", "read_table", "read_text"]
+__all__ = [
+    "TABLE_SUFFIXES",
+    "Chosen",
+    "Row",
+    "field_name",
+    "is_prose",
+    "parse_cell",
+    "read_table",
+    "read_text",
+]
 
-TABLE_SUFFIXES = JSON_SUFFIXES | {".csv", ".tsv", ".xlsx", ".parquet"}
+TABLE_SUFFIXES = JSON_SUFFIXES | {".csv", ".tsv", ".xlsx", ".parquet", ".arrow"}
 
-_BY_SIGNATURE = {b"PK\x03\x04": workbook_rows, b"PAR1": parquet_rows}
+_BY_SIGNATURE = {b"PK\x03\x04": workbook_rows, b"PAR1": parquet_rows, b"\xff" * 4: arrow_rows}
 
 
 def read_table(path: Path | str, *, known: Collection[str]) -> Iterator[Row]:
-    """Return the records of a CSV, TSV, JSON, Excel or Parquet file.
+    """Return the records of a CSV, TSV, JSON, Excel, Parquet or Arrow file.
 
     The format is told from the content first, and only then from the suffix.
 

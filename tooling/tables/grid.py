@@ -50,8 +50,9 @@ def find_header(records: Iterable[Cells], known: frozenset[str]) -> Header | Non
 
 def no_header(path: Path, first: str, known: frozenset[str]) -> SetupError:
     return SetupError(
-        f"{path} has no header row; it starts with {first[:60]!r}. Add a row that names the "
-        f"columns. Known names: {', '.join(sorted(known))}."
+        f"{path} has no header row with a known name; it starts with {first[:60]!r}. If those "
+        "are the columns' names, say what each holds with --column ROLE=NAME, such as --column "
+        f"text=NAME. If not, add a row that names them. Known names: {', '.join(sorted(known))}."
     )
 
 

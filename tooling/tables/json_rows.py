@@ -54,6 +54,12 @@ def _document_rows(document: Any, path: Path, known: frozenset[str], line: int) 
         return (_row(f"{path.name}, row {n}", item) for n, item in enumerate(document, 1))
     if not isinstance(document, _Object):
         raise SetupError(f"{path} holds no records. Give a JSON list of objects.")
+    if isinstance(chats := document.get("chats"), dict) and _is_list_of(dict, chats.get("list")):
+        # Telegram's export of a whole account holds each chat as its export of one chat does.
+        held = (
+            chat["messages"] for chat in chats["list"] if _is_list_of(dict, chat.get("messages"))
+        )
+        return _document_rows([one for messages in held for one in messages], path, known, line)
     if records := _from_columns(document, known):
         return _document_rows(records, path, known, line)
     tables = [name for name, value in document.pairs if _holds_records(value, known)]

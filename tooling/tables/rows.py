@@ -10,8 +10,17 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from tooling.tables.stored import unwrapped
+
 Chosen = Sequence[tuple[str, str]]
 """Pairs of a role, such as `label`, and the column that the user named for it."""
+
+_PROSE_WITHIN = 500
+_PROSE = re.compile(r"[^\W\d_]\W* [\W\d]*[^\W\d_]+\W* [\W\d]*[^\W\d_]|[^\x00-\u0dff]{8}")
+_NOT_PROSE = re.compile(
+    r"""(?is)[^\n]*\.(jpe?g|png|gif|webp)|[\[{][\[{"'].*|.{,30}\d:\d\d:\d\d.{,20}"""
+)
+"""Matches a picture's name, nested data or a timestamp."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +45,11 @@ def field_name(name: str) -> str:
     return re.sub(r"[\s!-/:-@\[-`{-~]+", "_", name).strip("_")
 
 
+def is_prose(text: str) -> bool:
+    """Whether a cell holds three words, or as much text in a script without spaces."""
+    return bool(_PROSE.search(text[:_PROSE_WITHIN])) and not _NOT_PROSE.fullmatch(text)
+
+
 def parse_cell(value: Any) -> Any:
     """The list that a cell holds, as JSON or as pandas writes it. Other values pass through."""
     if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
@@ -51,8 +65,8 @@ def parse_cell(value: Any) -> Any:
 def make_row(where: str, pairs: Iterable[tuple[str, Any]], key: str | None = None) -> Row:
     """Return a row made of column names and values, with a `problem` if they cannot be used."""
     fields: dict[str, Any] = {}
-    for written, value in pairs:
-        name = field_name(written)
+    for written, cell in pairs:
+        name, value = field_name(written), unwrapped(cell)
         if not name or (name in fields and value in (None, "", fields[name])):
             continue
         if fields.get(name) not in (None, ""):

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memeagent.batch.memes import read_memes
 from memeagent.datasets import read_dataset
+from memeagent.detection.labelled import read_labelled
 from memeagent.detection.policies import choose_policy, label_of
 from tests.fakes.commands import run
 from tests.fakes.models import fake_models
@@ -28,7 +28,7 @@ MET = (
 
 def labels(path, task, *columns, limit=None):
     policy = choose_policy(task, None)
-    return [label_of(meme, policy) for meme in read_memes(path, columns, limit, policy=policy)]
+    return [label_of(meme, policy) for meme in read_labelled(Path(path), columns, policy, limit)]
 
 
 def pictures(*names):
@@ -82,9 +82,9 @@ def test_numbered_grades_in_a_code_page_with_cells_that_look_like_names(first, d
     assert labels("label.csv", "offensiveness") == [1, 0, 1, 1] * 10
 
 
-def test_words_beside_a_negated_task_are_its_grades_but_doubt_is_not():
-    found = ["general", "not_sarcastic", "twisted_meaning", "unsure"]
-    pictures(*(f"{n}.png" for n in range(4)))
+def test_memotions_grades_mean_yes_and_other_words_are_no_label():
+    found = ["general", "not_sarcastic", "twisted_meaning", "unsure", "pending", "spam"]
+    pictures(*(f"{n}.png" for n in range(6)))
     rows = [{"name": f"{n}.png", "sarcasm": one} for n, one in enumerate(found)]
 
     assert labels(as_csv(*rows), "sarcasm") == [1, 0, 1]
@@ -119,7 +119,7 @@ def test_a_workbook_is_read_from_its_one_table():
 
 @pytest.mark.parametrize("wrap", [lambda data: data, lambda data: {"bytes": data, "path": None}])
 def test_parquet_holds_its_pictures(wrap, monkeypatch, tmp_path):
-    monkeypatch.setattr("tooling.tables.binary.user_cache_path", lambda *_, **__: tmp_path)
+    monkeypatch.setattr("tooling.tables.stored.user_cache_path", lambda *_, **__: tmp_path)
     picture("a.png")
     rows = [{"png": wrap(Path("a.png").read_bytes()), "label": label} for label in (1, 0)]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "set.parquet")

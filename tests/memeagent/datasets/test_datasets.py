@@ -51,7 +51,7 @@ def test_every_field_is_read():
     [meme] = read_dataset(jsonl(record)).memes
 
     assert meme.reference == "A joke."
-    assert meme.model_dump() == {
+    assert meme.model_dump(exclude_defaults=True) == {
         "id": "7",
         "image": Path.cwd() / "a.png",
         "references": ("A joke.", "Another."),
