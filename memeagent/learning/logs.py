@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,9 +16,9 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, Field, Validation
 
 from guides.apply import TOOL_NAME
 from guides.run.folder import digest
-from memeagent.datasets.fields import keyword
+from memeagent.learning.log_formats import chat_messages, chat_tools
 from memeagent.learning.recording import result_text
-from tooling.tables import Row, parse_cell, read_table
+from tooling.tables import Row, read_table
 from tracebuilder.groups import Attempt
 from tracebuilder.runtime.errors import SetupError
 from tracebuilder.runtime.prompts import scrubbed
@@ -34,6 +35,15 @@ def _text(content: Any) -> Any:
     if isinstance(content, list) and all(isinstance(block, dict) for block in content):
         return "\n".join(str(block["text"]) for block in content if "text" in block)
     return "" if content is None else content
+
+
+def _number(score: Any) -> Any:
+    """Return a score as a number if it is one, with a decimal point or comma."""
+    try:
+        number = float(score.replace(",", ".") if isinstance(score, str) else score)
+    except (TypeError, ValueError, OverflowError):
+        return score
+    return None if math.isnan(number) else number
 
 
 Text = Annotated[str, BeforeValidator(_text)]
@@ -54,24 +64,23 @@ class _Call(BaseModel):
 
 
 class _Message(BaseModel):
-    role: Annotated[
-        Literal["system", "developer", "user", "assistant", "tool"],
-        BeforeValidator(lambda role: keyword(str(role).strip())),
-    ]
+    role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Text = ""
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
 
 
 class _Conversation(BaseModel, coerce_numbers_to_str=True):
-    messages: Annotated[list[_Message], BeforeValidator(parse_cell)]
+    messages: Annotated[list[_Message], BeforeValidator(chat_messages)]
     id: str | None = None
-    score: float | None = Field(None, ge=0, le=1)
+    score: Annotated[float | None, BeforeValidator(_number)] = Field(None, ge=0, le=1)
     comment: Text = Field("", validation_alias=AliasChoices("comment", "feedback"))
     correction: Text = Field(
         "", validation_alias=AliasChoices("corrected_answer", "correction", "reference")
     )
-    tools: Annotated[list[_Call] | None, BeforeValidator(parse_cell)] = None
+    tools: Annotated[list[_Call] | None, BeforeValidator(chat_tools)] = None
+    system: Text = Field("", validation_alias=AliasChoices("system", "instructions"), exclude=True)
+    """The prompt, which Anthropic and the Responses API keep beside the messages."""
 
 
 @dataclass
@@ -114,6 +123,7 @@ class Logs:
         )
         self.attempts[name] = Attempt(trace=trace, verdict=verdict)
         self.prompts.update(m.content for m in said.messages if m.role in ("system", "developer"))
+        self.prompts.update(filter(None, [said.system]))
         called = {step.tool: _Function(name=step.tool) for step in trace.steps}
         self._tools = called | self._tools | {t.function.name: t.function for t in said.tools or ()}
 
@@ -123,13 +133,16 @@ def _steps(messages: list[_Message]) -> Iterator[Step]:
     for number, place in enumerate(rounds, 1):
         # Some servers number their calls anew in each round, so the nearest result counts.
         results = {message.tool_call_id: message.content for message in reversed(messages[place:])}
+        # Where a log has no ids, as Ollama's has not, results come in the order of the calls.
+        unnamed = (m.content for m in messages[place:] if m.role == "tool" and not m.tool_call_id)
         for call in messages[place].tool_calls or ():
+            result = results[call.id] if call.id and call.id in results else next(unnamed, "")
             yield Step(
                 round=number,
                 tool=call.function.name,
                 arguments=_arguments(call.function.arguments),
                 thought=messages[place].content,
-                result=result_text(results.get(call.id, "")),
+                result=result_text(result),
             )
 
 
@@ -145,14 +158,19 @@ def read_logs(source: Source, pass_mark: float, limit: int | None = None) -> Log
     """Read the first `limit` rows. Broken ones and those without feedback are left out.
 
     Raises:
-        SetupError: Several rows in a row are broken, or none can be learned from.
+        SetupError: The scores are on another scale, several rows in a row are broken, or none can
+            be learned from.
     """
     logs, streak, unrated = Logs(), 0, 0
-    for row in islice(_rows(source), limit):
+    # An iterator may never end. Any other source shows its scale in all of its rows.
+    rows = list(islice(_rows(source), limit if isinstance(source, Iterator) else None))
+    _check_scale(rows)
+    for row in rows[:limit]:
         try:
             if row.problem:
                 raise SetupError(row.problem)
-            given = {name: value for name, value in scrubbed(row.fields).items() if value != ""}
+            plain = scrubbed(_as_data(row.fields))
+            given = {name: value for name, value in plain.items() if value != ""}
             said = _Conversation.model_validate(given)
             if said.score is None and not said.comment and not said.correction:
                 unrated += 1
@@ -164,7 +182,7 @@ def read_logs(source: Source, pass_mark: float, limit: int | None = None) -> Log
             if (streak := streak + 1) == FAILURES_IN_A_ROW:
                 raise SetupError(
                     f"{streak} rows in a row cannot be used. The last is {row.where}: {cause} "
-                    "A row has OpenAI 'messages', and a 'score' from 0 to 1, a 'comment' or a "
+                    "A row has 'messages', and a 'score' from 0 to 1, a 'comment' or a "
                     "'corrected_answer'."
                 ) from None
             log.warning("Left out: %s: %s", row.where, cause)
@@ -176,6 +194,25 @@ def read_logs(source: Source, pass_mark: float, limit: int | None = None) -> Log
     if unrated:
         log.warning("Conversations that have no feedback, and are left out: %d.", unrated)
     return logs
+
+
+def _check_scale(rows: list[Row]) -> None:
+    """Refuse scores outside 0 to 1, because a 1 beside them may be the worst and not the best."""
+    scores = [(_number(row.fields.get("score")), row.where) for row in rows]
+    numbers = [(score, where) for score, where in scores if isinstance(score, float)]
+    if outside := next((where for score, where in numbers if not 0 <= score <= 1), None):
+        raise SetupError(
+            f"The scores run from {min(numbers)[0]:g} to {max(numbers)[0]:g} (see {outside}), but "
+            "must be on a scale from 0 to 1. Write each as (score - worst) / (best - worst)."
+        )
+
+
+def _as_data(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a row whose messages are plain data, if a program gave them as objects."""
+    if not isinstance(messages := fields.get("messages"), list | tuple):
+        return dict(fields)
+    plain = [one.model_dump() if isinstance(one, BaseModel) else one for one in messages]
+    return {**fields, "messages": plain}
 
 
 def _rows(source: Source) -> Iterable[Row]:

@@ -186,7 +186,7 @@ def test_logs_alone_teach_and_it_is_said_that_nothing_was_validated(server):
         conversation(2, comment="It ignored the unit."),
         conversation(3, corrected_answer="It is 42 dollars."),
         conversation(4),
-        conversation(5, score=7),
+        conversation(5, score="good"),
     )
 
     ran = run("learn", "log.jsonl", "--out", "out", "--base-url", server.base_url)
