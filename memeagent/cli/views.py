@@ -88,6 +88,8 @@ def print_detection(detection: "Detection", adjective: str) -> None:
     score = "" if detection.score is None else f" (score {detection.score:.2f})"
     say(f"{detection.image}: {verdict}{score}", style)
     say(detection.reason, indent=2)
+    if detection.notice:
+        say(detection.notice, "yellow", indent=2)
     if detection.rule:
         say(f"Rule: {detection.rule}", indent=2)
     for source in detection.sources:

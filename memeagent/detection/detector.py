@@ -51,6 +51,8 @@ class Detection(Record):
     rule: str | None = None
     """The rule that decided it, in the policy's own words."""
     context: str = ""
+    notice: str | None = None
+    """What the model saw, if that was only a few frames of a video or an animation."""
 
 
 def by_risk(row: Mapping[str, Any]) -> tuple[bool, bool, float]:
@@ -169,7 +171,8 @@ class Detector:
         meme = MemeInput(name, lambda: picture, request, needs_words=self.method != "agent")
         with tracing(offline=agent.settings.offline):
             detection = await work_on(agent, meme, meter, rule_on)
-        return detection.model_copy(update={"usage": meter.budget.total})
+        notice = picture.info.get("notice")
+        return detection.model_copy(update={"usage": meter.budget.total, "notice": notice})
 
 
 def _say_what_is_unused(guides: Guides, method: str) -> None:

@@ -51,8 +51,8 @@ def load_picture(
 
     An animation becomes a sheet of its frames, and a very tall picture is folded into columns.
     Both happen here, so that models, boxes and panel numbers all refer to the same pixels.
-    `tell` hears of either, in a sentence. A picture with at least four times the area of a square
-    of side `enough` is reduced as it is decoded.
+    `tell` hears of either, in a sentence, which a sheet also keeps as `info["notice"]`. A picture
+    with at least four times the area of a square of side `enough` is reduced as it is decoded.
 
     Raises:
         SetupError: The source is missing, too large, damaged or not a picture.
@@ -82,11 +82,13 @@ def load_picture(
         raise SetupError(
             f"{name} is damaged or cut short ({str(error).strip()}). Download or export it again."
         ) from error
+    picture.info = {}
     if len(frames) > 1:
-        tell(f"It is an animation, so it is read as a sheet of {len(frames)} of its frames.")
+        seen = f"It is an animation, so it is read as a sheet of {len(frames)} of its frames."
+        picture.info["notice"] = seen
+        tell(seen)
     elif picture.size != sheet.size:
         tell("It is very tall, so it is read in columns, from left to right.")
-    picture.info = {}
     return picture
 
 

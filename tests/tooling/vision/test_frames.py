@@ -35,6 +35,31 @@ def test_a_video_is_a_sheet_of_its_frames(name, codec):
     assert shades(load_picture(video(name, codec))) == pytest.approx([30, 90, 150, 210], abs=8)
 
 
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mp4", "mp4v"), ("a.webm", "VP80"), ("a.avi", "MJPG")]
+)
+def test_the_end_of_a_video_is_shown_and_a_cut_one_is_refused(name, codec):
+    writer = cv2.VideoWriter(name, cv2.VideoWriter.fourcc(*codec), 10, (96, 64))
+    for frame in range(100):
+        writer.write(np.full((64, 96, 3), 250 if frame >= 95 else 2 * frame, np.uint8))
+    writer.release()
+    data = Path(name).read_bytes()
+    half = data[: len(data) // 2]
+
+    assert shades(load_picture(data))[-1] == pytest.approx(250, abs=8)
+    for damaged in (half, half.ljust(len(data), b"\0")):
+        with pytest.raises(SetupError, match="damaged or cut short"):
+            load_picture(damaged)
+
+
+def test_a_video_that_overstates_its_frames_is_shown_to_its_real_end():
+    data = bytearray(video("a.avi", "MJPG").read_bytes())
+    length = data.index(b"strh") + 40
+    data[length : length + 4] = (400).to_bytes(4, "little")
+
+    assert shades(load_picture(bytes(data))) == pytest.approx([30, 90, 150, 210], abs=8)
+
+
 def test_a_folder_does_its_videos_and_names_the_broken_one(meme):
     Path("cut.mp4").write_bytes(video("dancing.mp4", "mp4v").read_bytes()[:200])
     with fake_models(lambda chat: {"explanation": "A joke."}) as server:
@@ -42,6 +67,21 @@ def test_a_folder_does_its_videos_and_names_the_broken_one(meme):
 
     assert [row.get("kind") for row in ran.lines] == ["input", None, None]
     assert "cut.mp4 is damaged" in ran.err
+
+
+def test_a_verdict_says_that_it_rests_on_a_few_frames():
+    with fake_models(lambda chat: {"reason": "No.", "verdict": "no", "probability": 5}) as server:
+        command = (
+            "detect",
+            video("a.mp4", "mp4v"),
+            "--task",
+            "hate",
+            "--base-url",
+            server.base_url,
+        )
+        [row], printed = run(*command, "--json").lines, run(*command).out
+
+    assert "4 of its frames" in row["notice"] and "4 of its frames" in printed
 
 
 def test_a_playlist_never_reaches_the_decoder():
