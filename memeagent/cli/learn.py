@@ -15,7 +15,7 @@ from memeagent.cli.terminal import print_json, progress_bars
 async def learn(
     logs: Annotated[
         Path,
-        typer.Argument(help="JSONL of OpenAI messages, with a score, comment or corrected_answer."),
+        typer.Argument(help="JSONL of logged messages, with a score, comment or corrected_answer."),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the guides go.")],
     as_json: AsJson = False,

@@ -84,13 +84,13 @@ def open_table(
     labels = None
     if question and need == "label":
         labels = LabelColumn(question, _subject(taken.get("label", ["label"])[0]), stated)
-    head = [_renamed(row, taken, labels) for row in head]
+    head = [_renamed(row, taken, labels, finder) for row in head]
     unread = [*dict.fromkeys(name for row in head for name in _unread(row, need))]
     _ask_for_context(path, head, need, taken, unread)
     _say(path, taken, cells, need, finder, labels, unread)
 
     def rest() -> Iterator[Row]:
-        for row in (_renamed(row, taken, labels) for row in rows):
+        for row in (_renamed(row, taken, labels, finder) for row in rows):
             for name in _unread(row, need, but=unread):
                 log.warning("%s: %r is not read. --column ROLE=NAME reads it.", row.where, name)
                 unread.append(name)
@@ -202,7 +202,7 @@ def _label_column(
     return [max(sure, key=lambda column: (-related[column].count(None), column == "label"))]
 
 
-def _renamed(row: Row, taken: Taken, labels: LabelColumn | None) -> Row:
+def _renamed(row: Row, taken: Taken, labels: LabelColumn | None, finder: PictureFinder) -> Row:
     """Return a row with each chosen column under its role's name, and its labels made plain.
 
     A chosen column serves that role alone, and other columns for the role are dropped.
@@ -215,8 +215,11 @@ def _renamed(row: Row, taken: Taken, labels: LabelColumn | None) -> Row:
         several = [text for column in columns for text in fields.cell_texts(cells, column)]
         kept[role] = cells.get(columns[0]) if len(columns) == 1 else several
     if labels and (given := [*map(fields.tidy_label, fields.cell_texts(kept, "label"))]):
-        for label in given:
-            labels.check(label, row.where)
+        # A row of totals has no picture, and says nothing about the other rows' labels.
+        names = [text for name in fields.COLUMNS["image"] for text in fields.cell_texts(kept, name)]
+        if any(map(finder.look_for, names or [row.key or ""])):
+            for label in given:
+                labels.check(label, row.where)
         kept["label"] = [*map(labels.plain, given)]
     return row if row.problem else replace(row, fields=kept)
 

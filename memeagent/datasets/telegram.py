@@ -4,20 +4,31 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from memeagent.datasets import fields
 from memeagent.datasets.pictures import is_picture_name
 from tooling.tables import Row
+
+_SIGNS = ({"from_id"}, {"actor_id"}, {"date_unixtime"}, {"id", "date"})
+_REPLACED = {"text", "text_entities", "photo", "file", "file_name", "thumbnail"}
 
 
 def as_posts(rows: Iterable[Row]) -> Iterator[Row]:
     """Yield the rows, with each Telegram message as a post, unless it has no picture or video."""
     for row in rows:
         said = row.fields
-        has_sender = "from_id" in said or "actor_id" in said or "date_unixtime" in said
-        if not has_sender or said.get("type") not in ("message", "service") or "image" in said:
+        if not _is_message(said):
             yield row
         elif picture := said.get("photo") or _attachment(said):
-            added = {name: said[name] for name in ("id", "label", "note") if name in said}
-            yield replace(row, fields={"image": picture, "context": _caption(said), **added})
+            others = {name: value for name, value in said.items() if name not in _REPLACED}
+            yield replace(row, fields=others | {"image": picture, "context": _caption(said)})
+
+
+def _is_message(said: dict[str, Any]) -> bool:
+    return (
+        said.get("type") in ("message", "service")
+        and any(names <= said.keys() for names in _SIGNS)
+        and _REPLACED.issuperset(said.keys() & fields.COLUMNS["image"])
+    )
 
 
 def _attachment(said: dict[str, Any]) -> str:

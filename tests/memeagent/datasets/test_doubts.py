@@ -113,6 +113,11 @@ def test_more_than_two_numbered_classes_need_their_meanings():
         labels(path, "hate", ("yes", "0"))
 
 
+def test_a_row_of_totals_is_only_left_out():
+    rows = [*records(label=[1, 0, 1]), {"image": "Total", "label": 2}]
+    assert labels(as_csv(*rows), "hate") == [1, 0, 1]
+
+
 def test_folders_of_numbered_classes_need_their_meanings_too():
     pictures("set/0/a.png", "set/1/a.png", "set/2/a.png")
     with pytest.raises(SetupError, match="beside the label 2"):
