@@ -250,6 +250,9 @@ def _ask_for_context(
     has_references = any(fields.serves(name, "reference") for name in columns)
     if need not in ("label", "post") or "context" in columns or (need == "post" and has_references):
         return
+    has_pictures = columns.intersection(fields.COLUMNS["image"]) or any(row.key for row in head)
+    if not has_pictures or (need == "label" and need not in columns):
+        return  # The rows' own problems say more.
     posts = (fields.cell_texts(row.fields, n) for row in head for n in fields.COLUMNS["context"])
     if any(map(is_prose, chain(*posts))):
         return
