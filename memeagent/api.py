@@ -23,7 +23,8 @@ from memeagent.agent.answers import Explanation, to_explanation
 from memeagent.agent.job import Job, work_on
 from memeagent.agent.meme import MemeInput
 from memeagent.agent.request import UserRequest
-from memeagent.datasets.inputs import PictureLike, name_of, read_picture
+from memeagent.batch.checksums import checksum
+from memeagent.datasets.inputs import PictureLike, load, name_of, read_bytes, read_picture
 from memeagent.explanation.methods import method_named
 from memeagent.learning.plan import Plan, check_limit, is_paper
 from memeagent.settings import load_settings
@@ -75,10 +76,27 @@ async def aexplain(
         raise SetupError("Only the method agent calls tools. Leave them out, or choose it.")
     loaded = load_settings(tools, **settings)
     request = checked(UserRequest, context=loaded.context, question=loaded.question, after=after)
-    picture = await read_picture(image)
+    picture, sha256 = await _read(image)
+    if request.after and request.after.pixels not in ("", _pixels(picture)):
+        raise SetupError(
+            "`after` is an answer about another picture. Give that one, or leave out `after`."
+        )
     async with open_agent(loaded, guides) as agent:
         with tracing(callbacks):
-            return await explain_picture(agent, name_of(image), picture, request, method=method)
+            answer = await explain_picture(agent, name_of(image), picture, request, method=method)
+    return answer.model_copy(update={"sha256": sha256})
+
+
+async def _read(image: PictureLike) -> tuple[Image.Image, str]:
+    """Return a picture and its checksum, both from one reading of its file."""
+    if isinstance(image, str | os.PathLike):
+        data = await read_bytes(image)
+        return await asyncio.to_thread(load, data, name_of(image)), checksum(data)
+    return await read_picture(image), checksum(image) if isinstance(image, bytes) else ""
+
+
+def _pixels(picture: Image.Image) -> str:
+    return checksum(picture.reduce(4).tobytes())[:16]
 
 
 async def explain_picture(
@@ -110,6 +128,7 @@ async def explain_picture(
         context=request.post_text,
         question=request.question.strip(),
         earlier=request.earlier,
+        pixels=_pixels(picture),
     )
 
 
@@ -139,11 +158,13 @@ async def adetect(
     loaded = load_settings(**settings)
     own = given_guides(loaded, guides)
     detector = Detector(loaded, task, policy, method, _path(patterns), _path(pool), own)
-    picture, request = await read_picture(image), UserRequest(context=loaded.context)
+    picture, sha256 = await _read(image)
+    request = UserRequest(context=loaded.context)
     await detector.prepare(loaded)
     async with open_agent(loaded, own, task=detector.policy.name) as agent:
         with tracing(callbacks):
-            return await detector(agent, name_of(image), picture, request)
+            detection = await detector(agent, name_of(image), picture, request)
+    return detection.model_copy(update={"sha256": sha256})
 
 
 async def aadapt(

@@ -188,6 +188,10 @@ class Explanation(BaseModel):
     """For a follow-up, the answers before it."""
     uncited: tuple[Source, ...] = ()
     """The other results that were found, which a follow-up may cite."""
+    sha256: str = ""
+    """The checksum of the picture's file, where that is known."""
+    pixels: str = ""
+    """A digest of what the picture shows, by which a follow-up knows it in any form."""
 
     def __str__(self) -> str:
         return self.explanation

@@ -12,6 +12,8 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
+from memeagent.batch.checksums import Checksums
+from memeagent.datasets.inputs import STDIN
 from tooling.diskset import DiskSet
 from tracebuilder.runtime.errors import SetupError
 from tracebuilder.runtime.files import (
@@ -72,9 +74,10 @@ def csv_table(rows: Iterable[Sequence[Any]]) -> bytes:
 
 
 class ResultsFile:
-    """A results file with one line for each image, which a later run can resume.
+    """A results file with one line for each picture, which a later run can resume.
 
-    Failed images are done again on resuming, and so is a line that a kill cut short.
+    A picture is known by its name, its context and its checksum, so one that replaces another gets
+    a row of its own. Failed pictures are done again, and so is a line that a kill cut short.
 
     `same` holds the fields that every row must share, or the file belongs to other work. `config`
     holds the settings that must not change either. It is kept in a hidden file beside it.
@@ -94,10 +97,12 @@ class ResultsFile:
         self._path, self._same, self._config = path, same, dict(config)
         self._columns = [*columns, "kind", "error"] if path.suffix.lower() == ".csv" else None
         if self._columns:
-            begun, every = _header(path), [*self._columns, *later]
+            begun, every = _header(path), [*self._columns, *later, "sha256"]
             is_older = len(begun) >= len(self._columns) and begun == every[: len(begun)]
             self._columns = begun if is_older else every
         self._done = DiskSet()
+        """Each row's key, followed by its checksum if it has one."""
+        self._keys = DiskSet()
         self._lock = FileLock(path.with_name(f".{path.name}.lock"), timeout=0)
 
     def __enter__(self) -> Self:
@@ -115,8 +120,10 @@ class ResultsFile:
                 if self._done and record.exists():
                     self._check(read_versioned(record, FORMAT))
             write_atomically(record, json_text({"format": FORMAT, **self._config}))
+            self.checksums = Checksums(record.with_suffix(".checksums"))
         except BaseException:
             self._done.close()
+            self._keys.close()
             self._lock.release()
             raise
         if self._done:
@@ -127,12 +134,34 @@ class ResultsFile:
     def __exit__(self, *_: object) -> None:
         self._file.close()
         self._done.close()
-        self._lock.release()
+        self._keys.close()
+        try:
+            self.checksums.close()
+        finally:
+            self._lock.release()
 
-    def has(self, image: str, context: str) -> bool:
+    def has_name(self, image: str, context: str) -> bool:
+        """Whether any picture of this name has a result with this context."""
+        return self._key_of(image, context) in self._keys
+
+    def has(self, image: str, context: str, sha256: str) -> bool:
+        """Whether this very picture has a result with this context.
+
+        A row without a checksum is taken to be of the picture that first comes under its name.
+        """
+        key = self._key_of(image, context)
+        if f"{key}\0{sha256}" in self._done:
+            return True
+        if f"{key}\0" not in self._done:
+            return False
+        if image != STDIN and not self.checksums.of_row(key):
+            self.checksums.note_row(key, sha256)
+        return sha256 in self.checksums.of_row(key)
+
+    def _key_of(self, image: str, context: str) -> str:
         if self._columns:
             image, context = cell(image), cell(context) if "context" in self._columns else ""
-        return _key({"image": image, "context": context.strip()}) in self._done
+        return _key({"image": image, "context": context.strip()})
 
     def sort(self, key: Callable[[Mapping[str, Any]], Any]) -> None:
         """Close the file and sort its rows.
@@ -153,6 +182,8 @@ class ResultsFile:
         with saving(self._path):
             while line:  # A disk that is nearly full takes a part, and refuses only the rest.
                 line = line[self._file.write(line) :]
+        if self._columns and "sha256" not in self._columns and not _is_failure(row):
+            self.checksums.note_row(self._key_of(row["image"], row["context"]), row["sha256"])
 
     def _check(self, then: Mapping[str, Any]) -> None:
         if changed := [name for name, now in self._config.items() if then.get(name, now) != now]:
@@ -181,7 +212,8 @@ class ResultsFile:
                         f"{self._path}, line {number}: not a UTF-8 row of the same command, "
                         "task and method. Mend the line, or give --out a new file."
                     )
-                self._done.add(_key(row))
+                self._keys.add(_key(row))
+                self._done.add(f"{_key(row)}\0{row.get('sha256') or ''}")
                 yield line if ended else line + b"\n"
 
     def _read(self, line: bytes) -> dict[str, Any]:
@@ -195,7 +227,7 @@ class ResultsFile:
 
 
 def _key(row: Mapping[str, Any]) -> str:
-    """Return a row's identity: its picture and its context, since a picture can be reposted."""
+    """Return a row's picture's name and its context, since a picture can be reposted."""
     return "\n".join(filter(None, [row["image"], row.get("context")]))
 
 
@@ -212,7 +244,7 @@ def _is_failure(row: Mapping[str, Any]) -> bool:
 
 def _cells(line: bytes) -> list[str]:
     try:
-        return next(csv.reader([line.decode("utf-8-sig")]))
+        return next(csv.reader([line.decode("utf-8-sig")], strict=True))
     except (ValueError, csv.Error):
         return []
 

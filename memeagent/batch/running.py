@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 from PIL import Image
+from pydantic import BaseModel
 
 from memeagent.agent.agent import EXPLAIN, MemeAgent, open_agent
 from memeagent.agent.request import UserRequest
+from memeagent.batch.checksums import checksum, stamp_of
 from memeagent.batch.cluster import open_cluster
+from memeagent.batch.results import ResultsFile
 from memeagent.datasets.inputs import load, name_of, read_bytes
 from memeagent.datasets.posts import Post
 from memeagent.models.defaults import agent_is_embedded, default_concurrency
@@ -21,7 +24,7 @@ from tracebuilder.runtime.concurrency import in_order
 from tracebuilder.runtime.errors import CallFailed, Outage, RoleFailed, SetupError
 from tracebuilder.runtime.streaks import OUTAGES_IN_A_ROW, Streak
 
-Result = TypeVar("Result")
+Result = TypeVar("Result", bound=BaseModel)
 Work = Callable[[MemeAgent, str, Image.Image, UserRequest], Awaitable[Result]]
 
 
@@ -33,6 +36,8 @@ class Failure:
     error: str
     kind: str
     """The error's kind, or `input` for an unreadable picture, or `stopped` if the batch ends."""
+    sha256: str = ""
+    """The checksum of the picture's file, if that could be read."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +72,10 @@ class Batch(Generic[Result]):
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def each(self, posts: Iterable[Post]) -> AsyncGenerator[Result | Failure, None]:
-        """Yield a result or a failure for each post, in their order.
+    async def each(
+        self, posts: Iterable[Post], done: ResultsFile | None = None
+    ) -> AsyncGenerator[Result | Failure, None]:
+        """Yield a result or a failure for each post that `done` lacks, in their order.
 
         When the model stops serving, nothing more is begun, but what succeeds is still given.
         """
@@ -77,24 +84,38 @@ class Batch(Generic[Result]):
         async def unless_stopped(post: Post) -> Result | Failure | None:
             if stopped:
                 return None
+            name = name_of(post.source)
             try:
                 if post.problem:
                     raise SetupError(post.problem)
-                data = await read_bytes(post.source)
+                stamp, data = stamp_of(post.source), await read_bytes(post.source)
             except SetupError as error:
-                return Failure(name_of(post.source), str(error), "input")
+                # A picture that has gone since it got its result is no failure.
+                if done and done.has_name(name, post.context):
+                    return None
+                return Failure(name, str(error), "input")
+            sha256 = checksum(data)
+            if done and stamp:
+                done.checksums.note_file(stamp, sha256)
+            if done and done.has(name, post.context, sha256):
+                return None
             request = UserRequest(
                 context=post.context, question=self.settings.question, transcript=post.words
             )
-            return await self.one(name_of(post.source), data, request)
+            result = await self.one(name, data, request)
+            if isinstance(result, Failure):
+                return replace(result, sha256=sha256)
+            return result.model_copy(update={"sha256": sha256})
 
-        wanted = takewhile(lambda _: not stopped, posts)
+        changed = (post for post in posts if not done or not _is_unchanged(post, done))
+        wanted = takewhile(lambda _: not stopped, changed)
         async with in_order(unless_stopped, wanted, limit=self._width) as results:
             async for result in results:
+                if result is None:
+                    continue
                 if not isinstance(result, Failure):
                     outages.clear()
-                    if result is not None:
-                        yield result
+                    yield result
                 elif not stopped:
                     if result.kind == Outage.kind:
                         outages.add()
@@ -128,6 +149,13 @@ class Batch(Generic[Result]):
                 self._agent = await self._stack.enter_async_context(opening)
                 self.advice = self._recipe.advise(self._agent)
         return self._agent
+
+
+def _is_unchanged(post: Post, done: ResultsFile) -> bool:
+    """Whether a post has its result, as far as that can be told without reading its picture."""
+    stamp = None if post.problem else stamp_of(post.source)
+    sha256 = done.checksums.of_file(stamp) if stamp else None
+    return sha256 is not None and done.has(name_of(post.source), post.context, sha256)
 
 
 class ClusterBatch(Batch[Result]):

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import aclosing, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +17,6 @@ from memeagent.batch.results import ResultsFile
 from memeagent.batch.running import Batch, ClusterBatch, Failure, Recipe
 from memeagent.cli.options import BAD_INPUT, FAILED
 from memeagent.cli.terminal import note, print_json
-from memeagent.datasets.inputs import name_of
 from memeagent.datasets.posts import is_table, posts_in
 from memeagent.settings import Settings
 from memeagent.starting_guides import load_guides
@@ -69,15 +69,12 @@ async def stream(
 
     with out or nullcontext():
         posts = posts_in(images, settings.context, settings.column)
-        wanted = (
-            post for post in posts if not out or not out.has(name_of(post.source), post.context)
-        )
-        async with batch, aclosing(batch.each(wanted)) as results:
+        async with batch, aclosing(batch.each(posts, out)) as results:
             async for result in results:
                 if isinstance(result, Failure):
                     where = "" if result.kind == "input" else f"{result.image}: "
                     note(f"Error: {where}{result.error}", "red")
-                    row = {"image": result.image, "error": result.error, "kind": result.kind}
+                    row = asdict(result)
                     counts[f"failed ({result.kind})"] += 1
                 else:
                     row = result.model_dump(mode="json")

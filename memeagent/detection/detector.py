@@ -51,6 +51,8 @@ class Detection(Record):
     rule: str | None = None
     """The rule that decided it, in the policy's own words."""
     context: str = ""
+    sha256: str = ""
+    """The checksum of the picture's file, where that is known."""
 
 
 def by_risk(row: Mapping[str, Any]) -> tuple[bool, bool, float]:
