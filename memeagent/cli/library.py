@@ -59,12 +59,17 @@ def add(
         bool,
         typer.Option("--entity-folders", help="Each folder in SOURCE is one character or thing."),
     ] = False,
+    no_entity_folders: Annotated[
+        bool, typer.Option("--no-entity-folders", help="The folders in SOURCE only sort files.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Add pictures, notes, tables, a wiki or a public template collection."""
     from memeagent.search import open_library
     from tooling.library import add_sources, check_sources
 
+    if entity_folders and no_entity_folders:
+        raise SetupError("Give either --entity-folders or --no-entity-folders.")
     check_sources(sources, offline=settings.offline)
     with (
         _workers(settings) as workers,
@@ -75,7 +80,7 @@ def add(
             library,
             sources,
             offline=settings.offline,
-            entity_folders=entity_folders,
+            entity_folders=False if no_entity_folders else entity_folders or None,
             contact=settings.wiki_contact,
             columns=settings.column,
             progress=count,
@@ -83,7 +88,10 @@ def add(
         )
         size = len(library)
     for problem in report.problems:
-        note(f"Warning: {problem}", "yellow")
+        if report.failure:
+            note(f"Error: {problem}", "red")
+        else:
+            note(f"Warning: {problem}", "yellow")
     if as_json:
         print_json(report.model_dump())
     else:
@@ -91,9 +99,8 @@ def add(
             f"Added {report.added}, updated {report.updated}, skipped {report.skipped}. "
             f"{settings.library_folder} has {size} entries."
         )
-    changed = report.added or report.updated
-    if report.problems and not changed and report.skipped <= len(report.problems):
-        raise typer.Exit(FAILED)
+    if report.failure:
+        raise typer.Exit(BAD_INPUT if report.failure == "input" else FAILED)
 
 
 @app.command()
@@ -198,6 +205,23 @@ def remove(
         say(f"Removed {len(removed)}.")
     if unknown := [id for id in ids if id not in removed]:
         raise SetupError(f"There is no entry {', '.join(unknown)}. `library list` shows the ids.")
+
+
+@app.command()
+@command("library")
+def join(
+    settings: "Settings",
+    entity: Annotated[str, typer.Argument(metavar="ENTITY", help="The name to keep.")],
+    others: Annotated[
+        list[str], typer.Argument(metavar="OTHER...", help="As `library list --json` shows them.")
+    ],
+) -> None:
+    """Make several entities one."""
+    from memeagent.search import open_library
+
+    with open_library(settings) as library:
+        library.join([entity, *others])
+    say(f"Joined {', '.join(others)} to {entity}.")
 
 
 @app.command()

@@ -1,7 +1,9 @@
 """`gaps.csv`: what the library lacked in a run, as a table to fill in and add to it."""
 
+import secrets
 from collections import defaultdict
 from itertools import chain, count
+from pathlib import Path
 
 from guides.run.loop import Learned
 from memeagent.batch.results import csv_table
@@ -20,10 +22,18 @@ def save_gaps(learned: Learned) -> str | None:
     if not memes:
         return None
     commonest = sorted(memes, key=lambda need: -len(memes[need]))
-    rows = [(need, memes[need], "", "", "") for need in commonest]
-    table = csv_table([("need", "memes", "title", "text", "image"), *rows])
+    run_id = _id_of(learned.run)
+    rows = [(need, memes[need], "", "", "", run_id) for need in commonest]
+    table = csv_table([("need", "memes", "title", "text", "image", "run_id"), *rows])
     names = chain(["gaps.csv"], (f"gaps-{number}.csv" for number in count(2)))
     paths = (learned.run / name for name in names)
     path = next(path for path in paths if not path.exists() or path.read_bytes() == table)
     write_atomically(path, table)
     return str(path)
+
+
+def _id_of(run: Path) -> str:
+    """Return a text that tells this run from every other one, also from those in its folder."""
+    if not (path := run / "id.txt").exists():
+        write_atomically(path, f"run-{secrets.token_hex(4)}")
+    return path.read_text(encoding="utf-8")

@@ -5,10 +5,13 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from pydantic import Field
 
 from tooling.library import store
 from tooling.library.catalogues import CATALOGUES, read_catalogue
@@ -22,12 +25,14 @@ from tooling.library.entries import (
 )
 from tooling.library.files import is_readable_kind, read_file, read_folder
 from tooling.library.filling import HERE, Filler, Workers
+from tooling.library.hosts import Hosts, Refused
 from tooling.library.library import Library
 from tooling.library.spaces import Items, lacks_vectors
 from tooling.library.wikis import export, zim
 from tooling.library.wikis.site import read_site
 from tooling.tables import Chosen
 from tooling.vision.pictures import MAX_BYTES, encode, load_picture, read_file_bytes, shrink
+from tooling.web.urls import web_url
 from tooling.web.wiki.client import Wiki
 from tracebuilder.runtime.errors import CallFailed, ModelUnavailable, SearchError, SetupError
 from tracebuilder.runtime.records import Record
@@ -52,12 +57,16 @@ class AddReport(Record):
     """How many entries were unchanged, were duplicates, or could not be read."""
     problems: list[str]
     """One message for each problem, with its file or row, its cause and its remedy."""
+    failure: Literal["input", "server"] | None = Field(None, exclude=True)
+    """What was at fault, if nothing could be read or none of the pictures could be downloaded."""
 
 
 class _Prepared(NamedTuple):
     record: SourceEntry | None
     picture: StoredPicture | None = None
-    problem: str | None = None
+    problem: SourceProblem | None = None
+    was_linked: bool = False
+    """Whether its picture is on a server."""
 
 
 def add_sources(
@@ -65,7 +74,7 @@ def add_sources(
     sources: Sequence[str],
     *,
     offline: bool = False,
-    entity_folders: bool = False,
+    entity_folders: bool | None = None,
     contact: str = "",
     columns: Chosen = (),
     progress: Callable[[int], None] | None = None,
@@ -90,25 +99,35 @@ def add_sources(
     }
     working = [filler for filler in fillers.values() if isinstance(filler, Filler)]
     outcomes: Counter[str] = Counter()
-    problems: list[str] = []
+    problems: list[SourceProblem] = []
+    hosts, downloaded = Hosts(), set[bool]()
+    prepare = partial(_prepare, library, hosts, download, workers)
     with ThreadPoolExecutor(_PICTURES_AT_ONCE * workers.count) as pool:
         while batch := list(islice(records, _BATCH * workers.count)):
-            prepared = list(pool.map(partial(_prepare, library, download, workers), batch))
+            prepared = list(pool.map(prepare, batch))
             problems += [one.problem for one in prepared if one.problem]
+            downloaded |= {one.picture is not None for one in prepared if one.was_linked}
             with library.database.writing() as db:
-                for record, picture, _ in prepared:
-                    outcomes[store.put(db, record, picture) if record else "skipped"] += 1
+                for record, picture, *_ in prepared:
+                    outcomes[store.put(db, record, picture) if record else "unread"] += 1
             _fill(working, workers, problems)
             if progress:
                 progress(len(batch))
     _fill(working, workers, problems)
     library.update_index()
     _say_what_lacks_vectors(library, fillers)
+    problems += map(SourceProblem, hosts.problems)
+    failure: Literal["input", "server"] | None = None
+    if set(outcomes) == {"unread"}:
+        failure = "input" if all(problem.is_bad_input for problem in problems) else "server"
+    elif downloaded == {False} and not offline:
+        failure = "server"
     return AddReport(
         added=outcomes["added"],
         updated=outcomes["updated"],
-        skipped=outcomes["skipped"],
-        problems=[storable(problem) for problem in problems],
+        skipped=outcomes["skipped"] + outcomes["unread"],
+        problems=[storable(problem.message) for problem in problems],
+        failure=failure,
     )
 
 
@@ -122,7 +141,7 @@ def _open(
     source: str,
     download: Download,
     offline: bool,
-    entity_folders: bool = False,
+    entity_folders: bool | None = None,
     contact: str = "",
     columns: Chosen = (),
 ) -> Iterator[SourceEntry | SourceProblem]:
@@ -139,6 +158,15 @@ def _open(
         if offline:
             raise SetupError(f"{wiki.host} must be downloaded from. Leave out --offline.")
         return read_site(wiki)
+    return (
+        replace(record, is_bad_input=True) if isinstance(record, SourceProblem) else record
+        for record in _open_path(source, entity_folders, columns)
+    )
+
+
+def _open_path(
+    source: str, entity_folders: bool | None, columns: Chosen
+) -> Iterator[SourceEntry | SourceProblem]:
     path = Path(source).expanduser()
     try:
         is_folder, is_file = bool(source) and path.is_dir(), path.is_file()
@@ -164,23 +192,35 @@ def _open(
 
 
 def _prepare(
-    library: Library, download: Download, workers: Workers, record: SourceEntry | SourceProblem
+    library: Library,
+    hosts: Hosts,
+    download: Download,
+    workers: Workers,
+    record: SourceEntry | SourceProblem,
 ) -> _Prepared:
     if isinstance(record, SourceProblem):
-        return _Prepared(None, problem=record.message)
+        return _Prepared(None, problem=record)
     if record.picture is None:
         return _Prepared(record)
-    download = record.download or download
+    is_linked = isinstance(record.picture, str) and web_url(record.picture) is not None
+    download = partial(hosts.download, record.download or download)
     try:
-        return _Prepared(record, _stored_picture(library, download, workers, record.picture))
+        picture = _stored_picture(library, download, workers, record.picture)
+        return _Prepared(record, picture, was_linked=is_linked)
     except (SetupError, CallFailed) as error:
-        problem = str(error) if record.where in str(error) else f"{record.where}: {error}"
+        failure = error
     with library.database.reading() as db:
         old = store.earlier_version(db, record)
     # The words are worth having, unless storing them would cost an entry the picture it has.
-    if (record.entry.text or record.entry.aliases) and not (old and old["has_picture"]):
-        return _Prepared(record, problem=f"{problem} Its text is kept without the picture.")
-    return _Prepared(None, problem=problem)
+    costs_picture = old and old["has_picture"] and old["title"] != record.entry.title
+    kept = record if (record.entry.text or record.entry.aliases) and not costs_picture else None
+    if isinstance(failure, Refused):
+        return _Prepared(kept, was_linked=True)
+    message = str(failure) if record.where in str(failure) else f"{record.where}: {failure}"
+    if kept:
+        message += " Its text is kept without the picture."
+    problem = SourceProblem(message, is_bad_input=isinstance(failure, SetupError))
+    return _Prepared(kept, problem=problem, was_linked=is_linked)
 
 
 def _stored_picture(
@@ -209,7 +249,7 @@ def _refuse_download(url: str) -> bytes:
     raise SetupError(f"{url} must be downloaded. Leave out --offline.")
 
 
-def _fill(fillers: list[Filler], workers: Workers, problems: list[str]) -> None:
+def _fill(fillers: list[Filler], workers: Workers, problems: list[SourceProblem]) -> None:
     """Embed what is new. An embedder that fails is taken off the list, and adding goes on."""
     for filler in list(fillers):
         try:
@@ -217,10 +257,11 @@ def _fill(fillers: list[Filler], workers: Workers, problems: list[str]) -> None:
                 pass
         except (ModelUnavailable, SearchError) as error:
             fillers.remove(filler)
-            problems.append(
+            message = (
                 f"Some {filler.space.items} are stored without vectors, which the next "
                 f"`library add` fills in. {error}"
             )
+            problems.append(SourceProblem(message))
 
 
 def _say_what_lacks_vectors(library: Library, fillers: dict[Items, Filler | SetupError]) -> None:

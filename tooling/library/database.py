@@ -12,12 +12,12 @@ from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
-from tooling.library import store
+from tooling.library import entities, store
 from tracebuilder.runtime.errors import SetupError
 from tracebuilder.runtime.files import saving
 
 FILE_NAME = "library.sqlite"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _APPLICATION_ID = int.from_bytes(b"MEME")
 _PATIENCE_SECONDS = 60
@@ -52,6 +52,7 @@ class Database:
                 self._connection.execute("PRAGMA foreign_keys = ON")
                 self._connection.create_function("name_terms", 2, store.name_terms)
                 self._connection.create_function("body_terms", 1, store.body_terms)
+                self._connection.create_function("qualified_name", 3, entities.qualified_name)
                 if create and self._is_blank():
                     self._create()
                 self._check_format()

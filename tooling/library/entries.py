@@ -40,6 +40,12 @@ class SourceEntry:
     """Whether the title is only a file's name. If so, a renamed copy counts as a duplicate."""
     download: Callable[[str], bytes] | None = None
     """The function that downloads the picture, if the source has its own."""
+    is_page: bool = False
+    """Whether it is from a wiki's page, whose title says nothing about other things so named."""
+    revised: str = ""
+    """When the page was written, as an ISO date or time. if the source says."""
+    abridged: bool = False
+    """Whether the source holds only the start of each page."""
 
     def digest(self, picture_digest: str | None) -> str:
         """Return a hash of everything in the entry but its id."""
@@ -58,6 +64,8 @@ class SourceProblem:
     """Something in a source that could not be read. The message says where and why."""
 
     message: str
+    is_bad_input: bool = False
+    """Whether the cause is in the user's own files, and not in a server."""
 
 
 @dataclass(frozen=True)

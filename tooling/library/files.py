@@ -1,5 +1,6 @@
 """Entries from files and folders: pictures, notes, tables and memegen's template folders."""
 
+import logging
 import os
 import re
 from collections import defaultdict
@@ -23,9 +24,12 @@ from tooling.vision.frames import VIDEO_SUFFIXES
 from tooling.vision.pictures import PICTURE_SUFFIXES
 from tracebuilder.runtime.errors import SetupError
 
+log = logging.getLogger(__name__)
+
 NOTE_SUFFIXES = frozenset({".txt", ".md", ".markdown"})
 MAX_NOTE_BYTES = 5_000_000
 
+_NAMES_SHOWN = 20
 _TEMPLATE_FILE = "config.yml"
 _NAMELESS = frozenset(
     {"img", "image", "images", "pic", "picture", "pictures", "photo", "photos", "screenshot"}
@@ -56,11 +60,11 @@ def read_file(path: Path, columns: Chosen = ()) -> Iterator[SourceEntry | Source
 
 
 def read_folder(
-    folder: Path, *, entity_folders: bool = False, columns: Chosen = ()
+    folder: Path, *, entity_folders: bool | None = None, columns: Chosen = ()
 ) -> Iterator[SourceEntry | SourceProblem]:
     """Yield a folder's entries: first its tables', then pictures and notes that no table names.
 
-    A folder below it is an entity if its files' names show that, or with `entity_folders`.
+    A folder below it is an entity if its files' names show that, unless `entity_folders` decides.
     """
     unreadable: list[OSError] = []
     paths: list[Path] = []
@@ -88,15 +92,27 @@ def read_folder(
         if not used or os.path.realpath(path) not in used:
             namesakes[path.with_suffix("")].append(path)
     entities = _entities(folder, chain.from_iterable(namesakes.values()), entity_folders)
+    if entities and entity_folders is None:
+        names = [repr(name) for name in entities.values()]
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        log.info(
+            "Each of these folders is taken for one character or thing: %s%s. "
+            "If they only sort files, add %s again with --no-entity-folders.",
+            ", ".join(names[:_NAMES_SHOWN]),
+            more,
+            folder,
+        )
     for group in namesakes.values():
         yield from _read_namesakes(group, entities.get(group[0].parent, ""))
 
 
-def _entities(source: Path, paths: Iterable[Path], always: bool) -> dict[Path, str]:
+def _entities(source: Path, paths: Iterable[Path], always: bool | None) -> dict[Path, str]:
     """Return the entity of each folder that has one.
 
     `Rex/1.png` is a picture of the entity Rex, but `dogs/rex.png` does not make Dogs an entity.
     """
+    if always is False:
+        return {}
     by_folder: dict[Path, list[Path]] = defaultdict(list)
     for path in paths:
         by_folder[path.parent].append(path)

@@ -14,7 +14,7 @@ from tooling.accounts import Accounts
 from tooling.embedders import DEFAULT_EMBEDDER, family_of, full_name
 from tooling.embedders.base import PictureEmbedder, Vectors, WordEmbedder
 from tooling.hits import Hit, one_per_entity
-from tooling.library import excerpts, likeness, spaces, store
+from tooling.library import entities, excerpts, likeness, spaces, store
 from tooling.library.database import Database
 from tooling.library.entries import Entry, storable
 from tooling.library.filling import Filler
@@ -226,6 +226,11 @@ class Library:
             removed = [id for id in ids if db.execute(query, [storable(id)]).rowcount]
         self.update_index()
         return removed
+
+    def join(self, names: Sequence[str]) -> None:
+        """Make these entities one, under the first name."""
+        with self.database.writing() as db:
+            entities.join(db, [storable(name) for name in names])
 
     def update_index(self) -> None:
         """Cluster a large library's vectors, if enough has changed since they last were."""

@@ -33,8 +33,10 @@ _WORDS = re.compile(r"(?is)(?!https?://|(?:true|false)$|\S+\.\w{2,4}$).*?[^\W\d_
 """Matches a cell that has a letter, and is not an address, a file name or a truth value."""
 _PROSE = re.compile(r"\w\W* +\W*\w+\W* +\W*\w|[^\x00-\u0dff]{8}")
 """Matches three words, or as much text in a script without spaces."""
-_NOT_KNOWLEDGE = ("need", "memes", "licence", "license", "credit", "author", "attribution")
-"""Columns that are never taken for an entry's text. The first two are from a run's `gaps.csv`."""
+_OF_GAPS = ("need", "memes", "run_id")
+"""The columns that a run's `gaps.csv` has beside an entry's."""
+_NOT_KNOWLEDGE = (*_OF_GAPS, "licence", "license", "credit", "author", "attribution")
+"""Columns that are never taken for an entry's text."""
 _MAX_TITLE = 300
 _TITLE_FROM_TEXT = 60
 
@@ -129,7 +131,11 @@ def _record(row: Row, columns: Columns, path: Path) -> SourceEntry | SourceProbl
         kind=first("kind"),
         entity=entity,
     )
-    return SourceEntry(entry, source_name(path), entry.id, where, picture)
+    key = entry.id
+    if "need" in fields and "memes" in fields:
+        # Each run writes a new table of gaps to the same path, and its rows replace no others.
+        key += f":{as_text(fields.get('run_id')) or digest(text, first('image'))}"
+    return SourceEntry(entry, source_name(path), storable(key), where, picture)
 
 
 def make_entry(

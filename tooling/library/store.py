@@ -5,6 +5,7 @@ import json
 import os
 from bisect import bisect_left
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from sqlite3 import Connection, Row
@@ -12,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from PIL import Image
 
+from tooling.library.entities import entity_for
 from tooling.library.entries import Entry, SourceEntry, StoredPicture
 from tooling.library.spelling import folded
 from tooling.library.terms import terms
@@ -118,35 +120,41 @@ def earlier_version(db: Connection, record: SourceEntry) -> Row | None:
 
 def put(db: Connection, record: SourceEntry, picture: StoredPicture | None) -> Outcome:
     """Add or update an entry. What has not changed keeps its rows, and so its vectors."""
+    if old := earlier_version(db, record):
+        record, picture = _losing_nothing(db, old, record, picture)
     entry = record.entry
     picture_digest = picture.digest if picture else None
     values: dict[str, Any] = entry.model_dump() | {
         "aliases": json.dumps(entry.aliases, ensure_ascii=False),
-        "entity": entry.entity and _known_spelling(db, record),
+        "entity": entity_for(db, record, old),
+        "source_entity": entry.entity,
+        "revised": record.revised or None,
         "source": record.source,
         "key": record.key,
         "digest": record.digest(picture_digest),
         "body_digest": record.body_digest(picture_digest),
     }
-    if old := earlier_version(db, record):
+    if old:
+        row = values["row"] = old["row"]
+        if old["revised"] != values["revised"]:
+            db.execute("UPDATE entries SET revised = :revised WHERE row = :row", values)
         if old["digest"] == values["digest"]:
             return "skipped"
-        row = old["row"]
         db.execute(
             """UPDATE entries SET title = :title, text = :text, url = :url, aliases = :aliases,
-            kind = :kind, entity = :entity, digest = :digest, body_digest = :body_digest
-            WHERE row = :row""",
-            values | {"row": row},
+            kind = :kind, entity = :entity, source_entity = :source_entity, digest = :digest,
+            body_digest = :body_digest WHERE row = :row""",
+            values,
         )
     elif _is_duplicate(db, record, picture_digest):
         _follow_move(db, record, values["digest"])
         return "skipped"
     else:
         row = db.execute(
-            """INSERT INTO entries
-            (id, source, key, digest, body_digest, title, aliases, url, kind, text, entity)
+            """INSERT INTO entries (id, source, key, digest, body_digest, title, aliases, url, kind,
+            text, entity, source_entity, revised)
             VALUES (:id, :source, :key, :digest, :body_digest, :title, :aliases, :url, :kind,
-            :text, :entity)""",
+            :text, :entity, :source_entity, :revised)""",
             values | {"id": _free_id(db, entry.id)},
         ).lastrowid
     if not old or any(old[name] != values[name] for name in ("title", "text", "aliases")):
@@ -155,16 +163,26 @@ def put(db: Connection, record: SourceEntry, picture: StoredPicture | None) -> O
     return "updated" if old else "added"
 
 
-def _known_spelling(db: Connection, record: SourceEntry) -> str | None:
-    """Return the entity's name as other entries spell it, so that `rex` joins `Rex`.
+def _losing_nothing(
+    db: Connection, old: Row, record: SourceEntry, picture: StoredPicture | None
+) -> tuple[SourceEntry, StoredPicture | None]:
+    """Return a new version of an entry, with what the old one has that it lacks or has older.
 
-    The column ignores the case of ASCII letters.
+    An entry with another title is about something else, and inherits nothing.
     """
-    found = db.execute(
-        "SELECT entity FROM entries WHERE entity = ? AND (source, key) != (?, ?) LIMIT 1",
-        [record.entry.entity, record.source, record.key],
-    ).fetchone()
-    return found[0] if found else record.entry.entity
+    entry = record.entry
+    if entry.title != old["title"]:
+        return record, picture
+    found = db.execute("SELECT digest, jpeg FROM pictures WHERE entry = ?", [old["row"]]).fetchone()
+    stored = StoredPicture(*found) if found else None
+    is_older = bool(record.revised) and record.revised < (old["revised"] or "")
+    if is_older or (record.abridged and len(entry.text) < len(old["text"])):
+        entry = _entry(old).model_copy(update={"entity": entry.entity})
+        return replace(record, entry=entry, revised=old["revised"] or ""), stored or picture
+    # A text may describe the picture that it came with, and so does not pass to another.
+    if not entry.text and (stored is None or picture in (None, stored)):
+        entry = entry.model_copy(update={"text": old["text"]})
+    return replace(record, entry=entry), picture or stored
 
 
 def _is_duplicate(db: Connection, record: SourceEntry, picture_digest: str | None) -> bool:

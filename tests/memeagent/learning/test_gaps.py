@@ -93,3 +93,22 @@ def test_the_rows_can_be_filled_in_and_added_and_are_never_overwritten(thin, qui
 
     assert "gaps-2.csv" in thin.adapt().out and path.read_bytes() == filled
     assert run("library", "add", path, "--library", "more", "--json").json["added"] == 1
+
+
+@pytest.mark.slow
+def test_a_fresh_runs_rows_join_the_earlier_ones_and_can_be_corrected(thin, quick_embedders):
+    def fill_in(path, **cells):
+        row = next(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
+        with path.open("w", newline="") as file:
+            csv.writer(file).writerows([row, (row | {"title": "Rex"} | cells).values()])
+        run("library", "add", path, "--library", "more")
+
+    path = Path(thin.adapt("--json").json["gaps_file"])
+    fill_in(path, text="Rex bakes.", image=str(thin.folder / "hard1.png"))
+    assert thin.adapt("--fresh", "--json").json["gaps_file"] == str(path)
+    fill_in(path, text="Rex sinks.")
+    fill_in(path, text="Rex sings.")
+
+    entries = run("library", "list", "--library", "more", "--json").lines
+    held = [(entry["text"], entry["has_picture"]) for entry in entries]
+    assert held == [("Rex bakes.", True), ("Rex sings.", False)]

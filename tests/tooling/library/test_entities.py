@@ -165,7 +165,7 @@ def test_a_released_library_gains_figures_and_loses_nothing(models, tmp_path, me
             assert one.search_picture(ImageOps.posterize(Image.open(meme), 5), similar=True)
         assert open_meanwhile.remove(["dots"]) == ["dots"]
 
-    assert version(folder) == 2 and not caplog.text
+    assert version(folder) == 3 and not caplog.text
     assert models.figures.thumbnails.embedded
 
 

@@ -75,7 +75,7 @@ def test_a_missing_foreign_or_newer_library_is_refused_and_left_alone(library, t
     with pytest.raises(SetupError, match="damaged"):
         Library(tmp_path, create=True)
 
-    sql(library.folder, "PRAGMA user_version = 3")
+    sql(library.folder, "PRAGMA user_version = 4")
     with pytest.raises(SetupError, match="Upgrade"):
         Library(library.folder)
 

@@ -109,9 +109,9 @@ def test_an_export_that_is_cut_short_gives_its_whole_pages(pages):
 @pytest.mark.parametrize(
     ("name", "code", "message"),
     [
-        ("a.xml", 1, "not a MediaWiki export"),
-        ("a.xml.bz2", 1, "damaged"),
-        ("a.7z", 1, "cannot be unpacked"),
+        ("a.xml", 2, "not a MediaWiki export"),
+        ("a.xml.bz2", 2, "damaged"),
+        ("a.7z", 2, "cannot be unpacked"),
         ("a.zim", 2, "not a whole ZIM"),
     ],
 )

@@ -74,6 +74,7 @@ def _entries(path: Path, site: Element, page: Element, aliases: Aliases) -> Iter
         aliases=aliases.of(title),
         site=_text(site, "sitename") or path.name,
         licence="",
+        revised=_text(page, "revision/timestamp"),
     )
 
 

@@ -40,6 +40,8 @@ def page_entries(
     licence: str,
     pictures: Mapping[str, str] | None = None,
     download: Callable[[str], bytes] | None = None,
+    revised: str = "",
+    abridged: bool = False,
 ) -> Iterator[SourceEntry]:
     """One entry with the text and the first picture, and one for each further picture.
 
@@ -56,5 +58,15 @@ def page_entries(
         id = slug(title) if number == 1 else f"{slug(title)}-{number}"
         entry = make_entry(id, title, text, url=url, aliases=names, entity=title)
         key = f"{title}#{number}"
-        yield SourceEntry(entry, source, key, f"{site}, {title}", picture, download=download)
+        yield SourceEntry(
+            entry,
+            source,
+            key,
+            f"{site}, {title}",
+            picture,
+            download=download,
+            is_page=True,
+            revised=revised,
+            abridged=abridged,
+        )
         text, names = "", []

@@ -44,6 +44,9 @@ def _read(path: Path, archive: Any) -> Iterator[SourceEntry | SourceProblem]:
             raise SetupError(f"{path} has a damaged picture. Download it again.") from None
 
     source = about("Name") or source_name(path)
+    abridged = "mini" in about("Flavour") or "_details:no" in about("Tags")
+    # An abridged edition is left undated, so that any whole one replaces its text.
+    revised = "" if abridged else about("Date")
     try:
         with closing(Aliases()) as aliases:
             aliases.add((one.get_item().path, one.title) for one in entries() if one.is_redirect)
@@ -70,6 +73,8 @@ def _read(path: Path, archive: Any) -> Iterator[SourceEntry | SourceProblem]:
                     licence=about("License") or article.licence,
                     pictures={f"{archive.uuid}:{file}": "" for file in usable},
                     download=download,
+                    revised=revised,
+                    abridged=abridged,
                 )
     except RuntimeError as error:
         yield SourceProblem(f"{path} is damaged ({error}). Download it again, and add it again.")
