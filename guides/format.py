@@ -320,6 +320,12 @@ def save_guides(guides: Guides, folder: Path) -> None:
     (folder / _PENDING).unlink()
 
 
+def texts_in(folder: Path) -> dict[str, str]:
+    """Return the guides' files in a folder as they are written, with comments and mistakes."""
+    names = [name for name in (SHARED, *_tool_files(folder)) if (folder / name).is_file()]
+    return {name: (folder / name).read_text("utf-8", "backslashreplace") for name in names}
+
+
 def _tool_files(folder: Path) -> list[str]:
     paths = sorted(folder.glob("tools/*.md"))
     return [f"tools/{path.name}" for path in paths if not path.name.startswith(".")]

@@ -120,7 +120,7 @@ async def _study(harness: Harness, epoch: Epoch, playbook: _Playbook, example: E
             hint = Edit(guide=SHARED, batch=0, section="Reflection on your last try", new=advice)
             guides = with_guide(playbook.guides, None, editing.apply(playbook.guides.shared, hint))
     if reflection:
-        await _curate(harness, epoch, playbook, example, reflection)
+        await _curate(harness, epoch, playbook, example, attempts, reflection)
     return Group(example=example.id, attempts=tuple(attempts))
 
 
@@ -142,7 +142,12 @@ async def _reflect(
 
 
 async def _curate(
-    harness: Harness, epoch: Epoch, playbook: _Playbook, example: Example, reflection: Reflection
+    harness: Harness,
+    epoch: Epoch,
+    playbook: _Playbook,
+    example: Example,
+    attempts: list[Attempt],
+    reflection: Reflection,
 ) -> None:
     step = len(epoch.groups) + 1
     prompt = PROMPTS.render(
@@ -169,4 +174,4 @@ async def _curate(
             reason=reflection.lesson,
             examples=(example.id,),
         )
-        playbook.guides = await take(harness, epoch, playbook.guides, edit, [example])
+        playbook.guides = await take(harness, epoch, playbook.guides, edit, [example], attempts)

@@ -207,6 +207,9 @@ async def _screened_edit(
     )
     if edit.fate == "pending" and edit.new:
         seen = [case.example for case in cases]
-        if leak := await harness.screen.objection(edit.new, seen):
+        read = [
+            attempt for _, group in batch for attempt in (*group.attempts, group.build) if attempt
+        ]
+        if leak := await harness.screen.objection(edit.new, seen, read):
             edit.fate, edit.detail = "leak", leak
     return edit

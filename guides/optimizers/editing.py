@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from guides.format import Guide, Guides, with_guide
 from guides.run.harness import Harness
 from guides.run.history import Edit, EditFate, Epoch
+from tracebuilder.groups import Attempt
 from tracebuilder.runtime.prompts import Prompts, escape_markup
 from tracebuilder.traces import Example
 from tracebuilder.words import rouge_l, stems
@@ -67,9 +68,17 @@ def objection(guide: Guide, edit: Edit, budget: int | None) -> tuple[EditFate, s
 
 
 async def take(
-    harness: Harness, epoch: Epoch, guides: Guides, edit: Edit, seen: Sequence[Example]
+    harness: Harness,
+    epoch: Epoch,
+    guides: Guides,
+    edit: Edit,
+    seen: Sequence[Example],
+    attempts: Sequence[Attempt],
 ) -> Guides:
-    """Record an edit, and apply it unless the size budget or the leak screen refuses it."""
+    """Record an edit, and apply it unless the size budget or the leak screen refuses it.
+
+    `seen` and `attempts` are what its author read.
+    """
     options = harness.options
     edit.new = harness.portable(tidy(edit.new))
     epoch.edits.append(edit)
@@ -79,7 +88,7 @@ async def take(
     elif (
         edit.new
         and options.screen_baselines
-        and (leak := await harness.screen.objection(edit.new, seen))
+        and (leak := await harness.screen.objection(edit.new, seen, attempts))
     ):
         edit.fate, edit.detail = "leak", leak
     else:

@@ -86,12 +86,14 @@ async def _step(
 
     proposed: list[Operation] = []
     cited: list[Example] = []
+    attempts: list[Attempt] = []
     async with in_order(study, batch, limit=2 * harness.concurrency) as results:
         async for example, group, operations in results:
             harness.record(epoch, group)
             proposed += operations
             if operations:
                 cited.append(example)
+                attempts += group.attempts
     if not proposed:
         return guides
     with scope(f"batch {step}"):
@@ -109,7 +111,7 @@ async def _step(
         for old, new in _changes(merged.operations, experiences):
             edit = Edit(guide=SHARED, batch=step, section=SECTION, old=old, new=new)
             edit.examples = tuple(example.id for example in cited)
-            guides = await take(harness, epoch, guides, edit, cited)
+            guides = await take(harness, epoch, guides, edit, cited, attempts)
     return guides
 
 

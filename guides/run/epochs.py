@@ -4,10 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from guides.format import by_file, from_files, holds_guides, load_guides, save_guides
+from guides.format import by_file, from_files, holds_guides, load_guides
 from guides.run.folder import HISTORY, locked, read_history, run_folder_of
 from guides.run.history import History
-from guides.run.loop import back_up_edits, check_output_folder
+from guides.run.loop import check_output_folder
+from guides.run.output import GuidesFolder
 from tracebuilder.runtime.errors import SetupError
 
 
@@ -46,7 +47,7 @@ def rules_with_origins(folder: Path) -> list[dict[str, Any]]:
 
 
 def restore(folder: Path, number: int) -> None:
-    """Put back the guides that were best at an epoch's end. Epoch 0 is the start."""
+    """Put back the guides that were best at an epoch's end. Epoch 0 is the start. Pins stay."""
     check_output_folder(folder)
     with locked(run := _run_of(folder)):
         history = read_history(run)
@@ -55,8 +56,9 @@ def restore(folder: Path, number: int) -> None:
             raise SetupError(f"The run has no finished epoch {number}. Choose 0 to {max(ended)}.")
         about = dict(load_guides(folder).about) if holds_guides(folder) else {}
         about["validation"] = _until(history, number).summary()["validation"]
-        back_up_edits(folder, run, from_files(history.start), history)
-        save_guides(replace(from_files(ended[number]), about=about), folder)
+        output = GuidesFolder(folder)
+        output.expect(history.versions)
+        output.save(replace(from_files(ended[number]), about=about))
 
 
 def _until(history: History, number: int) -> History:

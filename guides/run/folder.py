@@ -11,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from guides.format import Guides, from_files
 from guides.run import history
 from tracebuilder.runtime.errors import ReplyError, SetupError
 from tracebuilder.runtime.files import json_text, read_versioned, saving, write_atomically
@@ -100,6 +101,16 @@ def put_aside(folder: Path) -> None:
         if path.name != _LOCK and not path.name.startswith("earlier-"):
             path.rename(aside / path.name)
     log.info("The earlier run is kept in %s.", aside)
+
+
+def earlier_start(folder: Path) -> Guides | None:
+    """Return the starting guides of the run that was last put aside, if there is one."""
+    found = folder.glob(f"earlier-*/{HISTORY}")
+    last = max(found, key=lambda path: (len(path.parent.name), path), default=None)
+    try:
+        return from_files(read_history(last.parent).start) if last else None
+    except SetupError:  # It may have been put aside because it is damaged.
+        return None
 
 
 def _changes(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:

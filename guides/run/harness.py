@@ -92,6 +92,11 @@ class Harness:
     def screen(self) -> Screen:
         general = [self.agent.purpose, self.teachers.vocabulary, *self.history.start.values()]
         general += [f"{t['name']} {t.get('description', '')}" for t in self.tool_definitions]
+        general += [
+            name
+            for tool in self.tool_definitions
+            for name in tool.get("parameters", {}).get("properties", ())
+        ]
         known = KnownAnswers([*self.examples, *self.validation], "\n".join(general))
         return Screen(known, self.teachers.curator)
 

@@ -239,6 +239,11 @@ class History(BaseModel):
             "this score chose the guides, so evaluate them on other data."
         )
 
+    @property
+    def versions(self) -> list[dict[str, str]]:
+        """The files of the starting guides, and of the best guides after each finished epoch."""
+        return [self.start, *(epoch.guides for epoch in self.epochs if epoch.guides)]
+
     def origins(self) -> dict[str, dict[str, list[Origin]]]:
         """Return the edits behind each learned rule, oldest first, by guide and by rule."""
         found: dict[str, dict[str, list[Origin]]] = {}

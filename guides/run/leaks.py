@@ -1,4 +1,4 @@
-"""The leak screen, which refuses rules that give away an answer: by code, then by a model."""
+"""The leak screen, which refuses rules that give away an answer or a case's private details."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,8 @@ from itertools import chain, pairwise
 import regex
 from pydantic import BaseModel
 
+from guides.run.particulars import excerpts, material_of, particulars
+from tracebuilder.groups import Attempt
 from tracebuilder.runtime.chat import Model, ask, bounded
 from tracebuilder.runtime.errors import CallFailed
 from tracebuilder.runtime.prompts import Prompts
@@ -138,20 +140,9 @@ class KnownAnswers:
                 return " ".join(word.text for word in run)
         squeezed = re.sub(r"\s+", "", plain(rule))
         named = (name for name in sorted(self._chinese) if plain(name) in squeezed)
-        return next(chain(named, self._uncased_words(rule)), None)
-
-    def _uncased_words(self, rule: str) -> Iterator[str]:
-        """Yield the rule's words in scripts without capitals that come from a reference.
-
-        In a mostly English rule, any such word was put there on purpose. In other rules, only a
-        rare one counts.
-        """
-        foreign = _UNCASED.findall(plain(rule))
-        quoted = len("".join(foreign)) < len(re.findall("[A-Za-z]", rule)) / 2
-        for word in foreign:
-            rare = frequency(word, _language(rule)) < (EVERYDAY if self._read else 4)
-            if (quoted or rare) and word in self._text and word not in self.vocabulary:
-                yield word
+        return next(
+            chain(named, _uncased_words(rule, self._text, self.vocabulary, self._read)), None
+        )
 
     def _derives_from_name(self, word: Word) -> bool:
         """Whether a word is built on a known name, as "Trumpian" is. No stemmer finds these."""
@@ -161,6 +152,20 @@ class KnownAnswers:
             and is_rare(text)
             and any(text.startswith(name) or text.endswith(name) for name in self._spellings)
         )
+
+
+def _uncased_words(rule: str, text: str, vocabulary: str, read: bool) -> Iterator[str]:
+    """Yield the rule's words in scripts without capitals that come from the text.
+
+    In a mostly English rule, any such word was put there on purpose. In other rules, only a rare
+    one counts.
+    """
+    foreign = _UNCASED.findall(plain(rule))
+    quoted = len("".join(foreign)) < len(re.findall("[A-Za-z]", rule)) / 2
+    for word in foreign:
+        rare = frequency(word, _language(rule)) < (EVERYDAY if read else 4)
+        if (quoted or rare) and word in text and word not in vocabulary:
+            yield word
 
 
 @lru_cache(maxsize=50_000)
@@ -190,6 +195,12 @@ def copied_words(rule: str, known: KnownAnswers, seen: Sequence[Example]) -> str
     return known.found_in(rule) or KnownAnswers(seen, known.vocabulary, read=True).found_in(rule)
 
 
+def copied_details(rule: str, material: str, vocabulary: str) -> str | None:
+    """Return the rule's words that are a name, a number or a key in the material."""
+    uncased = _uncased_words(rule, material, vocabulary, read=False)
+    return next(chain(particulars(rule, material, vocabulary), uncased), None)
+
+
 class Screening(BaseModel):
     reason: str = bounded("", characters=200)
     leaks: bool
@@ -202,15 +213,21 @@ class Screen:
     known: KnownAnswers
     model: Model
 
-    async def objection(self, rule: str, seen: Sequence[Example]) -> str | None:
-        """Return why a rule must be refused, or `None`. `seen` are the examples its author saw.
+    async def objection(
+        self, rule: str, seen: Sequence[Example], attempts: Sequence[Attempt] = ()
+    ) -> str | None:
+        """Return why a rule must be refused, or `None`. Its author read `seen` and `attempts`.
 
         A rule is refused too if the model could not screen it.
         """
         if copied := copied_words(rule, self.known, seen):
             return f'"{copied}" comes from a reference'
+        material = material_of(seen, attempts)
+        if copied := copied_details(rule, material, self.known.vocabulary):
+            return f'"{copied}" comes from a task, a trace or its feedback'
         try:
-            prompt = _PROMPTS.render("screen", rule=rule, examples=seen)
+            read = excerpts(rule, material)
+            prompt = _PROMPTS.render("screen", rule=rule, examples=seen, excerpts=read)
             screening = await ask(self.model, Screening, prompt)
         except CallFailed as error:
             return f"it could not be screened ({error})"

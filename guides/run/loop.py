@@ -3,14 +3,13 @@
 import asyncio
 import logging
 import os
-import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from guides.format import Guides, from_files, holds_guides, load_guides, save_guides, to_files
+from guides.format import Guides, from_files, holds_guides, load_guides, to_files
 from guides.run.attempts import Agent
 from guides.run.folder import (
     EARLIER_HISTORY,
@@ -18,12 +17,14 @@ from guides.run.folder import (
     FORMAT,
     HISTORY,
     digest,
+    earlier_start,
     open_run,
     read_history,
     run_folder_of,
 )
 from guides.run.harness import Harness, Optimizer, Teachers
 from guides.run.history import History, Options
+from guides.run.output import GuidesFolder
 from tracebuilder.groups import Attempt
 from tracebuilder.runtime.concurrency import Progress, gather, quietly
 from tracebuilder.runtime.errors import BudgetReached, RoleFailed, SetupError
@@ -103,13 +104,18 @@ async def optimize(
         )
         _carry_over(run, history)
         best = from_files(history.epochs[-1].guides) if history.epochs else start
-        back_up_edits(out, run, start, saved)
+        folder = GuidesFolder(out)
+        folder.expect(saved.versions if saved else [history.start])
+        if saved is None:
+            folder.save(start, earlier_start(run))
+        elif holds_guides(out):
+            load_guides(out)  # A mistake in an edit is reported before anything is spent.
 
         def checkpoint() -> None:
             # While a resumed run replays its journal, the files on disk are ahead of it.
             if saved is None or _finished_epochs(history) >= _finished_epochs(saved):
                 history.usage = dict(sorted(meter.budget.by_role.items()))
-                _save(records, history, harness.best)
+                _save(records, history, harness.best, folder)
 
         harness = Harness(
             agent,
@@ -211,19 +217,7 @@ def _finished_epochs(history: History) -> int:
     return sum(1 for epoch in history.epochs if epoch.guides)
 
 
-def back_up_edits(out: Path, run: Path, start: Guides, earlier: History | None) -> None:
-    """Copy the guides in `out` to the run folder if this run did not write them."""
-    if not holds_guides(out):
-        return
-    ours = [to_files(start), *(epoch.guides for epoch in (earlier.epochs if earlier else ()))]
-    found = to_files(load_guides(out))
-    if found not in ours:
-        backup = run / f"replaced-{digest(found)[:8]}"
-        shutil.copytree(out, backup, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".git"))
-        log.warning("%s already holds other guides. A copy is kept in %s.", out, backup)
-
-
-def _save(records: Records, history: History, best: Guides) -> None:
+def _save(records: Records, history: History, best: Guides, folder: GuidesFolder) -> None:
     run = run_folder_of(records.out)
     scores = history.summary()["validation"]
     about = {"method": history.options.method, **records.about, "validation": scores}
@@ -233,7 +227,11 @@ def _save(records: Records, history: History, best: Guides) -> None:
         for guide, rules in history.origins().items()
     }
     write_atomically(run / "origins.json", json_text({"format": FORMAT, "guides": origins}))
-    save_guides(replace(best, about=about), records.out)
+    try:
+        folder.save(replace(best, about=about))
+    except SetupError as error:
+        # The history has the guides, and a person may be in the middle of an edit.
+        log.warning("The guides are not saved until this is mended: %s", error)
 
 
 def _save_examples(examples: Sequence[Example], run: Path) -> None:

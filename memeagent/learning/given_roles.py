@@ -8,6 +8,7 @@ from langchain_core.language_models import BaseChatModel
 
 from memeagent.evaluation.judges.function import FunctionJudge, JudgeFunction
 from memeagent.evaluation.judges.grade import GradeJudge
+from memeagent.learning.code_digest import code_digest
 from memeagent.learning.costs import Owners
 from memeagent.learning.own_agent import CallersAgent, MakeAgent, OwnAgent, PlainAgent
 from memeagent.learning.plan import Plan
@@ -86,7 +87,9 @@ class GivenRoles:
     def learner(self, plan: Plan, timeout: float, **shared: Any) -> CallersAgent:
         """Return the agent that is taught. `shared` holds the fields of `CallersAgent`."""
         if self.agent:
-            return OwnAgent(make=self.agent, timeout=timeout, **shared)
+            return OwnAgent(
+                make=self.agent, timeout=timeout, code=code_digest(self.agent), **shared
+            )
         if not self.model:
             return CallersAgent(**shared)
         client = CallersModel.of(self.model)
@@ -104,4 +107,4 @@ class GivenRoles:
             return GradeJudge(model_name(self.judge), model)
         if self.judge is None:  # Logs come with their scores, so this one is never asked.
             return FunctionJudge("the logs", lambda question, answer, reference: None, meter)
-        return FunctionJudge(model_name(self.judge), self.judge, meter)
+        return FunctionJudge(model_name(self.judge), self.judge, meter, code_digest(self.judge))

@@ -91,6 +91,8 @@ class OwnAgent(CallersAgent):
 
     make: MakeAgent
     timeout: float
+    code: str
+    """A digest of `make`. A rollout that other code made is not replayed."""
     _failures: Streak = field(default_factory=lambda: Streak(FAILURES_IN_A_ROW))
 
     async def rollout(self, task: Task, guides: Guides) -> Trace:
@@ -101,10 +103,11 @@ class OwnAgent(CallersAgent):
         key = next_key("agent", [task.content, prompt, [tool.description for tool in tools]])
         journal = self.meter.journal
         assert journal
-        if (outcome := journal.get(key)) is None:
+        outcome = journal.get(key)
+        if outcome is None or outcome.pop("code", self.code) != self.code:
             async with self.meter.slots.taken(), self.meter.budget.call("agent", 0, 0):
                 outcome = await self._outcome(task, tools, prompt, recorder)
-            journal.put(key, outcome)
+            journal.put(key, outcome | {"code": self.code})
             self._watch(journal, key, outcome.get("failure"))
         if "failure" in outcome:
             raise CallFailed(outcome["failure"])

@@ -24,18 +24,21 @@ class FunctionJudge:
     name: str
     function: JudgeFunction
     meter: Meter
+    code: str = ""
+    """A digest of the function. A verdict that other code gave is not replayed."""
     parts = ("score",)
     is_proxy = False
 
     async def __call__(self, example: Example, answer: str) -> Verdict:
         journal, key = self.meter.journal, next_key("judge", answer)
         assert journal
-        if (stored := journal.get(key)) is None:
+        stored = journal.get(key)
+        if stored is None or stored.get("code", self.code) != self.code:
             # It runs in a thread, or a judge that waits for a server would hold up every rollout.
             question, reference = example.task.words, example.reference
             given = await asyncio.to_thread(self.function, question, answer, reference)
             stored = _checked(await given if inspect.isawaitable(given) else given)
-            journal.put(key, stored)
+            journal.put(key, stored | {"code": self.code})
         if stored["score"] is None:
             raise ReplyError("The judge gave no score.")
         return Verdict(scores={"score": stored["score"]}, feedback=stored["feedback"])

@@ -69,3 +69,78 @@ def test_an_epoch_is_restored_and_no_edit_is_lost(world):
     assert MINE in load_guides(backup).prompt()
     assert "Choose 0 to 1" in run("guides", "restore", "learned", "--epoch", 2, code=2).err
     assert "no run" in run("guides", "restore", backup, "--epoch", 0, code=2).err
+
+
+def append(name, line):
+    with Path("learned", name).open("a") as file:
+        file.write(f"{line}\n")
+
+
+def edit_during_run(world, name, line):
+    edits, usual = [(name, line)], world.proposal
+
+    def proposal(chat):
+        while edits:
+            append(*edits.pop())
+        return usual(chat)
+
+    world.proposal = proposal
+
+
+def test_a_rule_pinned_during_a_run_stays_and_other_edits_are_copied(world):
+    edit_during_run(world, "tools/crop.md", f"- {MINE} <!-- pinned -->\n- Crop twice.")
+
+    world.adapt()
+
+    guides = load_guides("learned")
+    assert MINE in guides.tools["crop"].pinned and LESSON in guides.prompt()
+    (backup,) = Path("learned.run").glob("replaced-*")
+    assert "Crop twice." in load_guides(backup).prompt() and "Crop twice." not in guides.prompt()
+
+
+@pytest.mark.parametrize("then", ["rerun", "fresh", "restore"])
+def test_a_rule_pinned_after_a_run_stays(world, then):
+    world.adapt()
+    shared = Path("learned/shared.md")
+    shared.write_text(shared.read_text().replace(LESSON, f"{LESSON} <!-- pinned -->"))
+    append("shared.md", f"- {MINE} <!-- pinned -->")
+
+    if then == "restore":
+        run("guides", "restore", "learned", "--epoch", 0)
+    else:
+        world.adapt(*(["--fresh"] if then == "fresh" else []))
+
+    guides = load_guides("learned")
+    assert {MINE, LESSON} <= guides.shared.pinned and guides.prompt().count(LESSON) == 1
+
+
+def test_a_comment_is_copied_before_it_is_replaced(world):
+    world.adapt()
+    append("shared.md", "<!-- Ask Ana about this. -->")
+    world.adapt()
+
+    (backup,) = Path("learned.run").glob("replaced-*/shared.md")
+    assert "Ask Ana" in backup.read_text()
+
+
+def test_a_half_made_edit_is_left_alone_and_costs_no_call(world):
+    edit_during_run(world, "shared.md", f"- {MINE} <!-- pinned")
+    assert "never closed" in run(*world.command(), code=2).err
+    calls = len(world.server.chats)
+
+    shared = Path("learned/shared.md")
+    shared.write_text(shared.read_text().removesuffix("\n") + " -->\n")
+    world.adapt()
+
+    guides = load_guides("learned")
+    assert MINE in guides.shared.pinned and LESSON in guides.prompt()
+    assert len(world.server.chats) == calls
+
+
+def test_a_pin_taken_out_of_the_starting_guides_does_not_come_back(world):
+    Path("mine").mkdir()
+    for rule in (MINE, "Be brief."):
+        Path("mine/shared.md").write_text(f"- {rule} <!-- pinned -->\n")
+        world.adapt("--guides", "mine", "--fresh")
+
+    assert load_guides("learned").shared.pinned == {"Be brief."}
