@@ -77,14 +77,12 @@ async def aexplain(
     loaded = load_settings(tools, **settings)
     request = checked(UserRequest, context=loaded.context, question=loaded.question, after=after)
     picture, sha256 = await _read(image)
-    if request.after and request.after.pixels not in ("", _pixels(picture)):
-        raise SetupError(
-            "`after` is an answer about another picture. Give that one, or leave out `after`."
-        )
+    check_follow_up(request, picture)
     async with open_agent(loaded, guides) as agent:
         with tracing(callbacks):
-            answer = await explain_picture(agent, name_of(image), picture, request, method=method)
-    return answer.model_copy(update={"sha256": sha256})
+            return await explain_picture(
+                agent, name_of(image), picture, request, method=method, sha256=sha256
+            )
 
 
 async def _read(image: PictureLike) -> tuple[Image.Image, str]:
@@ -93,6 +91,14 @@ async def _read(image: PictureLike) -> tuple[Image.Image, str]:
         data = await read_bytes(image)
         return await asyncio.to_thread(load, data, name_of(image)), checksum(data)
     return await read_picture(image), checksum(image) if isinstance(image, bytes) else ""
+
+
+def check_follow_up(request: UserRequest, picture: Image.Image) -> None:
+    """Raise `SetupError` if the request follows an answer about another picture."""
+    if request.after and request.after.pixels not in ("", _pixels(picture)):
+        raise SetupError(
+            "`after` is an answer about another picture. Give that one, or leave out `after`."
+        )
 
 
 def _pixels(picture: Image.Image) -> str:
@@ -108,6 +114,7 @@ async def explain_picture(
     method: str = "agent",
     lang: str | None = None,
     on_step: OnStep | None = None,
+    sha256: str = "",
 ) -> Explanation:
     """Explain one picture with an agent that stays open, as a batch or a server has."""
 
@@ -128,6 +135,7 @@ async def explain_picture(
         context=request.post_text,
         question=request.question.strip(),
         earlier=request.earlier,
+        sha256=sha256,
         pixels=_pixels(picture),
     )
 

@@ -103,7 +103,7 @@ class _Tools:
         ] = "",
     ) -> Reply:
         from memeagent.agent.request import UserRequest
-        from memeagent.api import explain_picture
+        from memeagent.api import check_follow_up, explain_picture
 
         about, earlier = self._answers.get(after, (None, None))
         if after and about != image:
@@ -111,6 +111,7 @@ class _Tools:
         request = UserRequest(context=context, question=question, after=earlier)
         async with reporting(host) as report:
             picture = await self.pictures.read(image)
+            check_follow_up(request, picture)
             async with self._slots:
                 report("Opening the model")
                 agent = await self._opened()

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from memeagent.agent.answers import Explanation, language_name
 from memeagent.agent.request import UserRequest
+from memeagent.batch.checksums import checksum
 from memeagent.datasets.records import LONGEST_CONTEXT
 from memeagent.explanation.methods import METHODS, method_named
 from memeagent.search import web_providers
@@ -94,9 +95,8 @@ async def _work(
         if url:
             data = await state.queue.download(url, state.config.max_upload)
         picture, notice = await state.queue.decode(data)
-        return Order(
-            name, picture, UserRequest(context=context, question=question), method, lang, notice
-        )
+        asked = UserRequest(context=context, question=question)
+        return Order(name, picture, asked, method, lang, notice, checksum(data))
 
     async with _started(request, read) as work:
         yield work

@@ -40,6 +40,7 @@ class Order:
     method: str
     lang: str | None
     notice: str | None = None
+    sha256: str = ""
 
 
 class Work:
@@ -64,6 +65,7 @@ class Work:
                     self.order.request,
                     method=self.order.method,
                     lang=self.order.lang,
+                    sha256=self.order.sha256,
                     on_step=lambda _, step: self._progress.put_nowait(step),
                 )
         except SetupError as error:
