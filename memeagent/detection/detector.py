@@ -53,6 +53,8 @@ class Detection(Record):
     context: str = ""
     notice: str | None = None
     """What the model saw, if that was only a few frames of a video or an animation."""
+    sha256: str = ""
+    """The checksum of the picture's file, where that is known."""
 
 
 def by_risk(row: Mapping[str, Any]) -> tuple[bool, bool, float]:
