@@ -45,7 +45,7 @@ async def detect(
     detector = Detector(settings, task, policy, method, patterns, pool)
     columns = ("image", "task", "method", "status", "label", "score", "reason", "sources")
     same = {"task": detector.policy.name, "method": detector.method}
-    later = ("rule", "context")
+    later = ("rule", "context", "notice")
     file = batch.results_file(out, settings, columns, same, later, patterns=patterns, pool=pool)
     show = partial(views.print_detection, adjective=detector.policy.adjective)
     recipe = Recipe(detector, advice, detector.prepare, detector.policy.name)
