@@ -95,7 +95,8 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "web": (list[str], "PROVIDER", "wikipedia, a wiki's URL, tavily, serpapi or ddgs. Repeatable."),
     "upload_images": (bool, None, "Let pictures go to Google Lens or Jina."),
     "offline": (bool, None, "No web search and no uploads."),
-    "concurrency": (int, "N", "Model calls at once: 8 by default, 1 for the embedded model."),
+    "concurrency": (int, "N", "Model calls at once: 8, or 1 for Ollama and the embedded model."),
+    "device": (str, "NAME", "Where models of our own run: auto, cpu, mps, cuda or cuda:N."),
     "ray": (str, "ADDRESS", "Run on a Ray cluster: auto, or its head's HOST:PORT."),
     "workers": (int, "N", "With --ray. By default one for each GPU, or for every four cores."),
     "timeout": (float, "SECONDS", "The longest silence from a server. 300 by default."),
@@ -110,7 +111,7 @@ LEARNING = (
     "preset limit epochs group_size batch_size pass_mark max_rounds no_early_stop no_tracebuilder "
     "no_tool_guides max_calls max_tokens max_cost dry_run fresh"
 )
-CALLS = "concurrency timeout max_reply_tokens"
+CALLS = "concurrency device timeout max_reply_tokens"
 TEACHERS = " ".join(f"{r}_model {r}_base_url" for r in ("judge", "verifier", "curator", "builder"))
 
 

@@ -98,7 +98,22 @@ def _columns(path: Path, head: list[Row], chosen: Chosen) -> Columns:
         if prose:
             raise SetupError(problem)
         log.warning("%s", problem)
+    naming = chain(*(columns[role] for role in ("title", "entity", "id", "image")))
+    if head and not head[0].key and not any(map(cells.get, naming)):
+        others = [name for name in spare if name not in (*prose, *columns["text"])]
+        columns["title"] = _title_column(path, {name: cells[name] for name in others}, len(head))
     return columns
+
+
+def _title_column(path: Path, others: dict[str, list[str]], rows: int) -> list[str]:
+    """Return the column that has other words in every row, for rows that nothing else names."""
+    names = [name for name, cells in others.items() if len(set(cells)) == rows]
+    if len(names) > 1:
+        listed = " or ".join(map(repr, names))
+        raise SetupError(f"{path}: the title could be in {listed}. Give --column title=NAME.")
+    if names:
+        log.info("%s: title from %r.", path.name, names[0])
+    return names
 
 
 def _record(row: Row, columns: Columns, path: Path) -> SourceEntry | SourceProblem:

@@ -260,6 +260,16 @@ def test_a_glossary_gives_its_entries():
     assert [(e.title, e.text) for e in entries] == [("rizz", "Charm"), ("mid", "Not good, not bad")]
 
 
+def test_rows_that_nothing_else_names_take_their_titles_from_the_one_column_that_can():
+    rows = "rizz;web;Charm of a kind\nmid;web;Not good, not bad\n"
+    Path("terms.csv").write_text(f"Slang;Origin;Description\n{rows}")
+    Path("rivals.csv").write_text(f"Slang;Origin;Description\n{rows.replace('web', 'film', 1)}")
+
+    assert [found.entry.title for found in read_rows(Path("terms.csv"))] == ["rizz", "mid"]
+    [problem] = read_rows(Path("rivals.csv"))
+    assert "'slang' or 'origin'. Give --column title=NAME" in str(problem)
+
+
 def test_a_header_of_unknown_names_gets_the_option_that_reads_it():
     Path("terms.csv").write_text("Wort;Sinn\nrizz;Charme\n")
     [problem] = read_rows(Path("terms.csv"))
