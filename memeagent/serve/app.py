@@ -68,9 +68,22 @@ async def _started(request: Request, read: Callable[[], Awaitable[Order]]) -> As
                 left.cancel()
 
 
+async def _method(
+    method: Annotated[str, Query(json_schema_extra={"enum": [*METHODS]})] = "agent",
+) -> str:
+    try:
+        method_named(method)
+    except SetupError as error:
+        raise Declined(422, "request", str(error)) from None
+    return method
+
+
+MethodName = Annotated[str, Depends(_method)]
+
+
 async def _work(
     request: Request,
-    method: Annotated[str, Query(json_schema_extra={"enum": [*METHODS]})] = "agent",
+    method: MethodName,
     lang: Lang = None,
     name: Annotated[str, Query(max_length=255, description="Comes back as `image`.")] = "picture",
     context: Annotated[
@@ -84,10 +97,6 @@ async def _work(
     ] = "",
 ) -> AsyncIterator[Work]:
     """A dependency, because its end is certain to run however the response ends."""
-    try:
-        method_named(method)
-    except SetupError as error:
-        raise Declined(422, "request", str(error)) from None
 
     async def read() -> Order:
         state, data = request.app.state, await read_upload(request)
@@ -102,12 +111,17 @@ async def _work(
         yield work
 
 
-async def _follow_up(request: Request, lang: Lang = None) -> AsyncIterator[Work]:
+async def _follow_up(
+    request: Request, method: MethodName, lang: Lang = None
+) -> AsyncIterator[Work]:
     async def read() -> Order:
         said = await read_json(request, FollowUp)
         picture, notice = await request.app.state.queue.decode(said.picture)
-        asked = UserRequest(question=said.question, after=said.after)
-        return Order(said.after.image, picture, asked, "agent", lang, notice)
+        after = said.after
+        if said.context is not None:
+            after = after.model_copy(update={"context": said.context.strip()})
+        asked = UserRequest(question=said.question, after=after)
+        return Order(after.image, picture, asked, method, lang, notice)
 
     async with _started(request, read) as work:
         yield work

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Base64Bytes, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, Base64Bytes, BeforeValidator, ConfigDict, Field
 
 from memeagent.agent.answers import Explanation, ToolStep
+from memeagent.datasets.records import LONGEST_CONTEXT
 from memeagent.settings import LONGEST_QUESTION
 from tooling.hits import Match
 from tracebuilder.runtime.errors import Error
@@ -42,12 +43,20 @@ def _without_scheme(value: Any) -> Any:
     return value.rpartition(",")[2] if isinstance(value, str) else value
 
 
+def _not_blank(question: str) -> str:
+    if not question.strip():
+        raise ValueError("it is empty. Ask something about the meme")
+    return question
+
+
 class FollowUp(Message):
     picture: Annotated[Base64Bytes, BeforeValidator(_without_scheme)]
     """The picture file in base64, or a data URI."""
     after: Explanation
     """The earlier answer, as it came."""
-    question: str = Field(pattern=r"\S", max_length=LONGEST_QUESTION)
+    question: Annotated[str, Field(max_length=LONGEST_QUESTION), AfterValidator(_not_blank)]
+    context: str | None = Field(None, max_length=LONGEST_CONTEXT)
+    """The text of the post around the meme, in place of the earlier answer's."""
 
 
 class Accepted(Message):
@@ -103,13 +112,20 @@ class Element(Message):
     tag: str
     children: tuple["Element | str", ...]
     url: str | None = None
+    start: int | None = None
+    """The number of a numbered list's first item, unless that is 1."""
+
+
+Tree = tuple[Element | str, ...]
 
 
 class Explained(Message):
     event: Literal["explanation"] = "explanation"
     explanation: Explanation
-    rendered: tuple[tuple[Element | str, ...], ...] = ()
+    rendered: tuple[Tree, ...] = ()
     """The Markdown of the explanation, and then of each line of the background, parsed."""
+    rendered_lines: dict[str, tuple[Tree, ...]] = Field(default_factory=dict)
+    """The same for each line of `summary`, `entities` and `unidentified`."""
 
 
 class Failed(Problem):

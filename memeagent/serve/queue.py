@@ -17,7 +17,7 @@ from memeagent.agent.request import UserRequest
 from memeagent.api import explain_picture
 from memeagent.datasets.inputs import load
 from memeagent.serve import messages
-from memeagent.serve.markdown import render
+from memeagent.serve.markdown import explained
 from memeagent.serve.messages import Declined, Event, Failed, Kind
 from tooling.hits import Hit
 from tooling.tools.image_search import corner_of
@@ -94,10 +94,7 @@ class Work:
         if isinstance(outcome := await self.outcome(), Failed):
             yield outcome
         else:
-            links = [source.url for source in outcome.sources]
-            texts = outcome.explanation, *outcome.background
-            rendered = tuple(render(text, links) for text in texts)
-            yield messages.Explained(explanation=outcome, rendered=rendered)
+            yield explained(outcome)
 
     async def _stepped(self, step: Step) -> messages.Stepped:
         hits = await gather(self._result(hit, step) for hit in hits_of([step]))

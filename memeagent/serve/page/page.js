@@ -1,27 +1,131 @@
-// Taking a meme in, and following its explanation.
+// Showing one conversation at a time, and passing on to it what the user does.
 "use strict";
 
-/** A conversation has a `source` (a file or a link), its `picture`, and `turns` of steps and an answer. */
-const state = { info: null, conversation: null, running: null };
+const FIELDS = ["method", "lang", "context", "question"];
+const LINK = /^https?:\/\/\S+$/i;
 
-function setStatus(text, working) {
-  byId("status").textContent = text;
-  byId("status").classList.toggle("working", working);
+/** `shown` is in view. `arriving` takes its place unless the server refuses its meme. `known` holds all by id. */
+const state = { info: null, shown: null, arriving: null, known: new Map() };
+
+function restored(record) {
+  return new Conversation({ draft: inThisTab("drafts")?.[record.id] ?? {}, ...record }, changed);
 }
 
-async function* eventsOf(response) {
-  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ""; ; ) {
-    const { value, done } = await reader.read().catch(() => ({ done: true }));
-    if (done) return;
-    const lines = (rest + value).split("\n");
-    rest = lines.pop();
-    yield* lines.map((line) => JSON.parse(line));
+function emptyPage() {
+  const { method, lang } = state.shown?.wanted ?? {};
+  return restored({ id: 0, isFromStart: true, choices: state.shown && { method, lang } });
+}
+
+function showError(error) {
+  byId("error").replaceChildren(error ? errorView(error) : "");
+  byId("error").hidden = !error;
+  if (error) byId("error").scrollIntoView({ block: "nearest" });
+}
+
+function drawBar() {
+  const { run, status } = state.arriving ?? state.shown;
+  byId("bar").hidden = !status;
+  byId("stop").hidden = !run;
+  byId("status").textContent = status;
+  byId("status").classList.toggle("working", Boolean(run));
+  drawElapsed();
+}
+
+function drawElapsed() {
+  const { run } = state.arriving ?? state.shown;
+  show("elapsed", run && `${Math.round((Date.now() - run.began) / 1000)} s`);
+}
+
+function drawStep(event, place, all) {
+  byId("progress").hidden = false;
+  byId("steps").append(stepView(event, all.slice(0, place), state.shown.picture));
+  if (event.step.box) byId("picture").append(outline(event.step.box, place + 1));
+}
+
+function drawFields() {
+  const { fields } = state.shown;
+  // Setting a value moves the caret, even if it is the same.
+  for (const id of FIELDS) if (byId(id).value !== fields[id]) byId(id).value = fields[id];
+}
+
+/** The last turn is the answer, unless another is under way. */
+function draw() {
+  const { id, source, picture, notice, turns, run, allSteps } = state.shown;
+  const hits = allSteps.flatMap((step) => step.hits);
+  const views = turns.map(({ answer }) => answerView(answer, hits, picture));
+  const isAnswered = views.length > 0 && !run;
+  byId("picture").replaceChildren(picture ? pictureView(picture, "Your meme") : el("p.soft", source?.name ?? source));
+  byId("picture").hidden = byId("actions").hidden = !id;
+  byId("drop").hidden = byId("by-link").hidden = byId("welcome").hidden = Boolean(id);
+  show("notice", notice);
+  byId("answer").replaceChildren(...(isAnswered ? views.pop() : []));
+  byId("earlier").replaceChildren(...views.map((view) => el("section.card.stack", view)));
+  byId("earlier").hidden = !views.length;
+  byId("answer").hidden = byId("more").hidden = !isAnswered;
+  byId("steps").replaceChildren();
+  byId("progress").hidden = true;
+  allSteps.forEach(drawStep);
+  drawFields();
+  drawBar();
+}
+
+function bringUp(conversation) {
+  Object.assign(state, { shown: conversation, arriving: null });
+  inThisTab("shown", conversation.id);
+  if (conversation.id && !conversation.turns.length) conversation.status ||= "Not finished.";
+  draw();
+  showError(conversation.error);
+}
+
+function changed(conversation, what) {
+  if (what === "admitted") state.known.set(conversation.id, conversation);
+  if (what !== "status" && what !== "step") drawHistory();
+  if (what === "refused") {
+    if (state.arriving === conversation) state.arriving = null;
+    showError(conversation.error);
+  } else if (what === "admitted" && conversation === state.arriving) {
+    bringUp(conversation);
+  } else if (conversation === state.shown) {
+    const { id, allSteps, error } = conversation;
+    if (what === "admitted") inThisTab("shown", id);
+    if (what === "step") drawStep(allSteps.at(-1), allSteps.length - 1, allSteps);
+    else if (what !== "status") draw();
+    if (what === "ended") showError(error);
+    if (what === "answered" && !document.activeElement.matches("#lang, #context")) byId("answer").focus();
   }
+  drawBar();
+}
+
+function drawHistory() {
+  const listed = [...state.known.values()].sort((a, b) => b.id - a.id).slice(0, KEPT);
+  byId("show-history").hidden = !listed.length;
+  byId("kept").replaceChildren(...listed.map((conversation) => {
+    const button = historyView(conversation);
+    on(button, "click", () => [bringUp(conversation), byId("history").close()]);
+    return el("li", button);
+  }));
+}
+
+/** Takes in what any tab has stored or cleared. */
+async function readHistory() {
+  const kept = await conversations();
+  for (const [id, conversation] of state.known) {
+    if (!conversation.run && conversation !== state.shown && !kept.some((one) => one.id === id)) state.known.delete(id);
+  }
+  for (const record of kept) {
+    const conversation = state.known.get(record.id);
+    if (!conversation) state.known.set(record.id, restored(record));
+    // A request under way gets the other turns when it stores its own.
+    else if (!conversation.run && record.turns.length > conversation.turns.length) {
+      Object.assign(conversation, record, { status: "" });
+      if (conversation === state.shown) draw();
+    }
+  }
+  drawHistory();
 }
 
 async function connect() {
-  show("error", null); // Now and not later, when it may be about a file that was dropped meanwhile.
+  showError(null); // Now and not later, when it may be about a file that was dropped meanwhile.
   try {
     // In turn, since a second refusal would select the token while it is being typed again.
     const info = await (await call("info")).json();
@@ -35,162 +139,82 @@ async function connect() {
     show("setup", setupText(info));
     show("advice", info.advice?.replaceAll("`", ""));
     lock(false);
-    const [last] = await drawHistory();
-    if (last && !state.conversation && !state.running && byId("error").hidden) reopen(last);
+    drawFields();
+    await readHistory();
+    const last = state.known.get(inThisTab("shown") ?? Math.max(...state.known.keys()));
+    if (last && !state.shown.source && !state.shown.error) bringUp(last);
   } catch (error) {
-    show("error", error.message);
+    showError(error);
   }
 }
 
-function drawPicture({ picture, notice }) {
-  byId("picture").replaceChildren(Object.assign(el("img"), { src: picture.url, alt: "Your meme" }));
-  byId("picture").hidden = byId("actions").hidden = false;
-  byId("drop").hidden = byId("welcome").hidden = true;
-  show("notice", notice);
-}
-
-function drawStep(event, earlier, picture) {
-  byId("progress").hidden = false;
-  byId("steps").append(stepView(event, earlier, picture));
-  if (event.step.box) byId("picture").append(outline(event.step.box, earlier.length + 1));
-}
-
-/** The last turn is the answer, unless another is `pending`. */
-function draw(conversation, pending) {
-  const { picture, turns } = conversation;
-  const hits = turns.flatMap(({ steps }) => steps.flatMap((step) => step.hits));
-  const views = turns.map(({ answer }) => answerView(answer, hits, picture));
-  drawPicture(conversation);
-  byId("answer").replaceChildren(...(pending ? [] : views.pop()));
-  byId("earlier").replaceChildren(...views.map((view) => el("section.card.stack", view)));
-  byId("earlier").hidden = !views.length;
-  byId("answer").hidden = byId("more").hidden = pending;
-  byId("steps").replaceChildren();
-  byId("progress").hidden = true;
-  if (!pending) turns.at(-1).steps.forEach((event, place, all) => drawStep(event, all.slice(0, place), picture));
-}
-
-function reopen(conversation) {
-  state.running?.abort();
-  Object.assign(state, { conversation, running: null });
-  byId("context").value = conversation.turns[0].answer.explanation.context;
-  byId("bar").hidden = byId("error").hidden = true;
-  draw(conversation, false);
-}
-
-async function drawHistory() {
-  const kept = await conversations();
-  byId("show-history").hidden = !kept.length;
-  byId("kept").replaceChildren(...kept.map((one) => {
-    const button = el("button.hit", Object.assign(el("img"), { src: one.picture.url, alt: "" }),
-      el("span", el("span.soft", new Date(one.id).toLocaleString()), el("span.opening", one.turns[0].answer.explanation.explanation)));
-    on(button, "click", () => [reopen(one), byId("history").close()]);
-    return el("li", button);
-  }));
-  return kept;
-}
-
-/** What is on the page stays there until the server has accepted the new picture. */
-async function follow(response, conversation, signal) {
-  const steps = [];
-  for await (const event of eventsOf(response)) {
-    signal.throwIfAborted();
-    if (event.event === "accepted") {
-      conversation.picture ??= { url: event.picture, width: event.width, height: event.height };
-      conversation.notice ??= event.notice;
-      state.conversation = conversation;
-      draw(conversation, true);
-      if (event.waiting) setStatus(`Waiting at place ${event.waiting} in the queue…`, true);
-    } else if (event.event === "started") {
-      setStatus(event.loading ? "Working. The first search also loads its models…" : "Working…", true);
-    } else if (event.event === "step") {
-      setStatus("Working…", true);
-      drawStep(event, steps, conversation.picture);
-      steps.push(event);
-    } else if (event.event === "explanation") {
-      return { steps, answer: event };
-    } else if (event.event === "error") {
-      throw Object.assign(new Error(event.error), event);
-    }
-  }
-  throw new Error("The connection was lost before the answer came. Try again.");
-}
-
-async function ask(conversation, send) {
-  state.running?.abort();
-  const run = (state.running = new AbortController());
-  const began = Date.now();
-  const tick = () => state.running === run && show("elapsed", `${Math.round((Date.now() - began) / 1000)} s`);
-  const timer = setInterval(tick, 1000);
-  tick();
-  byId("error").hidden = true;
-  byId("bar").hidden = byId("stop").hidden = false;
-  setStatus("Sending the picture…", true);
-  try {
-    const turn = await follow(await send(run.signal), conversation, run.signal);
-    conversation.turns.push(turn);
-    await remember(conversation).then(drawHistory);
-    run.signal.throwIfAborted();
-    setStatus(doneText(turn.answer.explanation), false);
-    draw(conversation, false);
-    byId("question").value = "";
-    if (!document.activeElement.matches("#lang, #context")) byId("answer").focus();
-  } catch (error) {
-    if (state.running !== run) return;
-    setStatus(run.signal.aborted ? "Stopped." : "Not finished.", false);
-    if (conversation.turns.length) draw(conversation, false);
-    if (run.signal.aborted) return;
-    byId("error").replaceChildren(errorView(error));
-    byId("error").hidden = false;
-    byId("error").scrollIntoView({ block: "nearest" });
-  } finally {
-    clearInterval(timer);
-    if (state.running === run) [state.running, byId("stop").hidden] = [null, true];
-  }
-}
-
+/** A meme that is given over another starts without that one's post and question. */
 function explain(source) {
   if (!source || byId("main").hidden) return;
-  // The last meme's post says nothing of a new one.
-  const last = state.conversation;
-  if (source !== last?.source && byId("context").value.trim() === last?.turns[0]?.answer.explanation.context) {
-    byId("context").value = "";
-  }
-  const [method, lang, context] = ["method", "lang", "context"].map((id) => byId(id).value.trim());
-  const isLink = typeof source === "string";
-  const query = new URLSearchParams({ method: method || "agent", lang, context, url: isLink ? source : "" });
-  ask({ id: Date.now(), source, turns: [] }, (signal) => {
-    if (source.size > state.info?.max_upload) {
-      throw new Error(`${source.name} is over the limit of ${state.info.max_upload / 1e6} MB. Use a smaller copy.`);
-    }
-    // Without its type, since the server goes by the content and would take a .json for a request.
-    return call(`explain/stream?${query}`, { method: "POST", body: isLink ? null : source.slice(), signal });
-  });
+  const { shown } = state;
+  const isAgain = source === shown.source;
+  const choices = { ...shown.wanted, ...(shown.source && !isAgain && { context: "" }) };
+  const same = [state.arriving, shown].find((one) => one?.isExplaining(source, choices));
+  if (same) return same.report("Already working on it, with these choices…");
+  const staysInView = !shown.source || (isAgain && !shown.turns.length);
+  const conversation = staysInView ? shown : new Conversation({ choices }, changed);
+  conversation.source = source;
+  state.arriving = staysInView ? null : conversation;
+  showError(null);
+  conversation.explain(state.info?.max_upload);
 }
 
 function followUp() {
-  const { picture, turns } = state.conversation;
-  const body = { picture: picture.url, after: turns.at(-1).answer.explanation, question: byId("question").value };
-  const query = new URLSearchParams({ lang: byId("lang").value.trim() });
-  ask(state.conversation, (signal) =>
-    call(`follow-up/stream?${query}`, { method: "POST", body: JSON.stringify(body), signal }));
+  if (state.shown.run) return;
+  if (!state.shown.fields.question.trim()) return showError(new Error("Type a question first."));
+  showError(null);
+  state.shown.followUp();
 }
 
-/** A file, or else a link, from a drop or a paste. */
-function sourceIn(transfer) {
+/** Explains the file, or else the link, of a drop or a paste. */
+function take(transfer) {
   const text = (transfer.getData("text/uri-list") || transfer.getData("text/plain")).trim();
-  return transfer.files[0] ?? (/^https?:\/\/\S+$/i.test(text) ? text : null);
+  if (transfer.files.length > 1) showError(new Error(`Those were ${transfer.files.length} files. Give one meme at a time.`));
+  else if (transfer.files.length || LINK.test(text)) explain(transfer.files[0] ?? text);
+  else showError(new Error("That was no picture and no link. Copy the picture and paste it here, or save it first."));
 }
 
+async function clearHistory() {
+  if (!confirm("Delete every meme and answer that this browser has kept? This cannot be undone.")) return;
+  for (const conversation of state.known.values()) {
+    conversation.run?.abort();
+    conversation.run = null; // So that its end stores nothing.
+  }
+  await forgetAll();
+  inThisTab("drafts", {});
+  inThisTab("shown", 0);
+  location.reload();
+}
+
+for (const id of FIELDS) {
+  on(byId(id), "input", () => {
+    state.shown.setDraft({ ...state.shown.draft, [id]: byId(id).value });
+    inThisTab("shown", state.shown.id);
+  });
+}
 on(byId("drop"), "click", () => byId("file").click());
-on(byId("another"), "click", () => byId("file").click());
+on(byId("another"), "click", () => {
+  bringUp(emptyPage());
+  byId("link").value = "";
+  byId("drop").focus();
+});
 on(byId("show-guides"), "click", () => byId("guides").showModal());
 on(byId("show-history"), "click", () => byId("history").showModal());
-on(byId("clear"), "click", () => forgetAll().then(() => location.reload()));
-on(byId("ask"), "submit", () => state.running || explain(state.conversation?.source));
-on(byId("more"), "submit", () => state.running || followUp());
+on(byId("clear"), "click", clearHistory);
+on(byId("ask"), "submit", () => explain(state.shown.source));
+on(byId("more"), "submit", followUp);
+on(byId("link-form"), "submit", () => {
+  const address = byId("link").value.trim();
+  if (LINK.test(address)) explain(address);
+  else showError(new Error("Give the picture's whole address, which begins with https:// or http://."));
+});
 // The second click of a double click may land here, if the button has just come under the pointer.
-on(byId("stop"), "click", ({ detail }) => detail < 2 && state.running?.abort());
+on(byId("stop"), "click", ({ detail }) => detail < 2 && (state.arriving ?? state.shown).run?.abort());
 on(byId("file"), "change", ({ target }) => {
   explain(target.files[0]);
   target.value = ""; // Or choosing the same file again would be no change.
@@ -199,17 +223,19 @@ onUnlock(async () => {
   await connect();
   byId("drop").focus();
 });
+on(otherTabs, "message", readHistory);
 on(document, "dragover", () => document.body.classList.add("dragging"));
 on(document, "dragleave", () => document.body.classList.remove("dragging"));
 on(document, "drop", ({ dataTransfer }) => {
   document.body.classList.remove("dragging");
-  if (sourceIn(dataTransfer)) explain(sourceIn(dataTransfer));
-  else show("error", "That was no picture and no link. Copy the picture and paste it here, or save it first.");
+  take(dataTransfer);
 });
 document.addEventListener("paste", (event) => {
-  const source = sourceIn(event.clipboardData);
-  if (!source || (typeof source === "string" && event.target.matches("input, textarea"))) return;
+  if (!event.clipboardData.files.length && event.target.matches("input, textarea")) return;
   event.preventDefault();
-  explain(source);
+  take(event.clipboardData);
 });
+state.shown = emptyPage();
+drawFields();
+setInterval(drawElapsed, 500);
 connect();

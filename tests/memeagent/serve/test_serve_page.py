@@ -188,6 +188,7 @@ def test_a_conversation_from_a_slow_start_to_a_cleared_history(
 
         page.click("#show-history")
         expect(page.locator("#kept li")).to_have_count(1)
+        page.once("dialog", lambda question: question.accept())
         page.click("#clear")
         expect(page.locator("#welcome")).to_be_visible()
         page.wait_for_load_state()  # Clearing loads the page again, and its scripts come last.
