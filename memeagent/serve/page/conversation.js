@@ -15,9 +15,9 @@ async function* eventsOf(response) {
 const inputError = (message) => Object.assign(new Error(message), { kind: "input" });
 
 async function bytesOf(file, limit) {
-  if (file.size > limit) throw inputError(`${file.name} is over the limit of ${limit / 1e6} MB. Use a smaller copy.`);
+  if (file.size > limit) throw inputError(`The file is over the limit of ${limit / 1e6} MB. Use a smaller copy.`);
   return file.arrayBuffer().catch(() => {
-    throw inputError(`${file.name} is a folder, or a file that can no longer be read. Choose one picture.`);
+    throw inputError("This is a folder, or a file that can no longer be read. Choose one picture.");
   });
 }
 
@@ -111,6 +111,8 @@ class Conversation {
       if (this.run !== run) return;
       Object.assign(this, { run: null, error: run.signal.aborted ? null : error });
       if (!this.id && this.error?.kind === "input") {
+        // The message may stand beside another meme, so it names this one.
+        this.error = inputError(`${this.source.name ?? this.source}: ${error.message}`);
         this.source = null;
         return this.report("", "refused");
       }

@@ -170,6 +170,7 @@ def test_nothing_that_is_done_during_a_run_is_ignored_or_ends_it(meme, other, vi
 
         page.evaluate(GIVE, ["drop", list(b"not a picture")])
         expect(page.locator("#error")).to_be_in_viewport()
+        expect(page.locator("#error")).to_contain_text("meme.png: ")
         expect(page.locator("#context")).to_have_value("From my boss.")
         expect(page.locator("#status")).to_contain_text("Step 1: Looked closer")
         page.click("#again")

@@ -286,6 +286,21 @@ def test_with_a_token_every_api_route_wants_it():
         assert "default-src 'none'" in http.get("/").headers["Content-Security-Policy"]
 
 
+def test_a_follow_up_takes_a_method_and_a_post_and_says_plainly_that_a_question_is_empty(meme):
+    with served(["It mocks dots.", "Because."]) as server, client(server) as http:
+        first = http.post(ROUTES[0], params={"context": "Old."}, content=meme.read_bytes()).json()
+        body = {"picture": base64.b64encode(meme.read_bytes()).decode(), "after": first}
+        empty = http.post("/api/follow-up", json=body | {"question": "  "})
+        body |= {"question": "Why?", "context": "New."}
+        unknown = http.post("/api/follow-up?method=guess", json=body)
+        second = http.post("/api/follow-up?method=rag", json=body).json()
+
+    assert empty.status_code == unknown.status_code == 422
+    assert "it is empty. Ask something about the meme" in empty.json()["error"]
+    assert (second["method"], second["context"]) == ("rag", "New.")
+    assert all(said in server.chats[1].text for said in ("Why?", "New.", "It mocks dots."))
+
+
 def test_the_openapi_document_describes_every_route_and_no_page_needs_a_cdn():
     with served(["Hm."]) as server, client(server) as http:
         document = http.get("/openapi.json").json()
