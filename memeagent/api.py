@@ -263,6 +263,8 @@ async def aevaluate(
             judges=judges,
             guides=own,
             against=other or None,
+            guides_name=explanations.guides_name(guides or loaded.guides),
+            against_name=explanations.guides_name(against),
             demonstrations=_path(demonstrations),
             limit=limit,
             as_in_paper=is_paper(preset),

@@ -1,5 +1,6 @@
 """A run's options and what happened in it, as `history.json` keeps them."""
 
+from collections import Counter
 from collections.abc import Iterable
 from statistics import fmean
 from typing import Any, Literal
@@ -219,12 +220,22 @@ class History(BaseModel):
             "stopped": self.stopped,
         }
 
+    def _leaks(self) -> str:
+        """Return a sentence on the edits that were refused as leaks, if there are any."""
+        causes = [edit.detail.rstrip(".") for edit in self.edits if edit.fate == "leak"]
+        commonest = "; ".join(cause for cause, _ in Counter(causes).most_common(3))
+        return f" The leak screen refused {len(causes)}: {commonest}." if causes else ""
+
     def conclusion(self) -> str:
         """Return a sentence or two that say whether the run helped."""
         decisions = [epoch.decision for epoch in self.epochs if epoch.decision]
         if not (kept := [decision for decision in decisions if decision.keep]):
-            if decisions or any(epoch.guides for epoch in self.epochs):
+            if decisions:
                 return "No edit beat the starting guides, so they are kept."
+            if any(epoch.guides for epoch in self.epochs):
+                return (
+                    f"No edit reached validation, so the starting guides are kept.{self._leaks()}"
+                )
             return "Nothing has been learned yet: no epoch has ended."
         if not self.baseline:
             return "There was no validation to gate on, so nothing shows that these guides help."

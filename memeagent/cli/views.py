@@ -12,6 +12,7 @@ from guides.run.folder import read_history
 from guides.run.loop import Learned
 from memeagent.agent.answers import Explanation, Source
 from memeagent.cli.terminal import note, print_diff, print_table, say
+from memeagent.report.figures import money
 from tracebuilder.runtime.prompts import clip, to_json
 from tracebuilder.traces import Step
 
@@ -120,20 +121,23 @@ def print_learned(learned: Learned) -> None:
         ),
     ]
     if scores["before"] is not None:
-        change = f"{scores['before']:.2f} → {scores['after']:.2f} of {history.options.full_marks:g}"
+        before, most = f"{scores['before']:.2f}", f"of {history.options.full_marks:g}"
+        change = f"{before} {most} under the starting guides"
+        if any(epoch.decision and epoch.decision.keep for epoch in history.epochs):
+            change = f"{before} → {scores['after']:.2f} {most}"
         size = f", n = {scores['examples']}"
         if scores["unscored"]:
             size += f", {scores['unscored']} unscored"
         rows.append(("Validation", change + size + (f" ({PROXY})" if history.proxy else "")))
     if gaps := summary.get("gaps_file"):
-        lacking = f"{len(summary['gaps'])} memes lack evidence."
+        lacking = f"{sum(1 for gap in summary['gaps'] if gap['needs'])} memes lack evidence."
         rows.append(("Gaps", f"{lacking} Fill in {gaps}, and add it to the library."))
     if failed := [edit.detail for edit in history.edits if edit.fate == "failed"]:
         rows.append(("Curator", failed[0]))
     if summary["unscored"]:
         rows.append(("Unscored", f"{summary['unscored']} rollouts"))
     tokens = usage["prompt_tokens"] + usage["completion_tokens"]
-    cost = f", costing {usage['cost']:.2f}" if usage["cost"] else ""
+    cost = f", costing {money(usage['cost'])}" if usage["cost"] else ""
     cost += f" without the {' and '.join(history.unpriced)}" if cost and history.unpriced else ""
     rows.append(("Spent", f"{usage['calls']:,} calls, {tokens:,} tokens{cost}"))
     say()
@@ -180,7 +184,7 @@ def print_estimate(estimate: Mapping[str, Any]) -> None:
     for role, likely in estimate["likely"].items():
         cases = likely, estimate["worst"][role]
         tokens = [case["prompt_tokens"] + case["completion_tokens"] for case in cases]
-        cost = "{:,.2f} ({:,.2f})".format(*(case["cost"] for case in cases))
+        cost = "{} ({})".format(*(money(case["cost"]) for case in cases))
         calls = "{:,} ({:,})".format(*(case["calls"] for case in cases))
         rows.append((role, calls, "{:,} ({:,})".format(*tokens), cost if likely["cost"] else "–"))
     print_table(("Role", "Calls", "Tokens", "Cost"), rows)

@@ -1,6 +1,7 @@
 """`eval`: scoring explanations against references."""
 
 import asyncio
+import hashlib
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -60,12 +61,25 @@ class EvalOptions:
     guides: Guides | None = None
     against: Guides | None = None
     """Other guides to run as well, for a paired difference."""
+    guides_name: str = ""
+    against_name: str = ""
+    """What the rows call the two sets of guides."""
     demonstrations: Path | None = None
     limit: int | None = None
     as_in_paper: bool = False
     """Whether to turn off the withholding of answers, and the reminders."""
     metrics: Sequence[str] = ()
     """Measures beside ROUGE-L, and beside evidence recall for a method that states a background."""
+
+
+class Conditions(BaseModel):
+    """What an evaluation was run with."""
+
+    guides: str = ""
+    model: str = ""
+    method: str = ""
+    data: str = ""
+    judges: list[str] = []
 
 
 class Scored(BaseModel):
@@ -80,6 +94,9 @@ class Scored(BaseModel):
     metrics: dict[str, float] = {}
     failures: list[str] = []
     image: Path | None = None
+    sha256: str = ""
+    """The checksum of the picture's file."""
+    conditions: Conditions = Conditions()
     reference: str = ""
     feedback: dict[str, str] = {}
     """Each judge's reasons."""
@@ -104,6 +121,7 @@ async def evaluate(
     memes = read_memes(options.data, settings.column, None if shown else options.limit, keyed=keyed)
     memes = demonstrations.unseen(memes, shown)[: options.limit]
     guides = options.guides or load_guides()
+    checksums = await asyncio.to_thread(lambda: [checksum_of(meme.image) for meme in memes])
 
     async def score(meme: Meme, job: Job) -> Scored:
         job = replace(job, demonstrations=solved)
@@ -150,6 +168,21 @@ async def evaluate(
         Scored(id=meme.id, failures=[result.note]) if isinstance(result, CallFailed) else result
         for meme, result in zip(memes, results, strict=True)
     ]
+    conditions = Conditions(
+        model=spent["model"],
+        method=options.method,
+        data=str(options.data),
+        judges=[judge.name for judge in chosen],
+    )
+    for row, sha256 in zip(rows, checksums, strict=True):
+        if options.against and not row.against:
+            row.against = row.model_copy()
+        for side, name in ((row, options.guides_name), (row.against, options.against_name)):
+            if side:
+                side.sha256, side.conditions = (
+                    sha256,
+                    conditions.model_copy(update={"guides": name}),
+                )
     if keyed and len(chosen) == 1 and any("evidence_recall" in row.metrics for row in rows):
         log.warning("Keys cannot measure evidence recall, so the similarity proxy did.")
     by_judge = [_report(memes, rows, judge) for judge in chosen]
@@ -164,6 +197,25 @@ async def evaluate(
         **spent,
     }
     return summary, [row.model_dump(mode="json") for row in rows]
+
+
+def checksum_of(picture: Path | None) -> str:
+    """Return the SHA-256 of a picture's file, or "" if there is no such file to read."""
+    try:
+        return (
+            hashlib.sha256(picture.read_bytes()).hexdigest()
+            if picture and picture.is_file()
+            else ""
+        )
+    except OSError:
+        return ""
+
+
+def guides_name(given: object) -> str:
+    """Return what a report calls the guides that a caller gave: as a rule, their folder."""
+    if given is None or given == "start":
+        return "the starting guides"
+    return f"guides {digest(to_files(given))[:6]}" if isinstance(given, Guides) else str(given)
 
 
 def _check(options: EvalOptions) -> None:

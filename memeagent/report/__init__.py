@@ -70,6 +70,7 @@ def write_report(run: Path, out: Path | None = None) -> Path:
         origins=history.origins(),
         fates=FATES,
         word_diff=word_diff,
+        money=figures.money,
         anchors={
             (epoch.number, group.example): f"e{epoch.number}-g{number}"
             for epoch in history.epochs

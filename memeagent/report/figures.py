@@ -77,11 +77,33 @@ def overlap(files: Mapping[str, str]) -> float | None:
     return mean_of(100 * rouge_l(*pair) for pair in combinations(words, 2))
 
 
+def money(amount: float) -> str:
+    """Return a cost with two decimals, or with as many as show two digits of a small one."""
+    decimals = max(2, 1 - math.floor(math.log10(amount))) if amount > 0 else 2
+    return f"{amount:,.{decimals}f}"
+
+
+def _paired_scores(history: History, stages: Sequence[Stage]) -> list[float | None]:
+    """Return the headline's starting score, plus each epoch's paired gain over the start.
+
+    Plain means would rise or fall whenever an example went unscored.
+    """
+    start = history.against_start(*history.best_passes)["before"]
+    scores = [stages[0].validation if start is None else start]
+    for stage in stages[1:]:
+        if scores[0] is None or stage.validation is None or stage.start is None:
+            scores.append(None)
+        else:
+            score = scores[0] + stage.validation - stage.start
+            scores.append(min(max(score, 0), history.options.full_marks))
+    return scores
+
+
 def charts(history: History, stages: Sequence[Stage]) -> list[Chart]:
     """Return the run's charts, leaving out any that has no value to draw."""
     wanted: dict[str, dict[str, list[float | None]]] = {
         "Proxy score" if history.proxy else "Score": {
-            "Validation": [stage.validation for stage in stages],
+            "Validation": _paired_scores(history, stages),
             "First rollouts": [stage.first_rollouts for stage in stages],
         },
         "All-failure groups": {

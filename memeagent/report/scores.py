@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from guides.run.history import Options
 from memeagent.evaluation import FULL_MARKS
-from memeagent.evaluation.explanations import Scored, differences
+from memeagent.evaluation.explanations import Scored, checksum_of, differences
 from memeagent.intervals import summarise
 from memeagent.models.defaults import SIMILARITY
 from memeagent.report.pages import write_page
@@ -48,8 +48,11 @@ def report_rows(name: str, rows: Sequence[Mapping[str, Any]], out: Path) -> Path
 
 def _sides_of(name: str, rows: Sequence[Scored]) -> Sides:
     """Return the rows as one side, or as two if they come from `eval --against`."""
-    others = [row.against for row in rows if row.against]
-    return {"Under --guides": rows, "Under --against": others} if others else {name: rows}
+    if not (others := [row.against for row in rows if row.against]):
+        return {name: rows}
+    first = rows[0].conditions.guides or "the guides under test"
+    second = others[0].conditions.guides or "the other guides"
+    return {first: rows, f"{second}, again" if second == first else second: others}
 
 
 def _read(path: Path) -> list[Scored]:
@@ -71,11 +74,9 @@ def _write(sides: Sides, out: Path) -> Path:
     memes = [[side[id] for side in by_id] for id in by_id[0] if all(id in side for side in by_id)]
     if not memes:
         raise SetupError("No meme is in every result. Evaluate the same data each time.")
-    judge = _judge(sides)
-    scored = [[row.scores[judge] for row in rows] for rows in memes if _scored(rows, judge)]
-    figures = {name: summarise([rows[n] for rows in scored]) for n, name in enumerate(sides)}
-    paired = len(sides) > 1
-    difference = summarise(differences(*zip(*scored, strict=True))) if paired and scored else None
+    _check_same_memes(sides, memes)
+    judges, paired = _judges(sides), len(sides) > 1
+    judge = judges[0]
     listed = [
         _row(f"m{number}", rows, judge)
         for number, rows in enumerate(sorted(memes, key=lambda rows: _rank(rows, judge)), 1)
@@ -84,7 +85,7 @@ def _write(sides: Sides, out: Path) -> Path:
         {
             "id": row.id,
             "reference": row.reference,
-            "pictures": [thumbnail(row.image)] if row.image else [],
+            "pictures": [thumbnail(row.image)] if row.image and _is_unchanged(row) else [],
         }
         for row, *_ in memes
     ]
@@ -93,19 +94,66 @@ def _write(sides: Sides, out: Path) -> Path:
         out,
         "scores.html.j2",
         name=" against ".join(sides),
-        judge=judge,
-        proxy=judge == SIMILARITY,
+        conditions={name: _conditions(rows) for name, rows in sides.items()},
+        judged=[_judged(sides, memes, one) for one in judges],
+        proxy=SIMILARITY,
         full_marks=FULL_MARKS,
-        figures=figures,
-        difference=difference,
-        conclusion=_conclusion(figures, difference, listed),
         unpaired=len(set().union(*by_id)) - len(memes),
         traces=Traces({title: listed}, examples, _PASS_MARK, [*sides]),
     )
 
 
-def _judge(sides: Sides) -> str:
-    """Return the first judge that scored every side."""
+def _is_unchanged(row: Scored) -> bool:
+    return not row.sha256 or row.sha256 == checksum_of(row.image)
+
+
+def _check_same_memes(sides: Sides, memes: Sequence[Sequence[Scored]]) -> None:
+    """Raise `SetupError` if one id stands for two pictures, or was judged by two references."""
+    for rows in memes:
+        facts = {
+            "picture": {row.sha256 or checksum_of(row.image) for row in rows},
+            "reference": {row.reference for row in rows},
+        }
+        for what, values in facts.items():
+            if len(values - {""}) > 1:
+                raise SetupError(
+                    f"The meme {rows[0].id!r} has one {what} in {' and another in '.join(sides)}, "
+                    "so the results cannot be paired. Evaluate the same data each time."
+                )
+
+
+def _conditions(rows: Sequence[Scored]) -> dict[str, str]:
+    """Return what the rows say that they were made with, under the page's headings."""
+    found = {
+        "Guides": [row.conditions.guides for row in rows],
+        "Model": [row.conditions.model for row in rows],
+        "Method": [row.conditions.method for row in rows],
+        "Data": [row.conditions.data for row in rows],
+        "Judges": [judge for row in rows for judge in (*row.conditions.judges, *row.scores)],
+    }
+    return {
+        heading: ", ".join(dict.fromkeys(filter(None, values))) or "not recorded"
+        for heading, values in found.items()
+    }
+
+
+def _judged(sides: Sides, memes: Sequence[Sequence[Scored]], judge: str) -> dict[str, Any]:
+    """Return one judge's means for each side, their difference, and a sentence on them."""
+    scored = [[row.scores[judge] for row in rows] for rows in memes if _scored(rows, judge)]
+    figures = {name: summarise([rows[n] for rows in scored]) for n, name in enumerate(sides)}
+    is_paired = len(sides) > 1 and scored
+    difference = summarise(differences(*zip(*scored, strict=True))) if is_paired else None
+    tags = Counter(tag for rows in memes for tag in _tags(rows, judge))
+    return {
+        "judge": judge,
+        "figures": figures,
+        "difference": difference,
+        "conclusion": _conclusion(figures, difference, tags),
+    }
+
+
+def _judges(sides: Sides) -> list[str]:
+    """Return the judges that scored every side. The first of them orders the memes."""
     first, *others = ([judge for row in rows for judge in row.scores] for rows in sides.values())
     shared = [judge for judge in dict.fromkeys(first) if all(judge in own for own in others)]
     if not shared and first and all(others):
@@ -113,7 +161,7 @@ def _judge(sides: Sides) -> str:
             f"One result was judged by {first[0]} and the other by {others[0][0]}, so their "
             "scores cannot be compared. Evaluate both with the same --judge-model."
         )
-    return next(iter(shared or first), "")
+    return shared or first[:1] or [""]
 
 
 def _scored(rows: Sequence[Scored], judge: str) -> bool:
@@ -133,11 +181,15 @@ def _rank(rows: Sequence[Scored], judge: str) -> tuple[float, ...]:
 
 def _row(anchor: str, rows: Sequence[Scored], judge: str) -> TraceRow:
     group = Group(example=rows[0].id, attempts=tuple(_attempt(row, judge) for row in rows))
-    if group.unscored:
-        return TraceRow(anchor, group, ("unscored",))
+    return TraceRow(anchor, group, _tags(rows, judge))
+
+
+def _tags(rows: Sequence[Scored], judge: str) -> tuple[str, ...]:
+    if not _scored(rows, judge):
+        return ("unscored",)
     _, gain, total = _rank(rows, judge)
     tags = {"worse": gain < 0, "better": gain > 0, "failed": total < _PASS_MARK}
-    return TraceRow(anchor, group, tuple(tag for tag, applies in tags.items() if applies))
+    return tuple(tag for tag, applies in tags.items() if applies)
 
 
 def _attempt(row: Scored, judge: str) -> Attempt:
@@ -146,13 +198,18 @@ def _attempt(row: Scored, judge: str) -> Attempt:
         return Attempt(trace=trace, failure=" ".join(row.failures))
     scores = row.scores[judge]
     parts = {part: score for part, score in scores.items() if part != "total"} or scores
-    return Attempt(trace=trace, verdict=Verdict(scores=parts, feedback=row.feedback.get(judge, "")))
+    others = [
+        f"{other} gave {row.scores[other]['total']:.4g}. {row.feedback.get(other, '')}"
+        for other in row.scores
+        if other != judge and _scored([row], other)
+    ]
+    feedback = "\n\n".join([row.feedback.get(judge, ""), *others]).strip()
+    return Attempt(trace=trace, verdict=Verdict(scores=parts, feedback=feedback))
 
 
 def _conclusion(
-    figures: Mapping[str, Any], difference: Mapping[str, Any] | None, listed: Sequence[TraceRow]
+    figures: Mapping[str, Any], difference: Mapping[str, Any] | None, tags: Counter[str]
 ) -> str:
-    tags = Counter(tag for row in listed for tag in row.tags)
     name, found = next(iter(figures.items()))
     if not found["scores"]:
         return "No meme was scored both times." if len(figures) > 1 else "No meme was scored."

@@ -208,7 +208,7 @@ def test_the_screening_model_stops_what_code_cannot_see(world):
     ran = world.adapt()
 
     assert fates(world) == ["leak"]
-    assert "No edit beat the starting guides" in ran.out
+    assert "refused 1: It describes the answer." in " ".join(ran.out.split())
 
 
 def test_a_rule_that_could_not_be_screened_does_not_ship(world):

@@ -8,6 +8,7 @@ from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 
 import memeagent
+from guides.run.gate import Decision
 from guides.run.history import Edit, Epoch, History, Options
 from memeagent.report import figures, word_diff, write_report
 from memeagent.report.traces import quoted_in
@@ -56,6 +57,11 @@ def words_in(path):
     )
 
 
+def no_cell_is_cut_off(page):
+    tables = page.locator(".scroll")
+    return tables.evaluate_all("all => all.every((one) => one.scrollWidth <= one.clientWidth)")
+
+
 def test_a_reader_can_follow_a_rule_back_to_its_evidence(world):
     def plan(chat):
         if "Observation 1" in chat.text:
@@ -100,7 +106,7 @@ def test_a_reader_can_follow_a_rule_back_to_its_evidence(world):
         assert page.inner_text(".step:target mark") == "stands for guidance"
 
         page.set_viewport_size(PHONE)
-        assert fits_the_window(page)
+        assert fits_the_window(page) and no_cell_is_cut_off(page)
         assert [url for url in page.urls if not url.startswith("data:")] == [report.as_uri()]
 
 
@@ -197,6 +203,50 @@ def test_a_run_that_reached_its_cap_says_so(world):
     assert "Epoch 1 (unfinished)" in words
 
 
+def test_a_run_that_is_capped_before_validation_shows_no_change_and_its_small_cost(world):
+    said = " ".join(world.adapt("--max-calls", 14, "--price", "0.01/0.01").out.split())
+
+    assert "6.00 of 15 under the starting guides" in said and "→" not in said
+    cost = sum(usage.cost for usage in world.history().usage.values())
+    assert float(re.search(r"costing ([\d.]+)", said)[1]) == pytest.approx(cost, rel=0.05)
+
+
+def test_a_run_whose_every_edit_leaked_names_the_refused_word(world):
+    world.proposal = lambda chat: world.add("Think of Quist.")
+    ran = world.adapt()
+
+    for said in (" ".join(ran.out.split()), words_in(world.folder / "learned.run" / "report.html")):
+        assert re.search(r"No edit reached validation.{60,80}Quist", said)
+        assert "No edit beat" not in said and "→" not in said
+
+
+def test_the_score_chart_is_paired_like_the_headline():
+    epoch = Epoch(
+        number=1,
+        validation={"high": attempt(None), "low": attempt(5)},
+        decision=Decision(keep=True, reason="better", pairs=1),
+        guides=START,
+    )
+    baseline = {"high": attempt(15), "low": attempt(3)}
+    history = History(options=Options(), start=START, baseline=baseline, epochs=[epoch])
+
+    score, *_ = figures.charts(history, figures.stages(history))
+
+    headline = history.summary()["validation"]
+    assert score.series["Validation"] == [headline["before"], headline["after"]] == [3, 5]
+
+
+@pytest.mark.parametrize("needs", [(), ("Who Quist is",)])
+def test_the_table_of_gaps_is_named_only_if_there_is_a_need_to_write_in_it(tmp_path, needs):
+    group = Group(example="hard", attempts=(attempt(1),), build=Build(unmet=needs))
+    folder = save_run(tmp_path / "a.run", epochs=[Epoch(number=1, groups=[group])])
+
+    words = words_in(write_report(folder))
+
+    assert "neither answered nor recovered" in words
+    assert ("gaps.csv" in words) == bool(needs)
+
+
 def test_a_run_writes_its_page_whenever_it_stops(world):
     page = world.folder / "learned.run" / "report.html"
 
@@ -274,7 +324,7 @@ def test_a_run_of_learn_has_text_tasks_and_scores_up_to_one(tmp_path):
 
     report = write_report(learned.run)
 
-    assert "0.75 → 0.75 of 1," in words_in(report)
+    assert "0.75 of 1 under the starting guides" in words_in(report)
     assert "What is 1 and 3?" in report.read_text(encoding="utf-8")
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from tests.fakes.browser import MARKUP, PHONE, browser, fits_the_window, markup_is_inert
 from tests.fakes.commands import run
-from tests.fakes.world import RIGHT, WRONG, canary
-from tests.memeagent.report.test_report import words_in
+from tests.fakes.world import RIGHT, WRONG, canary, draw
+from tests.memeagent.report.test_report import no_cell_is_cut_off, words_in
 
 pytestmark = pytest.mark.slow
 
@@ -60,7 +60,41 @@ def test_two_sets_of_guides_stand_side_by_side(world):
         page.select_option("#only", "better")
         assert page.locator(".group:visible").count() == 2
         page.set_viewport_size(PHONE)
-        assert fits_the_window(page)
+        assert fits_the_window(page) and no_cell_is_cut_off(page)
+
+
+def test_the_page_names_the_guides_the_model_the_data_and_every_judge(world):
+    world.adapt()
+    judges = ["--judge-model", "fake-vl", "--judge-model", "second"]
+    evaluate(world, "--guides", "learned", "--against", "start", *judges, "--report", "page.html")
+
+    words = words_in(world.folder / "page.html")
+    assert "learned against the starting guides" in words
+    assert f"learned fake-vl agent {world.validation} fake-vl, second" in words
+    for judge in ("fake-vl", "second"):
+        assert f"Judged by {judge}, out of 15 learned: +6.00 a meme" in words
+        assert f"Scores by {judge}" in words
+    assert "second gave 12." in (world.folder / "page.html").read_text("utf-8")
+
+
+def test_a_picture_that_was_replaced_is_neither_paired_nor_shown(world):
+    evaluate(world, "--out", "old.jsonl")
+    (world.folder / "hard9.png").write_bytes((world.folder / "hard1.png").read_bytes())
+    evaluate(world, "--out", "new.jsonl")
+
+    said = " ".join(run("report", "new.jsonl", "--against", "old.jsonl", code=2).err.split())
+    assert "'hard9' has one picture in new and another in old" in said
+    run("report", "old.jsonl")
+    assert (world.folder / "old.html").read_text("utf-8").count("data:image/jpeg") == 2
+
+
+@pytest.mark.parametrize(("field", "said"), [("image", "picture"), ("reference", "reference")])
+def test_rows_without_a_checksum_are_checked_by_their_files_and_references(tmp_path, field, said):
+    for number, name in enumerate(("new", "old")):
+        row = {"id": "1", "scores": {}, field: str(draw(tmp_path / f"{name}.png", number))}
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps(row))
+
+    assert f"has one {said}" in run("report", "new.jsonl", "--against", "old.jsonl", code=2).err
 
 
 def test_two_files_are_compared_on_the_memes_scored_in_both(tmp_path):
