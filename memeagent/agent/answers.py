@@ -246,10 +246,17 @@ def sources_of(steps: Sequence[Step], named: Sequence[str] | None, text: str) ->
     Where it says nothing of its sources, these are the hits that it was shown, weak leads aside.
     """
     hits = hits_of(steps)
-    cited = [h for h in hits if any(_names(n, h) for n in named or ()) or f"[{h.id}]" in text]
+    in_text = _cited_in(text)
+    cited = [h for h in hits if any(_names(n, h) for n in named or ()) or h.id in in_text]
     if named is None and not cited:
         return [_source(hit, cited=False) for hit in hits if not hit.is_weak_lead]
     return [_source(hit, cited=True) for hit in cited]
+
+
+def _cited_in(text: str) -> set[str]:
+    """Return what stands in square brackets. Models put several ids into one pair too."""
+    groups = re.findall(r"[\[【［]([^\[\]【】［］\n]+)[\]】］]", text)
+    return {name.strip() for group in groups for name in (group, *re.split("[,;，；、]", group))}
 
 
 def _names(name: str, hit: Hit) -> bool:

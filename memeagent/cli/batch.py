@@ -18,6 +18,7 @@ from memeagent.batch.running import Batch, ClusterBatch, Failure, Recipe
 from memeagent.cli.options import BAD_INPUT, FAILED
 from memeagent.cli.terminal import note, print_json
 from memeagent.datasets.posts import is_table, posts_in
+from memeagent.report.figures import money
 from memeagent.settings import Settings
 from memeagent.starting_guides import load_guides
 from tracebuilder.runtime.budget import Usage
@@ -105,7 +106,7 @@ async def stream(
 
 def _spending(usage: Usage, seconds: float) -> str:
     calls = "1 model call" if usage.calls == 1 else f"{usage.calls:,} model calls"
-    cost = f", costing {usage.cost:,.4f}" if usage.cost else ""
+    cost = f", costing {money(usage.cost)}" if usage.cost else ""
     return f"{calls}, {usage.tokens:,} tokens, {seconds:.1f} s{cost}."
 
 

@@ -1,7 +1,6 @@
 """`eval`: scoring explanations against references."""
 
 import asyncio
-import hashlib
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,6 +16,7 @@ from guides.run.attempts import attempt, judged
 from guides.run.folder import digest
 from memeagent.agent.agent import open_agent
 from memeagent.agent.job import Job, Method, remind_of_nothing
+from memeagent.batch.checksums import checksum
 from memeagent.batch.memes import read_memes, work_through
 from memeagent.datasets import Meme
 from memeagent.evaluation import demonstrations, metrics
@@ -179,10 +179,8 @@ async def evaluate(
             row.against = row.model_copy()
         for side, name in ((row, options.guides_name), (row.against, options.against_name)):
             if side:
-                side.sha256, side.conditions = (
-                    sha256,
-                    conditions.model_copy(update={"guides": name}),
-                )
+                side.sha256 = sha256
+                side.conditions = conditions.model_copy(update={"guides": name})
     if keyed and len(chosen) == 1 and any("evidence_recall" in row.metrics for row in rows):
         log.warning("Keys cannot measure evidence recall, so the similarity proxy did.")
     by_judge = [_report(memes, rows, judge) for judge in chosen]
@@ -202,11 +200,7 @@ async def evaluate(
 def checksum_of(picture: Path | None) -> str:
     """Return the SHA-256 of a picture's file, or "" if there is no such file to read."""
     try:
-        return (
-            hashlib.sha256(picture.read_bytes()).hexdigest()
-            if picture and picture.is_file()
-            else ""
-        )
+        return checksum(picture.read_bytes()) if picture and picture.is_file() else ""
     except OSError:
         return ""
 

@@ -65,7 +65,7 @@ def test_the_terminal_opens_with_the_point_and_ends_with_what_was_spent(meme, we
 
     parts = POINT, "The tower is", "Translation", "Follow me.", "Sources", "“stands for guidance”"
     assert ran.out.strip().startswith(POINT) and re.search(".*".join(parts), ran.out, re.S)
-    assert re.search(r"2 model calls, 220 tokens, \d+\.\d s, costing 0\.2400\.\n$", ran.err)
+    assert re.search(r"2 model calls, 220 tokens, \d+\.\d s, costing 0\.24\.\n$", ran.err)
 
 
 @pytest.mark.parametrize(
@@ -77,3 +77,10 @@ def test_the_terminal_opens_with_the_point_and_ends_with_what_was_spent(meme, we
 )
 def test_odd_new_fields_do_not_cost_the_explanation(reply):
     assert parse_answer(reply).explanation == "Ships."
+
+
+@pytest.mark.parametrize("citation", ["[ID]", "[other, ID]", "【ID】"])
+def test_a_source_that_only_the_text_cites_is_listed(meme, web, citation):
+    answer = explain(meme, "--json", explanation=f"A lighthouse {citation}.", sources=[]).json
+
+    assert [source["title"] for source in answer["sources"]] == ["Lighthouse"]
