@@ -38,6 +38,8 @@ _WORDS = {
 }
 """The words for each role. A column may serve it if its name has only these and qualifiers."""
 _LABEL_FILLERS = {*_QUALIFIERS, *_WORDS["label"], "speech", "detection", "text", "name"}
+_POST_NAME = re.compile(r"(comment|body|content|reply|title|caption)s?(_text)?")
+"""The names under which even a word or two may be the post."""
 _NUMBER = re.compile(r"s?_?\d*$")
 
 
@@ -198,7 +200,11 @@ def _label_column(
     if disagree or ("label" not in sure and len(sure) < len(related)):
         raise _which(path, "label", related)
     if not sure:
-        return [] if cells.get("label") else _only(path, "label", _alike("label", cells))
+        # Its labels cannot be read, and each row's problem will say how to name them.
+        for_task = [c for c in cells if cells[c] and question.names(_subject(c))]
+        return (
+            [] if cells.get("label") else _only(path, "label", _alike("label", cells) or for_task)
+        )
     return [max(sure, key=lambda column: (-related[column].count(None), column == "label"))]
 
 
@@ -235,10 +241,15 @@ def _unread(row: Row, need: Need, but: Sequence[str] = ()) -> Iterator[str]:
     if need == "post":  # Some sites' exports keep the post under `description`.
         others -= {"description", "note"}
     for name in row.fields:
-        prose = filter(is_prose, [] if name in but else fields.cell_texts(row.fields, name))
+        counts = _has_letters if need == "post" and _POST_NAME.fullmatch(name) else is_prose
+        prose = filter(counts, [] if name in but else fields.cell_texts(row.fields, name))
         is_new = any(text not in chain(*read) for text in prose)
         if is_new and not any(fields.serves(name, role) for role in others):
             yield name
+
+
+def _has_letters(text: str) -> bool:
+    return any(map(str.isalpha, text))
 
 
 def _ask_for_context(

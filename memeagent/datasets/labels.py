@@ -8,8 +8,8 @@ from tracebuilder.runtime.errors import SetupError
 
 SAY_WHICH = "Say what the labels mean with --column yes=LABEL and --column no=LABEL."
 
-_TRUTHS = dict.fromkeys(("1", "true", "yes", "positive"), 1) | dict.fromkeys(
-    ("0", "false", "no", "negative", "none"), 0
+_TRUTHS = dict.fromkeys(("1", "true", "yes", "y", "positive"), 1) | dict.fromkeys(
+    ("0", "false", "no", "n", "negative", "none"), 0
 )
 """Labels that only affirm or deny their column's name."""
 _INNOCENT = frozenset({"harmless", "benign", "safe"})

@@ -192,6 +192,21 @@ def test_prose_that_may_be_the_post_is_a_question(column, more):
     assert f"--column context={column.lower()}" in post.problem
 
 
+def test_a_post_of_two_words_is_a_question_too():
+    [post] = posts(table(comment=["go home"], comments=[12]))
+    assert "the words in 'comment' would not" in post.problem
+
+
+def test_labels_under_the_tasks_name_are_read_or_the_remedy_is_named():
+    with fake_models(lambda chat: {"reason": "No.", "verdict": "no", "probability": 5}) as server:
+        options = ("--task", "hate", "--base-url", server.base_url)
+        scored = run("eval", table(hateful=["N", "Y", "n", "n"]), *options, "--json").json
+        refused = run("eval", table(hateful=["ja", "nein"]), *options, code=2)
+
+    assert scored["accuracy"]["mean"] == 0.75
+    assert "--column yes=" in refused.err
+
+
 def test_the_answer_to_that_question_decides_what_the_model_reads():
     path = table(title=[POST], body=["They brought a goat"])
 
