@@ -94,6 +94,15 @@ def test_review_decisions_and_scores(results):
     assert "hard9" in Path(run("report", "scores.jsonl").out.strip()).read_text("utf-8")
 
 
+def test_decisions_that_know_their_picture(tmp_path):
+    folder = shutil.copytree(SAMPLES / "2" / "review", tmp_path / "review")
+
+    with open_review(folder / "verdicts.jsonl") as review:
+        decided = [item.decision for item in review.items.values()]
+
+    assert [one and (one.label, one.note) for one in decided] == [(1, "A coded jab."), None]
+
+
 def test_patterns_and_demonstrations(stored):
     base = PatternBase.load(stored / "patterns", choose_policy("offensiveness", None))
 

@@ -45,8 +45,9 @@ async def detect(
     detector = Detector(settings, task, policy, method, patterns, pool)
     columns = ("image", "task", "method", "status", "label", "score", "reason", "sources")
     same = {"task": detector.policy.name, "method": detector.method}
-    later = ("rule", "context")
-    file = batch.results_file(out, settings, columns, same, later, patterns=patterns, pool=pool)
+    later = ("rule", "context", "text")
+    flags = {"patterns": patterns, "pool": pool, "policy": policy and detector.policy.definition}
+    file = batch.results_file(out, settings, columns, same, later, **flags)
     show = partial(views.print_detection, adjective=detector.policy.adjective)
     recipe = Recipe(detector, advice, detector.prepare, detector.policy.name)
     order = by_risk if riskiest_first else None

@@ -1,5 +1,6 @@
 """Reading a data set, and finding all that is wrong with it before any model is called."""
 
+import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -56,6 +57,7 @@ def read_dataset(
             if first := memes.get(meme.id):
                 raise SetupError(f"repeats the id {meme.id!r} of {first.where}. Give each its own.")
             load(meme.image)
+            _check_is_the_reviewed_picture(row, meme.image)
         except (SetupError, OSError) as error:
             problems.append(f"{row.where}: {error}")
             continue
@@ -146,6 +148,15 @@ def _folder_rows(folder: Path, need: Need, question: Question | None) -> Iterato
             yield Row(where, {"image": name, need: text})
         else:
             yield Row(where, problem=f"has no {need}. Write it in {picture.stem}.txt beside it.")
+
+
+def _check_is_the_reviewed_picture(row: Row, picture: Path) -> None:
+    """Raise `SetupError` if a row is a reviewer's decision on a picture that has been replaced."""
+    wanted = row.fields.get("sha256") if "detected" in row.fields else None
+    if wanted and hashlib.sha256(picture.read_bytes()).hexdigest() != wanted:
+        raise SetupError(
+            f"{picture} is no longer the picture that was reviewed. Put that one back."
+        )
 
 
 def _nothing_usable(path: Path, problems: list[str], need: Need, columns: list[str]) -> str:

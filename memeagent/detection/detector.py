@@ -48,6 +48,8 @@ class Detection(Record):
     reason: str
     sources: tuple[Source, ...] = ()
     usage: Usage = Usage()
+    text: str = ""
+    """The meme's words, if a table gave them."""
     rule: str | None = None
     """The rule that decided it, in the policy's own words."""
     context: str = ""
@@ -149,10 +151,8 @@ class Detector:
         )
 
     def result(self, job: Job, **fields: Any) -> Detection:
-        post = job.meme.request.post_text
-        return Detection(
-            image=job.task.id, task=self.policy.name, method=self.method, context=post, **fields
-        )
+        fields |= {"context": job.meme.request.post_text, "text": job.meme.request.transcript}
+        return Detection(image=job.task.id, task=self.policy.name, method=self.method, **fields)
 
     async def __call__(
         self, agent: MemeAgent, name: str, picture: Image.Image, request: UserRequest

@@ -10,21 +10,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from memeagent import SetupError
-from memeagent.datasets import read_dataset
-from memeagent.detection.reviews import ReviewDecision, open_review
 from tests.fakes.browser import MARKUP, PHONE, browser, fits_the_window, markup_is_inert, served
 from tests.fakes.commands import run
-from tests.fakes.http import Reply, serve
-from tests.fakes.world import LESSON, World, draw
+from tests.fakes.world import LESSON, World
+from tests.memeagent.detection.test_reviews import results
 
 TOKEN = "canary-0123456789abcdef"
-ROW = {"image": "meme.png", "task": "sarcasm", "status": "decided", "label": 0, "score": 0.1}
-
-
-def results(*rows):
-    Path("v.jsonl").write_text("".join(json.dumps(ROW | row) + "\n" for row in rows))
-    return Path("v.jsonl")
 
 
 def edges(uri):
@@ -113,39 +104,17 @@ def test_the_routes_refuse_what_is_no_decision_and_need_the_token(meme):
         assert not server.chats
 
 
-async def test_a_linked_picture_is_kept_and_decisions_outlive_their_results(meme, tmp_path):
-    with (
-        serve(lambda request: Reply(meme.read_bytes())) as site,
-        open_review(results({"image": f"{site.url}/a.png"})) as review,
-    ):
-        await review.decide(*review.items.values(), ReviewDecision(label=1))
-    draw(tmp_path / "other.png", "other")
-    with open_review(results({"image": "other.png"})) as review:
-        await review.decide(*review.items.values(), ReviewDecision(label=0, note="Fine."))
+def test_a_decision_on_an_older_version_is_refused_and_visits_tell_of_the_change(meme):
+    with served([], review=results({})) as server, httpx.Client(base_url=server.url) as http:
+        [item] = http.get("api/review").json()["items"]
+        route = f"api/review/{item['id']}?seen={item['version']}"
+        visit = {"hold": [item["id"]], "changes": 0}
 
-    memes, problems = read_dataset("v.reviewed.jsonl", need="label")
-    assert [(one.label, one.note) for one in memes] == [("1", ""), ("0", "Fine.")] and not problems
+        assert http.post("api/visits", json={"reviewer": "a", **visit}).json()["held"] == []
+        assert http.put(route, json={"label": 1, "note": "Mine."}).status_code == 200
+        assert http.put(route, json={"label": 0}).status_code == 409
+        assert http.delete(route).status_code == 409
+        news = http.post("api/visits", json={"reviewer": "b", **visit}).json()
 
-
-@pytest.mark.parametrize(
-    ("rows", "decisions", "message"),
-    [
-        ([{"status": None}], "", "holds no verdicts"),
-        ([{}, {"task": "humour"}], "", "mixes humour and sarcasm"),
-        ([{}], '{"label": 1', "line 1 is not a decision"),
-        ([{}], '{"id": "a", "label": 1, "task": "humour", "format": 1}', "is for humour"),
-        ([{}], '{"id": "a", "label": 1, "task": "sarcasm", "format": 2}', "Upgrade"),
-    ],
-)
-def test_files_that_cannot_be_reviewed_are_left_as_they_are(rows, decisions, message):
-    Path("v.reviewed.jsonl").write_text(decisions)
-
-    with pytest.raises(SetupError, match=message), open_review(results(*rows)):
-        pass
-
-    assert Path("v.reviewed.jsonl").read_text() == decisions
-
-
-def test_two_servers_cannot_write_one_file():
-    with open_review(results({})), pytest.raises(SetupError, match="Another server"):
-        open_review(Path("v.jsonl")).__enter__()
+    assert news["held"] == [item["id"]]
+    assert [one["decision"] for one in news["items"]] == [{"label": 1, "note": "Mine."}]
