@@ -18,8 +18,11 @@ Columns = dict[str, list[str]]
 
 _COLUMNS = {
     "id": ("id",),
-    "title": ("title", "name"),
-    "text": ("text", "about", "description", "content", "body", "summary", "note", "notes"),
+    "title": ("title", "name", "term", "headword", "word", "phrase"),
+    "text": (
+        *("text", "about", "description", "content", "body", "summary", "note", "notes"),
+        "definition",
+    ),
     "url": ("url", "link", "page_url", "source_url"),
     "aliases": ("aliases", "alias", "alternate_names", "alternative_names", "keywords", "tags"),
     "kind": ("kind", "type", "category"),
@@ -33,8 +36,10 @@ _WORDS = re.compile(r"(?is)(?!https?://|(?:true|false)$|\S+\.\w{2,4}$).*?[^\W\d_
 """Matches a cell that has a letter, and is not an address, a file name or a truth value."""
 _PROSE = re.compile(r"\w\W* +\W*\w+\W* +\W*\w|[^\x00-\u0dff]{8}")
 """Matches three words, or as much text in a script without spaces."""
-_NOT_KNOWLEDGE = ("need", "memes", "licence", "license", "credit", "author", "attribution")
-"""Columns that are never taken for an entry's text. The first two are from a run's `gaps.csv`."""
+_OF_GAPS = ("need", "memes", "run_id")
+"""The columns that a run's `gaps.csv` has beside an entry's."""
+_NOT_KNOWLEDGE = (*_OF_GAPS, "licence", "license", "credit", "author", "attribution")
+"""Columns that are never taken for an entry's text."""
 _MAX_TITLE = 300
 _TITLE_FROM_TEXT = 60
 
@@ -93,7 +98,22 @@ def _columns(path: Path, head: list[Row], chosen: Chosen) -> Columns:
         if prose:
             raise SetupError(problem)
         log.warning("%s", problem)
+    naming = chain(*(columns[role] for role in ("title", "entity", "id", "image")))
+    if head and not head[0].key and not any(map(cells.get, naming)):
+        others = [name for name in spare if name not in (*prose, *columns["text"])]
+        columns["title"] = _title_column(path, {name: cells[name] for name in others}, len(head))
     return columns
+
+
+def _title_column(path: Path, others: dict[str, list[str]], rows: int) -> list[str]:
+    """Return the column that has other words in every row, for rows that nothing else names."""
+    names = [name for name, cells in others.items() if len(set(cells)) == rows]
+    if len(names) > 1:
+        listed = " or ".join(map(repr, names))
+        raise SetupError(f"{path}: the title could be in {listed}. Give --column title=NAME.")
+    if names:
+        log.info("%s: title from %r.", path.name, names[0])
+    return names
 
 
 def _record(row: Row, columns: Columns, path: Path) -> SourceEntry | SourceProblem:
@@ -129,7 +149,11 @@ def _record(row: Row, columns: Columns, path: Path) -> SourceEntry | SourceProbl
         kind=first("kind"),
         entity=entity,
     )
-    return SourceEntry(entry, source_name(path), entry.id, where, picture)
+    key = entry.id
+    if "need" in fields and "memes" in fields:
+        # Each run writes a new table of gaps to the same path, and its rows replace no others.
+        key += f":{as_text(fields.get('run_id')) or digest(text, first('image'))}"
+    return SourceEntry(entry, source_name(path), storable(key), where, picture)
 
 
 def make_entry(
