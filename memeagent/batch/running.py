@@ -38,6 +38,9 @@ class Failure:
     """The error's kind, or `input` for an unreadable picture, or `stopped` if the batch ends."""
     sha256: str = ""
     """The checksum of the picture's file, if that could be read."""
+    context: str = ""
+    text: str = ""
+    """The post and the meme's words, which a reviewer needs in order to decide."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,7 @@ class Batch(Generic[Result]):
             if stopped:
                 return None
             name = name_of(post.source)
+            given = {"context": post.context.strip(), "text": post.words}
             try:
                 if post.problem:
                     raise SetupError(post.problem)
@@ -93,7 +97,7 @@ class Batch(Generic[Result]):
                 # A picture that has gone since it got its result is no failure.
                 if done and done.has_name(name, post.context):
                     return None
-                return Failure(name, str(error), "input")
+                return Failure(name, str(error), "input", **given)
             sha256 = checksum(data)
             if done and stamp:
                 done.checksums.note_file(stamp, sha256)
@@ -104,7 +108,7 @@ class Batch(Generic[Result]):
             )
             result = await self.one(name, data, request)
             if isinstance(result, Failure):
-                return replace(result, sha256=sha256)
+                return replace(result, sha256=sha256, **given)
             return result.model_copy(update={"sha256": sha256})
 
         changed = (post for post in posts if not done or not _is_unchanged(post, done))

@@ -30,6 +30,8 @@ class Item(BaseModel, coerce_numbers_to_str=True):
     score: float | None = Field(None, ge=0, le=1)
     reason: str = ""
     rule: str | None = None
+    notice: str = ""
+    """How much of a video or an animation the model saw."""
     context: str = ""
     text: str = ""
     """The words in the picture, as the input gave them."""

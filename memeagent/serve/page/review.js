@@ -107,7 +107,8 @@ function drawVerdict() {
     el("div.row", el("h2", `${item.number} of ${queue.items.size}`), verdictTag(item),
       decision && el("span.tag", `${outcome(item)}: ${wording(decision.label)}`)),
     decision?.note !== noteOn(item) && quoted("The saved note", decision?.note),
-    el("p.text", item.reason), quoted("Rule", item.rule), quoted("The post", item.context),
+    el("p.text", item.reason), item.notice && el("p.soft", item.notice),
+    quoted("Rule", item.rule), quoted("The post", item.context),
     quoted("Its words", item.text), el("p.soft.text", item.image)));
   for (const [place, [key, text]] of choices(item).entries()) {
     fill(["first", "second"][place], text, el("kbd", key.toUpperCase()));

@@ -120,8 +120,8 @@ def test_a_table_of_posts_is_sorted_by_risk_and_resumes(meme, out):
 
     lines = Path(out).read_text("utf-8-sig").splitlines()
     saved = csv.DictReader(lines) if out.endswith("csv") else map(json.loads, lines)
-    order = ["so vile", "so rude", "so odd", "so kind", None]
-    assert [row.get("context") or None for row in saved] == order
+    order = ["so vile", "so rude", "so odd", "so kind", ""]
+    assert [row["context"] for row in saved] == order
     assert [row.get("context") for row in ran.lines] == order
     assert "posts.csv, row 6" in ran.err and not again
 

@@ -14,6 +14,7 @@ from memeagent.datasets import read_dataset
 from memeagent.detection.reviews import ReviewDecision, open_review
 from tests.fakes.commands import run
 from tests.fakes.http import Reply, serve
+from tests.fakes.models import error
 from tests.fakes.world import draw
 
 ROW = {"image": "meme.png", "task": "sarcasm", "status": "decided", "label": 0, "score": 0.1}
@@ -133,18 +134,25 @@ async def test_decisions_hold_the_inputs_own_text_and_the_review_knows_the_polic
     assert [(one.context, one.text) for one in memes] == [("@bob look", "=me"), ("'tis", "")]
 
 
-async def test_a_meme_that_detect_failed_on_is_queued_and_keeps_its_decision_after_a_rerun():
-    sha256 = picture("b.png", "b")
-    failure = {"image": "b.png", "error": "No reply.", "kind": "outage", "sha256": sha256}
-    Path("v.jsonl").write_text(f"{json.dumps(ROW)}\n{json.dumps(failure)}\n")
+@pytest.mark.parametrize("out", ["v.csv", "v.jsonl"])
+async def test_a_meme_that_detect_failed_on_is_queued_and_its_decision_outlasts_a_rerun(world, out):
+    world.write("all", ["easy1", "hard1"])
+    kind = {"reason": "Kind.", "verdict": "no", "probability": 10}
+    world.verdict = lambda chat: kind if world.meme(chat) == "easy1" else error(400, "Odd.")
+    Path("posts.csv").write_text("image,context,text\neasy1.png,,\nhard1.png,@bob look,Words\n")
+    command = ("detect", "posts.csv", "--task", "sarcasm", "--base-url", world.server.base_url)
+    await asyncio.to_thread(run, *command, "--out", out, code=1)
 
-    with open_review(Path("v.jsonl")) as review:
-        failed, _ = review.items.values()
+    with open_review(Path(out)) as review:
+        _, failed = sorted(review.items.values(), key=lambda item: item.image)
         await review.decide(failed, YES)
+    world.verdict = lambda chat: kind
+    await asyncio.to_thread(run, *command, "--out", out)
 
-    assert (failed.status, failed.reason, failed.task) == ("failed", "No reply.", "sarcasm")
-    results({}, {"image": "b.png", "sha256": sha256})
-    assert decisions() == [None, YES]
+    assert (failed.status, failed.task) == ("failed", "sarcasm") and "Odd." in failed.reason
+    assert decisions(out) == [None, YES]
+    [meme] = read_dataset(DECISIONS, need="label").memes
+    assert (meme.context, meme.text) == ("@bob look", "Words")
 
 
 async def test_a_linked_picture_is_kept_and_decisions_outlive_their_results(meme):
