@@ -62,6 +62,9 @@ def add(
     no_entity_folders: Annotated[
         bool, typer.Option("--no-entity-folders", help="The folders in SOURCE only sort files.")
     ] = False,
+    join: Annotated[
+        bool, typer.Option("--join", help="Join entities to a wiki's pages of the same name.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Add pictures, notes, tables, a wiki or a public template collection."""
@@ -81,6 +84,7 @@ def add(
             sources,
             offline=settings.offline,
             entity_folders=False if no_entity_folders else entity_folders or None,
+            join=join,
             contact=settings.wiki_contact,
             columns=settings.column,
             progress=count,

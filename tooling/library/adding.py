@@ -75,6 +75,7 @@ def add_sources(
     *,
     offline: bool = False,
     entity_folders: bool | None = None,
+    join: bool = False,
     contact: str = "",
     columns: Chosen = (),
     progress: Callable[[int], None] | None = None,
@@ -83,7 +84,8 @@ def add_sources(
     """Add folders, files, wikis and named collections, and embed whatever lacks a vector.
 
     Each batch is stored before it is embedded, so a run that is killed loses little, and running
-    it again finishes it. `progress` is given the number of entries in each batch.
+    it again finishes it. `progress` is given the number of entries in each batch. With `join`,
+    each entity joins the library's entity of the same name, even if one is a wiki's page.
 
     Raises:
         SetupError: A source does not exist, or the embedder is not the library's. Nothing is added.
@@ -109,7 +111,8 @@ def add_sources(
             downloaded |= {one.picture is not None for one in prepared if one.was_linked}
             with library.database.writing() as db:
                 for record, picture, *_ in prepared:
-                    outcomes[store.put(db, record, picture) if record else "unread"] += 1
+                    offered = record and replace(record, joins=join)
+                    outcomes[store.put(db, offered, picture) if offered else "unread"] += 1
             _fill(working, workers, problems)
             if progress:
                 progress(len(batch))

@@ -43,9 +43,11 @@ class SourceEntry:
     is_page: bool = False
     """Whether it is from a wiki's page, whose title says nothing about other things so named."""
     revised: str = ""
-    """When the page was written, as an ISO date or time. if the source says."""
+    """When the page was written, as an ISO date or time, if the source says."""
     abridged: bool = False
     """Whether the source holds only the start of each page."""
+    joins: bool = False
+    """Whether the user has said that its entity is the library's entity of the same name."""
 
     def digest(self, picture_digest: str | None) -> str:
         """Return a hash of everything in the entry but its id."""

@@ -175,3 +175,43 @@ def test_a_host_that_refuses_pictures_is_left_alone_and_named_once(library):
     asked = [request for request in wiki.requests if "/images/" in request.path]
     assert len(asked) <= 6 and not any("Referer" in request.headers for request in asked)
     assert len(library) == 30
+
+
+def test_a_users_entity_stays_apart_from_an_earlier_page_of_its_name(library, tmp_path, caplog):
+    mine = write_rows(tmp_path / "mine.jsonl", {"text": "Tom is my uncle.", "entity": "Tom"})
+    more = write_rows(tmp_path / "more.jsonl", {"text": "Tom keeps bees.", "entity": "TOM"})
+    add(library, dump("news.example", NEWS), mine, more)
+
+    assert entities(library) == ["Tom", "Tom (mine.jsonl)", "Tom (mine.jsonl)"]
+    assert "uncle" not in library.in_full("tom").text and "--join" in caplog.text
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["wiki first", "wiki last"])
+def test_adding_again_with_join_joins_every_namesake(library, tmp_path, order):
+    rows = [{"text": f"{name} naps.", "entity": name} for name in ("Tom", "Ann")]
+    wiki = dump("news.example", NEWS | {"Ann": "Ann reports."})
+    first, second = [wiki, write_rows(tmp_path / "mine.jsonl", *rows)][::order]
+    add(library, first, second)
+    ran = run("library", "add", second, "--join", "--library", library.folder, "--json")
+    add(library, first, second)
+
+    assert ran.json["updated"] == 2 and entities(library) == ["Tom", "Ann", "Tom", "Ann"]
+
+
+def test_a_name_that_holds_the_pages_source_joins_it(library, tmp_path):
+    mine = write_rows(tmp_path / "mine.jsonl", {"text": "In 2019.", "entity": "Tom (news.example)"})
+    add(library, dump("cats.example", CATS), dump("news.example", NEWS), mine)
+
+    assert entities(library)[-2:] == ["Tom (news.example)"] * 2
+
+
+def test_an_archives_pages_of_one_title_are_all_kept_apart(library):
+    pages = {"Tom": "Tom naps.", "Tom_(dog)": "Tom barks.", "Zoo/Tom": "Tom roars."}
+    with Creator("toms.zim").config_indexing(False, "eng") as archive:
+        for path, text in pages.items():
+            archive.add_item(Stored(path, "Tom", "text/html", f"<p>{text}</p>"))
+    add(library, "toms.zim")
+
+    assert [entry.text.split("\n")[0] for entry in library.entries()] == [*pages.values()]
+    assert len(set(entities(library))) == 3
+    assert counts(add(library, "toms.zim")) == (0, 0, 3)

@@ -68,10 +68,12 @@ def page_entries(
     download: Callable[[str], bytes] | None = None,
     revised: str = "",
     abridged: bool = False,
+    path: str = "",
 ) -> Iterator[SourceEntry]:
     """One entry with the text and the first picture, and one for each further picture.
 
-    `pictures` maps each address to that picture's own licence, where it is known.
+    `pictures` maps each address to that picture's own licence, where it is known. `path` tells
+    the page from others of the same title.
     """
     shown = dict(list((pictures or {}).items())[:MOST_PICTURES])
     if not text and not shown:
@@ -83,7 +85,7 @@ def page_entries(
     for number, picture in enumerate([*shown] or [None], 1):
         id = slug(title) if number == 1 else f"{slug(title)}-{number}"
         entry = make_entry(id, title, text, url=url, aliases=names, entity=title)
-        key = f"{title}#{number}"
+        key = f"{title}|{path}#{number}" if path else f"{title}#{number}"
         yield SourceEntry(
             entry,
             source,

@@ -3,12 +3,13 @@
 import html
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from tooling.diskset import DiskSet
 from tooling.hub import require
 from tooling.library.entries import SourceEntry, SourceProblem
 from tooling.library.rows import source_name
@@ -53,14 +54,14 @@ def _read(path: Path, archive: Any) -> Iterator[SourceEntry | SourceProblem]:
     # An abridged edition is left undated, so that any whole one replaces its text.
     revised = "" if abridged else about("Date")
     try:
-        with closing(Aliases()) as aliases:
+        with (
+            closing(Aliases()) as aliases,
+            closing(_repeated(one.title for one in entries() if _is_page(one))) as shared_titles,
+        ):
             aliases.add((to, one.title) for one in entries() if (to := _target(one)))
-            for entry in entries():
-                if _target(entry) or not (item := entry.get_item()).mimetype.startswith(
-                    "text/html"
-                ):
-                    continue
-                article = from_html(bytes(item.content).decode(errors="replace"))
+            for entry in filter(_is_page, entries()):
+                article = from_html(bytes(entry.get_item().content).decode(errors="replace"))
+                name = entry.path.removeprefix("A/").replace("_", " ")
                 files = (_path(entry, address) for address in article.pictures)
                 usable = (
                     f for f in files if archive.has_entry_by_path(f) and not f.endswith(".svg")
@@ -77,9 +78,22 @@ def _read(path: Path, archive: Any) -> Iterator[SourceEntry | SourceProblem]:
                     download=download,
                     revised=revised,
                     abridged=abridged,
+                    path=name if name != entry.title and entry.title in shared_titles else "",
                 )
     except RuntimeError as error:
         yield SourceProblem(f"{path} is damaged ({error}). Download it again, and add it again.")
+
+
+def _is_page(entry: Any) -> bool:
+    return not _target(entry) and bool(entry.get_item().mimetype.startswith("text/html"))
+
+
+def _repeated(titles: Iterable[str]) -> DiskSet:
+    repeated = DiskSet()
+    with closing(DiskSet()) as seen:
+        for title in titles:
+            (repeated if title in seen else seen).add(title)
+    return repeated
 
 
 def _target(entry: Any) -> str | None:
