@@ -31,7 +31,7 @@ from tooling.tables import Chosen
 from tooling.tools import DESCRIPTIONS
 from tracebuilder.runtime.chat import PICTURE_TOKENS, estimate_tokens
 from tracebuilder.runtime.concurrency import gather
-from tracebuilder.runtime.errors import SetupError
+from tracebuilder.runtime.errors import RoleFailed, SetupError
 from tracebuilder.runtime.meter import Meter
 
 log = logging.getLogger(__name__)
@@ -125,15 +125,19 @@ async def adapt(
                 recorded_agent=skill.recorded_agent,
             )
 
-        learned = await learn_guides(
-            plan,
-            set_up,
-            roles,
-            temperatures=temperatures,
-            prices=prices,
-            concurrency=default_concurrency(settings),
-        )
-    learned.summary["gaps_file"] = save_gaps(learned)
+        try:
+            learned = await learn_guides(
+                plan,
+                set_up,
+                roles,
+                temperatures=temperatures,
+                prices=prices,
+                concurrency=default_concurrency(settings),
+            )
+        except RoleFailed:
+            save_gaps(plan.run)
+            raise
+    learned.summary["gaps_file"] = save_gaps(learned.run)
     return learned
 
 

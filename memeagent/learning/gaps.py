@@ -5,28 +5,29 @@ from collections import defaultdict
 from itertools import chain, count
 from pathlib import Path
 
-from guides.run.loop import Learned
+from guides.run.folder import HISTORY, read_history
 from memeagent.batch.results import csv_table
 from tracebuilder.runtime.files import write_atomically
 
 
-def save_gaps(learned: Learned) -> str | None:
+def save_gaps(run: Path) -> str | None:
     """Write the table if there are gaps, and return its path.
 
     A table that differs may hold the user's work, so the new one then gets a numbered name.
     """
     memes: dict[str, list[str]] = defaultdict(list)
-    for gap in learned.summary["gaps"]:
-        for need in gap["needs"]:
-            memes[need].append(gap["id"])
+    gaps = read_history(run).gaps() if (run / HISTORY).exists() else {}
+    for id, needs in gaps.items():
+        for need in needs:
+            memes[need].append(id)
     if not memes:
         return None
     commonest = sorted(memes, key=lambda need: -len(memes[need]))
-    run_id = _id_of(learned.run)
+    run_id = _id_of(run)
     rows = [(need, memes[need], "", "", "", run_id) for need in commonest]
     table = csv_table([("need", "memes", "title", "text", "image", "run_id"), *rows])
     names = chain(["gaps.csv"], (f"gaps-{number}.csv" for number in count(2)))
-    paths = (learned.run / name for name in names)
+    paths = (run / name for name in names)
     path = next(path for path in paths if not path.exists() or path.read_bytes() == table)
     write_atomically(path, table)
     return str(path)

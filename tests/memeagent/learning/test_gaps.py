@@ -7,6 +7,7 @@ import pytest
 
 from memeagent.report import write_report
 from tests.fakes.commands import run
+from tests.fakes.http import Reply
 from tests.fakes.models import calls
 from tests.fakes.world import RIGHT, World
 from tests.memeagent.report.test_report import words_in
@@ -112,3 +113,11 @@ def test_a_fresh_runs_rows_join_the_earlier_ones_and_can_be_corrected(thin, quic
     entries = run("library", "list", "--library", "more", "--json").lines
     held = [(entry["text"], entry["has_picture"]) for entry in entries]
     assert held == [("Rex bakes.", True), ("Rex sings.", False)]
+
+
+@pytest.mark.slow
+def test_a_run_that_a_model_ends_still_writes_its_gaps(thin):
+    thin.proposal = lambda chat: Reply({"error": {"message": "Incorrect API key."}}, 401)
+    thin.adapt(code=1)
+
+    assert "Marlowe Quist" in (thin.folder / "learned.run" / "gaps.csv").read_text("utf-8-sig")
