@@ -137,6 +137,7 @@ async def explain_picture(
         earlier=request.earlier,
         sha256=sha256,
         pixels=_pixels(picture),
+        notice=picture.info.get("notice"),
     )
 
 

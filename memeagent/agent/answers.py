@@ -192,6 +192,8 @@ class Explanation(BaseModel):
     """The checksum of the picture's file, where that is known."""
     pixels: str = ""
     """A digest of what the picture shows, by which a follow-up knows it in any form."""
+    notice: str | None = None
+    """What the model saw, if that was only a few frames of a video or an animation."""
 
     def __str__(self) -> str:
         return self.explanation

@@ -37,7 +37,7 @@ async def explain(
         settings,
         columns,
         {"method": method},
-        ["context", "summary", "translation"],
+        ["context", "summary", "translation", "notice"],
         question=settings.question,
     )
     show = partial(views.print_explanation, with_name=several)

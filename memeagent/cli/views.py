@@ -61,6 +61,9 @@ def print_explanation(result: Explanation, *, with_name: bool) -> None:
     _print_sources("Sources", [source for source in result.sources if source.cited])
     _print_sources("Consulted, with no quote", [s for s in result.sources if not s.cited])
     _print_list("Not identified", result.unidentified)
+    if result.notice:
+        say()
+        say(result.notice, "yellow")
     say()
 
 

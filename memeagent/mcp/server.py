@@ -69,6 +69,7 @@ _ANSWER_FIELDS: dict[str, Any] = {
     **dict.fromkeys(
         ("summary", "explanation", "translation", "entities", "unidentified", "model"), True
     ),
+    "notice": True,
     "sources": {"__all__": {"id", "title", "url", "quote", "cited", "match", "confident"}},
 }
 

@@ -84,6 +84,16 @@ def test_a_verdict_says_that_it_rests_on_a_few_frames():
     assert "4 of its frames" in row["notice"] and "4 of its frames" in printed
 
 
+def test_an_explanation_says_that_it_rests_on_a_few_frames(meme):
+    with fake_models(lambda chat: {"explanation": "A joke."}) as server:
+        command = ("explain", video("a.mp4", "mp4v"), meme, "--base-url", server.base_url)
+        rows, printed = run(*command, "--json").lines, run(*command, "--out", "out.csv").out
+
+    assert "4 of its frames" in rows[0]["notice"] and rows[1]["notice"] is None
+    assert printed.count("4 of its frames") == 1
+    assert Path("out.csv").read_text("utf-8").count("4 of its frames") == 1
+
+
 def test_a_playlist_never_reaches_the_decoder():
     playlist = f"ffconcat version 1.0\nfile {video('a.mp4', 'mp4v').absolute()}\n"
     with pytest.raises(SetupError, match="not a picture"):
