@@ -79,6 +79,13 @@ async def test_a_wiki_that_will_not_answer_is_an_outage_with_a_remedy(pages, rep
     assert cause in found["outage"] and len(wiki.requests) <= 3
 
 
+async def test_a_wiki_that_is_closed_to_programs_is_not_blamed_on_the_contact(pages):
+    with fake_wiki(pages, before=lambda request: Reply("", 403)) as wiki:
+        _, found = await text_search.run(context(web=[wiki.url]), "Rex")
+
+    assert "XML export" in found["outage"] and "CONTACT" not in found["outage"]
+
+
 @pytest.fixture
 def clock(monkeypatch):
     """The time by which requests are paced. It passes only while one waits for its turn."""

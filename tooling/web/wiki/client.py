@@ -36,6 +36,7 @@ _WIKIMEDIA = re.compile(
 )
 _REFUSAL = re.compile(r"notallowed|disabled|denied|^unknown_|^badvalue$")
 _SET_CONTACT = "Set MEMEAGENT_WIKI_CONTACT to your email or site"
+_CLOSED = "If the wiki is closed to programs, add its XML export or ZIM archive to the library"
 
 Json = dict[str, Any]
 
@@ -154,7 +155,7 @@ class Wiki:
             )
         before, title = _split(self.url)
         asked = {"action": "query", "meta": "siteinfo", "siprop": "general|rightsinfo|namespaces"}
-        cause = "no address of it answered as MediaWiki's API does"
+        refusal = None
         for path, rest in _candidates(before, wikimedia=self._is_wikimedia):
             api = str(self.url.copy_with(path=path, query=None, fragment=None))
             try:
@@ -164,7 +165,7 @@ class Wiki:
             except StatusError as error:
                 if error.status not in (400, 403, 404, 410):
                     raise
-                cause = str(error) if error.status == 403 else cause
+                refusal = error if error.status == 403 else refusal
                 continue
             except (_NotJson, KeyError, TypeError):
                 continue
@@ -177,7 +178,9 @@ class Wiki:
             return Site(
                 api, name, licence, general.get("mainpage", ""), title, frozenset({0, *content})
             )
-        raise SearchError(f"{cause.rstrip('.')}. Give the address of its api.php")
+        raise refusal or SearchError(
+            "no address of it answered as MediaWiki's API does. Give the address of its api.php"
+        )
 
     @retried
     async def _call(self, api: str, parameters: Json) -> Any:
@@ -215,7 +218,9 @@ class Wiki:
                 if error.wait is not None:
                     pace.hold(error.wait)
                     error.wait = 0  # The next try waits for its turn, like any other request.
-            if error.status in (403, 429) and not self._contact and (api or self._is_wikimedia):
+            if error.status == 403 and api and not self._is_wikimedia:
+                error.args = (f"{error} {_CLOSED}",)
+            elif error.status in (403, 429) and not self._contact and (api or self._is_wikimedia):
                 error.args = (f"{error} {_SET_CONTACT}",)
             raise
 
