@@ -18,6 +18,7 @@ from memeagent.models.defaults import SIMILARITY
 from memeagent.references import explanations_in
 from tooling.embedders import sentence_encoder
 from tooling.embedders.base import Vectors
+from tracebuilder.runtime.errors import CallFailed
 from tracebuilder.toolbox import Pictures
 from tracebuilder.traces import Example, Task, Trace, Verdict
 from tracebuilder.verifier import Objection, lead_faults
@@ -74,6 +75,8 @@ class SimilarityJudge:
     is_proxy = True
 
     async def __call__(self, example: Example, answer: str) -> Verdict:
+        if not all(map(sentence_encoder().knows_script, explanations_in(example.reference))):
+            raise CallFailed("The proxy cannot read this reference's script. Name a --judge-model.")
         found = await asyncio.to_thread(agreement, answer, example.reference, example.task.words)
         points = to_points(found)
         return Verdict(
@@ -88,7 +91,7 @@ def warn_about_proxy(memes: Sequence[Meme]) -> None:
     if unknown := [m for m in memes if not sentence_encoder().knows_script(m.reference)]:
         log.warning(
             "The proxy was not trained on the script of %d references, such as %s. "
-            "Their scores mean nothing: name a --judge-model.",
+            "They are left unscored: name a --judge-model.",
             len(unknown),
             unknown[0].where,
         )

@@ -104,6 +104,15 @@ def test_the_proxy_is_labelled_and_fails_the_caption(world):
     assert not world.server.chats
 
 
+def test_the_proxy_scores_no_reference_that_it_cannot_read(world, quick_embedders, monkeypatch):
+    monkeypatch.setattr("memeagent.evaluation.judges.similarity.agreement", lambda *texts: 0.2)
+    rows = [json.loads(line) for line in world.validation.read_text().splitlines()]
+    rows[0]["reference"] = "মিমটি পরীক্ষার আগের রাত নিয়ে মজা করে।"
+    world.validation.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+    assert evaluate(world, "--judge-model", "similarity", "--json").json["unscored"] == 1
+
+
 def test_running_again_repeats_only_the_unscored_meme(world):
     world.scores = lambda c: "Hard to say." if "hard9" in c.text else World.scores(world, c)
     evaluate(world)
