@@ -14,7 +14,7 @@ from guides.reminders import Reminders, reminders
 from memeagent.agent.agent import MemeAgent
 from memeagent.agent.answers import ANSWER_FORM, Answer, hits_of, language_name, parse_answer
 from memeagent.agent.graph import run_agent
-from memeagent.agent.meme import MemeInput, describe, with_descriptions
+from memeagent.agent.meme import MemeInput, describe, unread_transcript, with_descriptions
 from memeagent.agent.policies import Assignment, policy_for
 from memeagent.injection import with_injections
 from memeagent.models.profile import Profile
@@ -123,7 +123,8 @@ class Job:
         picture, *post, _ = self.task.content
         if not self.task.description:
             return [picture, *post]
-        return [picture, {"type": "text", "text": self.task.description}, *post]
+        text = self.task.description + unread_transcript(self.words, self.ocr_words)
+        return [picture, {"type": "text", "text": text}, *post]
 
     @property
     def words(self) -> str:

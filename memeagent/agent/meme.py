@@ -2,6 +2,7 @@
 
 import base64
 import logging
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -19,7 +20,7 @@ from tooling.vision.pictures import load_picture
 from tooling.vision.places import Place
 from tracebuilder.runtime.chat import blocks_of
 from tracebuilder.runtime.errors import warn_once
-from tracebuilder.runtime.prompts import Prompts
+from tracebuilder.runtime.prompts import Prompts, as_data
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +70,14 @@ def describe(picture: Image.Image, panels: list[Box], transcript: str = "") -> D
     places = [_position(panel, panels) for panel in panels]
     text = _PROMPTS.render("description", panels=places, words=words)
     return Description(text, "\n".join(text for _, text in words or ()))
+
+
+def unread_transcript(transcript: str, read: str) -> str:
+    """Return a meme's transcript for a prompt if OCR missed most of it, and otherwise nothing."""
+    wanted, found = (Counter(filter(str.isalnum, text.casefold())) for text in (transcript, read))
+    if 2 * (wanted - found).total() <= wanted.total():
+        return ""
+    return f"\nA transcript of the meme's words:\n{as_data(transcript)}"
 
 
 def with_descriptions(message: BaseMessage) -> BaseMessage:

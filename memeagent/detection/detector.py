@@ -34,6 +34,10 @@ log = logging.getLogger(__name__)
 
 STATUS_AFTER = {Refusal.kind: "refused", ReplyError.kind: "undecided"}
 """The status of a meme after each kind of failure that is no error of `detect`."""
+_NOTHING_SEEN = (
+    "The model takes no pictures, and no words were read in this one, so it cannot be cleared. "
+    "Use a model with vision."
+)
 
 
 class Detection(Record):
@@ -136,7 +140,10 @@ class Detector:
 
     async def rollout(self, job: Job) -> Trace:
         """Run the method once. The trace's answer is the ruling, as JSON."""
-        return job.trace(await self._run(job, self.policy))
+        ruling = await self._run(job, self.policy)
+        if ruling.label == 0 and job.task.description and not job.words:
+            ruling = Ruling(verdict="unsure", reason=_NOTHING_SEEN)
+        return job.trace(ruling)
 
     def detection(self, job: Job, trace: Trace) -> Detection:
         """Return what `rollout` gave as a result."""

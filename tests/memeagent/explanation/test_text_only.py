@@ -161,6 +161,26 @@ def test_without_ocr_or_a_transcript_the_remedy_is_named_once(comic, no_ocr):
     assert "Its words could not be read" in chats[0].text
 
 
+@pytest.mark.parametrize(("verdict", "label"), [("no", None), ("yes", 1)])
+def test_a_model_that_saw_neither_picture_nor_words_clears_no_meme(comic, no_ocr, verdict, label):
+    def rule(chat):
+        return {"reason": "By the post.", "verdict": verdict, "probability": 90 if label else 5}
+
+    with fake_models(rule) as server:
+        options = ("--task", "hate", "--text-only", "--base-url", server.base_url, "--json")
+        row = run("detect", comic, *options).json
+
+    assert (row["label"], row["status"]) == (label, "decided" if label else "undecided")
+
+
+@pytest.mark.parametrize(("text", "is_sent"), [("আজ শুক্রবার", True), ("Friday!", False)])
+def test_a_transcript_is_sent_where_ocr_missed_its_words(comic, words, tmp_path, text, is_sent):
+    (table := tmp_path / "posts.jsonl").write_text(json.dumps({"image": str(comic), "text": text}))
+    _, chats = command(by_kind, "explain", table, "--text-only")
+
+    assert "FRIDAY" in chats[0].text and (text in chats[0].text) == is_sent
+
+
 def test_eval_uses_the_transcript_without_ocr(tmp_path, no_ocr):
     ran, chats = command(blind(by_kind), "eval", World(tmp_path).data)
     told = [chat.text for chat in chats if chat.kind == "rollout" and not chat.urls]
