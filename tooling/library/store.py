@@ -138,7 +138,8 @@ def put(db: Connection, record: SourceEntry, picture: StoredPicture | None) -> O
         row = values["row"] = old["row"]
         if old["revised"] != values["revised"]:
             db.execute("UPDATE entries SET revised = :revised WHERE row = :row", values)
-        if old["digest"] == values["digest"] and old["entity"] == values["entity"]:
+        is_joining = record.joins and old["entity"] != values["entity"]
+        if old["digest"] == values["digest"] and not is_joining:
             return "skipped"
         db.execute(
             """UPDATE entries SET title = :title, text = :text, url = :url, aliases = :aliases,
