@@ -229,11 +229,3 @@ def test_a_stray_quote_in_a_tsv_swallows_no_row(tmp_path, last):
     kettle, toast = read_table(tmp_path / "notes.tsv", known=["title", "text"])
 
     assert "quote" in kettle.problem and toast.fields["text"] == last
-
-
-@pytest.mark.parametrize("words", ["Un café", "Привет, мир", "这是一个梗"])
-def test_one_stray_byte_does_not_garble_a_whole_utf8_file(tmp_path, words):
-    (path := tmp_path / "notes.txt").write_bytes(f"{words}\n".encode() + b"It\x92s odd.\n")
-
-    with pytest.raises(SetupError, match="line 2: this is not UTF-8"):
-        read_text(path)

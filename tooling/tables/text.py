@@ -31,17 +31,8 @@ def read_text(path: Path | str) -> str:
             kind = "rich text" if encoding else found["mime_type"]
             raise SetupError(f"{path} is not a text file ({kind}). {SAVE_AS_UTF8}")
         if not encoding.lower().startswith(("utf", "ascii")):
-            if _is_mostly_utf8(data):
-                return "utf-8"  # Decoding then fails, and names the damaged line.
             notice = "%s is not UTF-8, so it was read as %s. If that is wrong: %s"
             log.warning(notice, path, encoding, SAVE_AS_UTF8)
         return encoding
 
     return read_unicode(Path(path), encoding_of)
-
-
-def _is_mostly_utf8(data: bytes) -> bool:
-    """Whether whole UTF-8 characters beyond ASCII are at least as many as the broken ones."""
-    whole = data.decode(errors="ignore")
-    broken = len(data.decode(errors="replace")) - len(whole)
-    return len(whole) - len(whole.encode("ascii", "ignore")) >= broken

@@ -203,7 +203,7 @@ def test_labels_under_the_tasks_name_are_read_or_the_remedy_is_named():
         scored = run("eval", table(hateful=["N", "Y", "n", "n"]), *options, "--json").json
         refused = run("eval", table(hateful=["ja", "nein"]), *options, code=2)
 
-    assert scored["accuracy"]["mean"] == 0.75
+    assert scored["scores"]["accuracy"] == 0.75
     assert "--column yes=" in refused.err
 
 
