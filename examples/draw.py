@@ -54,7 +54,8 @@ class Canvas:
                 break
             size -= 1
         # The built-in font has no bold, so a stroke in its own colour stands in.
-        strokes = [(rim, size * SCALE // 6)] * bool(rim) + [(colour, size * SCALE // 40)]
+        outline = [(rim, size * SCALE // 6)] if rim else []
+        strokes = [*outline, (colour, size * SCALE // 40)]
         for fill, width in strokes:
             for row, line in enumerate(lines):
                 at = ((left + right) / 2, (top + bottom) / 2 + step * (row - (len(lines) - 1) / 2))

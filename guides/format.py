@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -212,7 +212,7 @@ def parse(text: str, name: str, *, tool: bool) -> Guide:
         return SetupError(f"{name}, line {number}: {problem}")
 
     pins = {text.count("\n", 0, mark.start()) + 1 for mark in _PIN.finditer(text)}
-    pinned: dict[int, list[str]] = {}
+    rule_on_line: dict[int, list[str]] = {}
     uncommented = _COMMENT.sub(lambda c: "\n" * c[0].count("\n") if c[1] else c[0], text)
     for number, line in enumerate(uncommented.split("\n"), 1):
         line = line.rstrip().expandtabs(2)
@@ -246,18 +246,26 @@ def parse(text: str, name: str, *, tool: bool) -> Guide:
             rule, rule_indent = [item], indent
             sections.setdefault(section, []).append(rule)
         after_blank = False
-        if number in pins:
-            pinned[number] = rule
+        rule_on_line[number] = rule
         if rule[-1].lstrip().startswith("```") and rule[-1].count("```") == 1:
             fence_opened = 0 if fence_opened else number
     if fence_opened:
         raise fail(fence_opened, "this code fence is never closed. Add the closing ```.")
-    for number in sorted(pins - pinned.keys()):
-        log.warning("%s, line %d: this pins nothing. Put %s on a rule's line.", name, number, PIN)
     return Guide(
         {section: tuple(map("\n".join, rules)) for section, rules in sections.items()},
-        frozenset(map("\n".join, pinned.values())),
+        frozenset(map("\n".join, _pinned(pins, rule_on_line, name))),
     )
+
+
+def _pinned(
+    pins: Iterable[int], rule_on_line: Mapping[int, list[str]], name: str
+) -> Iterator[list[str]]:
+    """Yield the rule on each pin's line. A pin that stands alone pins the rules that it touches."""
+    for pin in sorted(pins):
+        lines = [pin] if pin in rule_on_line else [pin - 1, pin + 1]
+        if not (rules := [rule_on_line[line] for line in lines if line in rule_on_line]):
+            log.warning("%s, line %d: this pins nothing. Put %s on a rule's line.", name, pin, PIN)
+        yield from rules
 
 
 def _heading(line: str, usual: Sequence[str]) -> str | None:

@@ -230,3 +230,17 @@ def test_an_unfinished_save_is_reported_because_it_hides_edits(tmp_path, monkeyp
 
     assert load_guides(tmp_path).about == {"model": "new"}
     assert "edits to the other files do not count" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "pinned"),
+    [
+        ("<!-- pinned -->\n- A.\n- B.", {"A."}),
+        ("- A.\n- B.\n  <!-- pinned -->", {"B."}),
+        ("- A.\n<!-- pinned -->\n- B.\n- C.", {"A.", "B."}),
+    ],
+)
+def test_a_pin_on_a_line_of_its_own_pins_the_rules_that_it_touches(tmp_path, text, pinned):
+    (tmp_path / "shared.md").write_text(text, encoding="utf-8")
+
+    assert load_guides(tmp_path).shared.pinned == pinned
