@@ -202,7 +202,9 @@ class ResultsFile:
                     "spreadsheet changed it, save it with just those, as comma-separated UTF-8. "
                     "Otherwise give --out a new file."
                 )
-            for number, line in enumerate(file, 2 if self._columns else 1):
+            # Lines that end in a bare carriage return would pass for one that was cut short.
+            lines = (line for chunk in file for line in chunk.splitlines(keepends=True))
+            for number, line in enumerate(lines, 2 if self._columns else 1):
                 row, ended = self._read(line), line.endswith(b"\n")
                 ours = number > 1 or line.startswith(b'{"image"')
                 if not line.strip(b" ,\r\n") or _is_failure(row) or (ours and not (row or ended)):

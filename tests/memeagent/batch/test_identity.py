@@ -109,3 +109,15 @@ def test_a_follow_up_takes_its_own_picture_in_any_form_and_no_other(server, meme
             ask(picture, after)
     assert len(server.chats) == calls
     assert ask(meme, first.model_copy(update={"pixels": ""})).earlier
+
+
+def test_rows_that_end_in_carriage_returns_are_kept(server):
+    Path("inbox").mkdir()
+    for name, colour in {"a": "red", "b": "blue"}.items():
+        Image.new("RGB", (64, 64), colour).save(f"inbox/{name}.png")
+    detect(server, "inbox", "verdicts.jsonl")
+    out = Path("verdicts.jsonl")
+    out.write_bytes(out.read_bytes().replace(b"\n", b"\r"))
+
+    assert detect(server, "inbox", "verdicts.jsonl") == 0
+    assert len(rows("verdicts.jsonl")) == 2
