@@ -80,7 +80,7 @@ async def test_the_proxy_judge_passes_a_paraphrase_and_fails_an_echo_or_a_platit
     example = Example(task=TASK, reference="The meme mocks people who gossip about neighbours.")
 
     async def total(answer):
-        return (await similarity.judge(example, answer)).total
+        return (await similarity.SimilarityJudge()(example, answer)).total
 
     assert await total("It makes fun of those who spread rumours about the people next door.") >= 10
     assert await total("这张图讽刺那些爱说邻居闲话的人。") >= 10
