@@ -208,10 +208,15 @@ def _section(proposal: Proposal, guide: Guide) -> str | None:
     return next((name for name in guide.sections if name.casefold() == wanted), None)
 
 
+def _is_rule(text: str) -> bool:
+    """Whether a text could be a rule. A small model may give a lone word, such as a heading."""
+    is_one_word = text.isascii() and len(text.split()) < 2
+    return sum(map(str.isalpha, text)) >= _FEWEST_LETTERS and not is_one_word
+
+
 def _fault(proposal: Proposal, guide: Guide) -> str | None:
     """Return what the model must correct in its proposal, or None if it is well formed."""
-    letters = sum(map(str.isalpha, editing.tidy(proposal.text)))
-    if proposal.action in ("add", "modify") and letters < _FEWEST_LETTERS:
+    if proposal.action in ("add", "modify") and not _is_rule(editing.tidy(proposal.text)):
         return "text must be a whole rule, in words"
     if proposal.action == "add" and not _section(proposal, guide):
         return f"section must be one of {list(guide.sections)}"

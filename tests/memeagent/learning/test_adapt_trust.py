@@ -324,3 +324,10 @@ def test_a_small_window_never_hides_part_of_a_rule_from_the_screen(world, monkey
     (screening,) = world.chats("Screening")
     assert "…" in screening.text
     assert fenced("The rule", screening.text) == rule
+
+
+def test_a_lone_word_is_never_kept_as_a_rule(world):
+    world.proposal = lambda chat: world.add("Principles")
+    world.adapt()
+
+    assert {edit.fate for edit in world.history().edits} == {"failed"}
