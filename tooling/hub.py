@@ -147,27 +147,14 @@ def require(extra: str, purpose: str, *modules: str) -> None:
         )
 
 
-def cpu_dtype() -> "torch.dtype":
-    """Return bfloat16 if the processor has it, and otherwise float32, since emulation is slow."""
-    import torch
-
-    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    native = features.get("avx512_bf16") or features.get("amx_bf16")
-    return torch.bfloat16 if native else torch.float32
-
-
-def load_model(name: str, kind: str = "AutoModel", *, fast: bool = False, **options: Any) -> Any:
-    """Return a pretrained model of one of transformers' classes, ready for use.
-
-    With `fast`, a model on the CPU runs in the processor's quickest precision.
-    """
+def load_model(name: str, kind: str = "AutoModel", **options: Any) -> Any:
+    """A pretrained model of one of transformers' classes, ready for use."""
     import torch
     import transformers
 
     quiet_transformers()
     load = getattr(transformers, kind).from_pretrained
-    dtype = cpu_dtype() if fast and best_device().type == "cpu" else torch.float32
-    return on_device(load(fetch_model(name), dtype=dtype, **options)).eval()
+    return on_device(load(fetch_model(name), dtype=torch.float32, **options)).eval()
 
 
 def load_text_model(name: str, **options: Any) -> tuple[Any, Any]:

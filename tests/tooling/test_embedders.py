@@ -162,7 +162,7 @@ def test_sentences_keep_their_order_and_ignore_their_batch():
 
 
 @pytest.mark.models
-def test_siglip_in_two_stages_gives_the_vector_of_the_whole_model_in_float32():
+def test_siglip_in_two_stages_gives_the_vector_of_the_whole_model():
     torch = pytest.importorskip("torch")
     picture = scene(1, (224, 224))
     pixels = torch.from_numpy(np.asarray(picture, np.float32) / 127.5 - 1).permute(2, 0, 1)
@@ -170,7 +170,7 @@ def test_siglip_in_two_stages_gives_the_vector_of_the_whole_model_in_float32():
     with torch.inference_mode():
         whole = model(pixel_values=pixels[None].to(model.device)).pooler_output[0].cpu().numpy()
 
-    assert siglip.Siglip().embed_pictures([picture])[0] @ whole > 0.999 * np.linalg.norm(whole)
+    assert siglip.Siglip().embed_pictures([picture])[0] @ whole > 0.9999 * np.linalg.norm(whole)
 
 
 def test_an_embedder_without_a_probe_rules_out_no_person():

@@ -111,10 +111,8 @@ class VisionModel(LazyModel[Any]):
         with self.use() as model:
             known = {key: self._recent[key] for key in keys if key in self._recent}
             if new := {key: one for key, one in zip(keys, pixels, strict=True) if key not in known}:
-                batch = torch.from_numpy(np.stack(list(new.values())))
-                outputs = (
-                    self._run(model, batch.to(model.device, model.dtype)).float().cpu().numpy()
-                )
+                batch = torch.from_numpy(np.stack(list(new.values()))).to(model.device)
+                outputs = self._run(model, batch).cpu().numpy()
                 known.update(zip(new, outputs, strict=True))
                 self._recent.update(known)
         return np.stack([known[key] for key in keys])

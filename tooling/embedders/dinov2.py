@@ -59,7 +59,7 @@ def _pixels(picture: Image.Image) -> Vectors:
 
 
 def _load(name: str) -> Any:
-    model = load_model(name, fast=True)
+    model = load_model(name)
     if not model.config.model_type.startswith("dino"):
         raise ValueError(f"it is a {model.config.model_type} model")
     return model

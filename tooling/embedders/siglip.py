@@ -24,7 +24,7 @@ class Siglip:
     """The model runs in two stages, so that a picture's patches and its vector share the first."""
 
     def __init__(self) -> None:
-        load = partial(load_model, MODEL, "SiglipVisionModel", fast=True)
+        load = partial(load_model, MODEL, "SiglipVisionModel")
         self._model = VisionModel(MODEL, load, _early_layers)
 
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> Vectors:
@@ -41,10 +41,10 @@ class Siglip:
         import torch
 
         with self._model.use() as model:
-            states, tower = torch.from_numpy(early).to(model.device, model.dtype), _tower(model)
+            states, tower = torch.from_numpy(early).to(model.device), _tower(model)
             for layer in tower.encoder.layers[_EARLY_LAYERS:]:
                 states = layer(states, attention_mask=None)
-            return tower.head(tower.post_layernorm(states)).float().cpu().numpy()
+            return tower.head(tower.post_layernorm(states)).cpu().numpy()
 
 
 def _early_layers(model: Any, pixels: Any) -> Any:

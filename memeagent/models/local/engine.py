@@ -15,7 +15,7 @@ import transformers
 from jinja2 import TemplateError
 
 from memeagent.models.local.prefill import Picture, Reader
-from tooling.hub import best_device, cpu_dtype, on_device, quiet_transformers
+from tooling.hub import best_device, on_device, quiet_transformers
 from tracebuilder.runtime.errors import ReplyError
 
 CALL_START, CALL_END = "<tool_call>", "</tool_call>"
@@ -61,12 +61,17 @@ class Completion(NamedTuple):
 
 
 def best_dtype(device: torch.device) -> torch.dtype:
-    """Return half precision if the hardware has it, and otherwise float32."""
+    """Return half precision if the hardware has it, and otherwise float32.
+
+    Emulated half precision is far slower than float32.
+    """
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
     if device.type == "mps":
         return torch.float16
-    return cpu_dtype()
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+    native = features.get("avx512_bf16") or features.get("amx_bf16")
+    return torch.bfloat16 if native else torch.float32
 
 
 class Engine:
