@@ -61,7 +61,7 @@ def test_wikitext_becomes_prose_with_the_facts_up_front():
         ("He ran {{cvt|5|to|8|km|mi}}.", "He ran 5 to 8 km."),
         ("He ate {{frac|2|1|2}} of {{formatnum:1200}}.", "He ate 2 1/2 of 1200."),
         ("Born {{circa|1900}}, he has 10<sup>6</sup>.", "Born circa 1900, he has 10^6."),
-        ("He naps{{when|date=May 2020}}{{r|Issue 1}}<ref>A.</ref>.", "He naps."),
+        ("He naps{{when|date=May 2020}}{{r|Volume 1}}<ref>A.</ref>.", "He naps."),
         (
             "-{zh-cn:温泉物语; zh-tw:湯屋奇譚}-在-{云}-杉镇-{H|zh-cn:甲;zh-tw:乙}-。",
             "温泉物语在云杉镇。",
