@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 import threading
 from functools import cache
 from importlib.util import find_spec
@@ -81,6 +82,13 @@ def use_device(name: str) -> None:
     _wanted_device = name
 
 
+def may_use_gpu() -> bool:
+    """Return whether a GPU was asked for or NVIDIA's driver is there, without importing torch."""
+    if _wanted_device == "auto":
+        return shutil.which("nvidia-smi") is not None
+    return _wanted_device != "cpu"
+
+
 def best_device() -> "torch.device":
     """Return the chosen device. Under `auto` that is a GPU if one can serve, or else the CPU."""
     return _device(_wanted_device)
@@ -157,8 +165,8 @@ def load_model(name: str, kind: str = "AutoModel", **options: Any) -> Any:
     return on_device(load(fetch_model(name), dtype=torch.float32, **options)).eval()
 
 
-def load_text_model(name: str, **options: Any) -> tuple[Any, Any]:
+def load_tokenizer(name: str) -> Any:
     from transformers import AutoTokenizer
 
-    model = load_model(name, **options)
-    return AutoTokenizer.from_pretrained(fetch_model(name)), model
+    quiet_transformers()
+    return AutoTokenizer.from_pretrained(fetch_model(name))

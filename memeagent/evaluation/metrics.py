@@ -10,8 +10,8 @@ from pydantic import BaseModel
 
 from memeagent.agent.job import PROMPTS
 from tooling.embedders import picture_embedder, sentence_encoder
-from tooling.embedders.base import LazyModel, PictureEmbedder, WordEmbedder
-from tooling.hub import load_text_model
+from tooling.embedders.base import PictureEmbedder, TorchModel, WordEmbedder
+from tooling.hub import load_model, load_tokenizer
 from tooling.library import Library
 from tooling.sentences import split_sentences
 from tracebuilder.runtime.chat import Model, ask, bounded
@@ -20,7 +20,9 @@ from tracebuilder.words import is_chinese, rouge_l, stems
 BERT = "google-bert/bert-base-multilingual-cased"
 _BERT_LAYER = 9
 """The layer that BERTScore's authors use for this model."""
-_bert = LazyModel(BERT, lambda: load_text_model(BERT, num_hidden_layers=_BERT_LAYER))
+_bert = TorchModel(
+    BERT, lambda: (load_tokenizer(BERT), load_model(BERT, num_hidden_layers=_BERT_LAYER))
+)
 _SUPPORT = 0.6
 """The cosine at which the proxy counts a statement as recalled."""
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from memeagent.evidence.cases import GradedMeme
 from memeagent.evidence.overlap import WORD, Wording, clean, rarity, wording_of
 from tooling import embedders
-from tooling.embedders.base import Vectors, unit
+from tooling.embedders.base import NEEDS, Vectors, unit
 from tooling.embedders.sentences import MODEL, SentenceEncoder
 from tooling.hub import require
 from tooling.vision.pictures import load_picture
@@ -26,7 +26,6 @@ TEXT_MODELS = {
     "mbert": "google-bert/bert-base-multilingual-cased",
     "xlm-r": "FacebookAI/xlm-roberta-base",
 }
-_MAX_TOKENS = 128
 _BATCH = 16
 
 
@@ -54,20 +53,9 @@ class PieceEncoder(SentenceEncoder):
         pieces.
         """
         texts = [clean(text).lower() for text in texts]
-        with self._parts.use() as (tokenizer, model):
-            tokens = tokenizer(
-                texts,
-                padding=True,
-                truncation=True,
-                max_length=_MAX_TOKENS,
-                return_offsets_mapping=True,
-                return_tensors="pt",
-            )
-            spans, real = tokens.pop("offset_mapping").numpy(), tokens["attention_mask"].numpy() > 0
-            states = model(**tokens.to(model.device)).last_hidden_state.cpu().numpy()
         return [
-            from_states(text, states[row, real[row]], spans[row, real[row], 1] - 1)
-            for row, text in enumerate(texts)
+            from_states(text, states, ends - 1)
+            for text, (states, ends) in zip(texts, self.token_states(texts), strict=True)
         ]
 
 
@@ -94,7 +82,7 @@ def from_states(text: str, states: Vectors, places: NDArray[np.intp]) -> Text:
 
 @cache
 def text_encoder(name: str) -> PieceEncoder:
-    require("local", "The evidence ranker", "torch", "transformers")
+    require("local", "The evidence ranker", *NEEDS)
     return PieceEncoder(name)
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tooling.accounts import Accounts
 from tooling.embedders import clip, dinov2, jina
-from tooling.embedders.base import PictureEmbedder
+from tooling.embedders.base import NEEDS, PictureEmbedder
 from tooling.embedders.sentences import SentenceEncoder
 from tooling.hub import require
 from tracebuilder.runtime.errors import SetupError
@@ -60,5 +60,5 @@ def picture_embedder(
 
 def sentence_encoder() -> SentenceEncoder:
     """Return the process's one encoder. Raises `SetupError` without the `local` extra."""
-    require("local", "Comparing text by meaning", "torch", "transformers")
+    require("local", "Comparing text by meaning", *NEEDS)
     return _sentences

@@ -1,14 +1,13 @@
 """What the embedders have in common."""
 
-import hashlib
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, Generic, Protocol, TypeVar, runtime_checkable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
-from boltons.cacheutils import LRU
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
@@ -19,9 +18,13 @@ from tracebuilder.runtime.errors import ModelUnavailable
 Vectors = NDArray[np.float32]
 """One row of unit length for each input, so that a dot product is a cosine."""
 
+Run = Callable[..., Sequence[Vectors]]
+"""A loaded encoder. It takes a batch as arrays, and returns arrays."""
+
 T = TypeVar("T")
 
-_REMEMBERED = 64
+NEEDS = ("torch", "transformers", "openvino")
+"""The modules of the `local` extra that the encoders use."""
 
 
 class PictureEmbedder(Service, ABC):
@@ -31,7 +34,7 @@ class PictureEmbedder(Service, ABC):
     """
 
     default_model: ClassVar[str]
-    extra: ClassVar[tuple[str, ...]] = ("local", "torch", "transformers")
+    extra: ClassVar[tuple[str, ...]] = ("local", *NEEDS)
     """The extra that it needs, and then the modules that show it to be there."""
     sure: float | None = None
     """The cosine that makes two pictures a match without more evidence, where it is known."""
@@ -60,6 +63,22 @@ class WordEmbedder(Protocol):
     def embed_words(self, texts: Sequence[str]) -> Vectors: ...
 
 
+@dataclass(frozen=True)
+class Encoder:
+    """What is needed to load a pretrained model and to export it."""
+
+    model: str
+    """A hub id or a folder."""
+    load: Callable[[], Any]
+    """Return the model in PyTorch."""
+    forward: Callable[..., tuple[Any, ...]]
+    """Take that model and the input tensors, and return the output tensors."""
+    inputs: Sequence[tuple[Sequence[int], type]]
+    """The shape and type of each input. A size of -1 may vary."""
+    precision: Literal["float32", "bfloat16", "int8"]
+    """The lowest that leaves its vectors comparable with those stored in float32."""
+
+
 class LazyModel(Generic[T]):
     """A model that loads on first use and serves one thread at a time.
 
@@ -74,13 +93,10 @@ class LazyModel(Generic[T]):
 
     @contextmanager
     def use(self) -> Iterator[T]:
-        import torch
-
         with self._lock:
             if self._model is None:
                 try:
-                    with LOADING:
-                        self._model = self._load()
+                    self._model = self._load()
                 except ModelUnavailable:
                     raise
                 except Exception as error:  # Weights, configurations and tokenizers fail apart.
@@ -89,33 +105,26 @@ class LazyModel(Generic[T]):
                         f"Could not load {self._name} ({type(error).__name__}: {cause}). "
                         "Check that it is a model of that family and that its files are whole."
                     ) from error
+            yield self._model
+
+
+class TorchModel(LazyModel[T]):
+    """A model that always runs in PyTorch."""
+
+    def __init__(self, name: str, load: Callable[[], T]) -> None:
+        def load_alone() -> T:
+            with LOADING:
+                return load()
+
+        super().__init__(name, load_alone)
+
+    @contextmanager
+    def use(self) -> Iterator[T]:
+        with super().use() as model:
+            import torch
+
             with torch.inference_mode():
-                yield self._model
-
-
-class VisionModel(LazyModel[Any]):
-    """A model that remembers its output for the last few pictures, so a crop is encoded once.
-
-    `run` takes the loaded model and a batch of pixels, and returns a tensor.
-    """
-
-    def __init__(self, name: str, load: Callable[[], Any], run: Callable[[Any, Any], Any]) -> None:
-        super().__init__(name, load)
-        self._run = run
-        self._recent = LRU(_REMEMBERED)
-
-    def __call__(self, pixels: Sequence[Vectors]) -> Vectors:
-        import torch
-
-        keys = [hashlib.sha256(one.tobytes()).digest() for one in pixels]
-        with self.use() as model:
-            known = {key: self._recent[key] for key in keys if key in self._recent}
-            if new := {key: one for key, one in zip(keys, pixels, strict=True) if key not in known}:
-                batch = torch.from_numpy(np.stack(list(new.values()))).to(model.device)
-                outputs = self._run(model, batch).cpu().numpy()
-                known.update(zip(new, outputs, strict=True))
-                self._recent.update(known)
-        return np.stack([known[key] for key in keys])
+                yield model
 
 
 def unit(rows: Vectors) -> Vectors:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from tooling.accounts import Accounts
-from tooling.embedders.base import LazyModel, PictureEmbedder, Vectors, in_batches
+from tooling.embedders.base import PictureEmbedder, TorchModel, Vectors, in_batches
 from tooling.hub import best_device, fetch_model, quiet_transformers
 
 
@@ -23,7 +23,7 @@ class OpenClip(PictureEmbedder):
 
     def __init__(self, model: str, accounts: Accounts) -> None:
         super().__init__(model, accounts)
-        self._parts = LazyModel(self.name, lambda: _load(model))
+        self._parts = TorchModel(self.name, lambda: _load(model))
 
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> Vectors:
         return in_batches(pictures, 8, self._embed_pictures)

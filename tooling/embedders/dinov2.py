@@ -9,7 +9,8 @@ from PIL import Image
 
 from tooling.accounts import Accounts
 from tooling.embedders import people
-from tooling.embedders.base import PictureEmbedder, Vectors, VisionModel, in_batches
+from tooling.embedders.base import Encoder, PictureEmbedder, Vectors, in_batches
+from tooling.embedders.runtime import PICTURE, VisionModel
 from tooling.hub import load_model
 
 GRID = 16
@@ -28,7 +29,9 @@ class Dinov2(PictureEmbedder):
     def __init__(self, model: str, accounts: Accounts) -> None:
         super().__init__(model, accounts)
         self.sure = 0.85 if model == self.default_model else None
-        self._encode = VisionModel(self.name, lambda: _load(model), _last_states)
+        self._encode = VisionModel(
+            Encoder(model, lambda: _load(model), _last_states, PICTURE, "bfloat16")
+        )
 
     def embed_pictures(self, pictures: Sequence[Image.Image]) -> Vectors:
         return in_batches(pictures, _BATCH, lambda some: self._tokens(some)[:, 0])
@@ -44,11 +47,11 @@ class Dinov2(PictureEmbedder):
         return people.are_people(vectors, "dinov2")
 
     def _tokens(self, pictures: Sequence[Image.Image]) -> Vectors:
-        return self._encode([_pixels(picture) for picture in pictures])
+        return np.stack([self._encode.outputs(_pixels(picture))[0] for picture in pictures])
 
 
-def _last_states(model: Any, pixels: Any) -> Any:
-    return model(pixel_values=pixels).last_hidden_state
+def _last_states(model: Any, pixels: Any) -> tuple[Any]:
+    return (model(pixel_values=pixels).last_hidden_state,)
 
 
 def _pixels(picture: Image.Image) -> Vectors:

@@ -2,18 +2,22 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import regex
 from boltons.cacheutils import LRU
+from numpy.typing import NDArray
 
-from tooling.embedders.base import LazyModel, Vectors, in_batches
-from tooling.hub import load_text_model
+from tooling.embedders.base import Encoder, LazyModel, Vectors, in_batches
+from tooling.embedders.runtime import Running, cache_file, keep
+from tooling.hub import LOADING, load_model, load_tokenizer
 
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 _MAX_TOKENS = 128  # The length it was trained on.
+_TOKENS = [((-1, -1), np.int64)] * 2
 _REMEMBERED = 4096
 _LETTER = regex.compile(r"\p{L}")
 _TRAINED_LETTER = regex.compile(
@@ -25,7 +29,10 @@ _TRAINED_LETTER = regex.compile(
 class SentenceEncoder:
     def __init__(self, name: str = MODEL) -> None:
         self.name = name
-        self._parts = LazyModel(name, lambda: load_text_model(name))
+        self._tokenizer = LazyModel(name, lambda: _tokenizer(name))
+        self._model = Running(
+            Encoder(name, lambda: load_model(name), _last_states, _TOKENS, "float32")
+        )
         self._queries = LRU(_REMEMBERED)
         self.waiting: set[str] = set()
         """The queries that have been asked for and have no vector yet."""
@@ -58,13 +65,38 @@ class SentenceEncoder:
             return bool(_LETTER.search(text))
         return 2 * len(_TRAINED_LETTER.findall(text)) > len(_LETTER.findall(text))
 
-    def _embed(self, texts: Sequence[str]) -> Any:
+    def token_states(self, texts: Sequence[str]) -> list[tuple[Vectors, NDArray[np.intp]]]:
+        """Return, for each text of one batch, its tokens' states and the places where they end."""
         # The tokenizer refuses lone surrogates, which JSON and command lines can carry.
         whole = [text.encode("utf-8", "replace").decode("utf-8") for text in texts]
-        with self._parts.use() as (tokenizer, model):
-            tokens = tokenizer(
-                whole, padding=True, truncation=True, max_length=_MAX_TOKENS, return_tensors="pt"
-            ).to(model.device)
-            mask = tokens["attention_mask"].unsqueeze(-1)
-            states = model(**tokens).last_hidden_state
-            return ((states * mask).sum(dim=1) / mask.sum(dim=1)).cpu().numpy()
+        with self._tokenizer.use() as tokenizer:
+            batch = tokenizer.encode_batch(whole)
+        masks = np.array([one.attention_mask for one in batch], np.int64)
+        (states,) = self._model(np.array([one.ids for one in batch], np.int64), masks)
+        return [
+            (row[real], np.array(one.offsets)[real, 1])
+            for one, row, real in zip(batch, states, masks > 0, strict=True)
+        ]
+
+    def _embed(self, texts: Sequence[str]) -> list[Vectors]:
+        return [states.mean(axis=0) for states, _ in self.token_states(texts)]
+
+
+def _last_states(model: Any, ids: Any, mask: Any) -> tuple[Any]:
+    return (model(input_ids=ids, attention_mask=mask).last_hidden_state,)
+
+
+def _tokenizer(name: str) -> Any:
+    """Return the model's tokenizer as transformers sets it up, which is kept for next time."""
+    from tokenizers import Tokenizer
+
+    path = cache_file(name, ".json", _MAX_TOKENS)
+    with suppress(Exception):  # For a file that is missing or damaged it raises nothing narrower.
+        return Tokenizer.from_file(str(path))
+    with LOADING:
+        wrapped = load_tokenizer(name)
+    tokenizer = wrapped.backend_tokenizer
+    tokenizer.enable_truncation(_MAX_TOKENS)
+    tokenizer.enable_padding(pad_id=wrapped.pad_token_id, pad_token=wrapped.pad_token)
+    keep(path, tokenizer.to_str().encode())
+    return tokenizer

@@ -11,7 +11,7 @@ from PIL import Image
 
 from tooling import embedders
 from tooling.embedders import dinov2, people, siglip
-from tooling.embedders.base import Vectors, unit
+from tooling.embedders.base import NEEDS, Vectors, unit
 from tooling.hub import require
 from tooling.library.parts import Parts, parts_of
 from tooling.vision.boxes import Box
@@ -82,7 +82,7 @@ def figure_encoder() -> FigureEncoder:
     Raises:
         SetupError: The `local` extra is not installed.
     """
-    require("local", "Finding look-alikes", "torch", "transformers")
+    require("local", "Finding look-alikes", *NEEDS)
     return FigureEncoder()
 
 
