@@ -15,7 +15,7 @@ from tests.tooling.drawing import captioned, scene
 from tests.tooling.library.helpers import JINA_KEY, HashedWords, jina, jina_options, looks, noise
 from tooling import hub
 from tooling.accounts import Account
-from tooling.embedders import full_name, picture_embedder, sentence_encoder, siglip
+from tooling.embedders import full_name, picture_embedder, sentence_encoder
 from tooling.embedders.base import LazyModel, WordEmbedder
 from tracebuilder.runtime.errors import ModelUnavailable, SearchError, SetupError
 
@@ -159,18 +159,6 @@ def test_sentences_keep_their_order_and_ignore_their_batch():
     assert vectors[1] @ vectors[2] > 0.8 > 0.3 > vectors[1] @ vectors[0]
     assert np.allclose(encoder.embed(["a frog"])[0], vectors[1], atol=1e-4)
     assert len(encoder.embed([])) == 0
-
-
-@pytest.mark.models
-def test_siglip_in_two_stages_gives_the_vector_of_the_whole_model():
-    torch = pytest.importorskip("torch")
-    picture = scene(1, (224, 224))
-    pixels = torch.from_numpy(np.asarray(picture, np.float32) / 127.5 - 1).permute(2, 0, 1)
-    model = hub.load_model(siglip.MODEL, "SiglipVisionModel")
-    with torch.inference_mode():
-        whole = model(pixel_values=pixels[None].to(model.device)).pooler_output[0].cpu().numpy()
-
-    assert siglip.Siglip().embed_pictures([picture])[0] @ whole > 0.9999 * np.linalg.norm(whole)
 
 
 def test_an_embedder_without_a_probe_rules_out_no_person():

@@ -48,7 +48,11 @@ def embed_jpegs(embedder: Callable[[], PictureEmbedder], jpegs: list[bytes]) -> 
 
 def embed_figures(jpegs: list[bytes]) -> Embedded:
     encoder = likeness.figure_encoder()
-    return encoder.describe([encoder.find(store.decode(jpeg))[0] for jpeg in jpegs])
+    figures = [encoder.find(store.decode(jpeg))[0] for jpeg in jpegs]
+    return [
+        appearance.with_parts(encoder.parts(figure))
+        for figure, appearance in zip(figures, encoder.describe(figures), strict=True)
+    ]
 
 
 def embed_texts(texts: list[str]) -> Embedded:

@@ -23,6 +23,7 @@ from tooling.library.lookalikes import Lookalike, find_lookalikes, rough_lookali
 from tooling.library.spaces import Space
 from tooling.library.text_search import CANDIDATES, Meaning, search_passages
 from tooling.vision.copies import Match, find_copies
+from tooling.vision.pictures import reduce
 from tracebuilder.runtime.errors import ModelUnavailable, SetupError
 
 log = logging.getLogger(__name__)
@@ -183,6 +184,7 @@ class Library:
         Confident look-alikes come before weak leads, and a photograph of a person gets neither.
         There are none if nothing is close. If something is, `fill` adds runners-up that are not.
         """
+        size, (picture, factor) = picture.size, reduce(picture)
         matches = self.match_picture(picture, max(limit, _MATCHES))
         copies = [one for one in matches if one.claimed]
         alike = self._lookalikes(picture, matches) if similar and matches else []
@@ -190,11 +192,18 @@ class Library:
         top = min((one.score for one in copies), default=1)
         hits = chain(
             (
-                self._hit(id, score, region=at, box=box, match="copy")
+                self._hit(id, score, region=at, box=box.times(factor, size), match="copy")
                 for id, score, at, box, _ in copies
             ),
             (
-                self._hit(id, top * score, region=at, box=box, match="similar", confident=sure)
+                self._hit(
+                    id,
+                    top * score,
+                    region=at,
+                    box=box.times(factor, size),
+                    match="similar",
+                    confident=sure,
+                )
                 for id, score, at, box, close, sure in alike
                 if close or fill
             ),
@@ -241,7 +250,7 @@ class Library:
     def reembed(
         self, embedder: str | None = None, progress: Callable[[int], None] | None = None
     ) -> None:
-        """Give every picture a new vector, and every figure and passage one if it lacks it.
+        """Give every picture and figure a new vector, and every passage one if it lacks it.
 
         The old vectors answer searches until the new ones are complete, and an interrupted run
         is resumed. `progress` is given the number of pictures or passages in each batch.
@@ -252,7 +261,7 @@ class Library:
             space = spaces.ensure_space(db, "pictures", model.name, live=False)
         self._replace(Filler(self.database, space, lambda: model), progress)
         self._wanted = model.name
-        if isinstance(figures := self.figure_filler(), Filler):
+        if isinstance(figures := self.figure_filler(live=False), Filler):
             self._replace(figures, progress)
         try:
             encoder = embedders.sentence_encoder()
@@ -287,14 +296,14 @@ class Library:
                 return error
         return Filler(self.database, space, embedder)
 
-    def figure_filler(self) -> Filler | SetupError:
+    def figure_filler(self, *, live: bool = True) -> Filler | SetupError:
         """Return what describes the figures of new pictures, or the reason why nothing here can."""
         try:
             name = self._figure_encoder_name()
         except SetupError as error:
             return error
         with self.database.writing() as db:
-            return Filler(self.database, spaces.ensure_space(db, "figures", name))
+            return Filler(self.database, spaces.ensure_space(db, "figures", name, live=live))
 
     def _figure_encoder_name(self) -> str:
         if self.is_hosted:

@@ -1,9 +1,10 @@
 """What is kept of a figure's looks, and how alike two figures look."""
 
+import math
 import zlib
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,13 +35,21 @@ class Appearance(NamedTuple):
 
     vector: Vectors
     """SigLIP2's vector and then a coarse colour histogram, for finding candidates."""
-    colours: bytes
-    """A fine histogram, compressed, for ranking them."""
+    details: bytes
+    """A fine histogram, compressed, for ranking them. The figure's packed parts may follow it."""
+
+    @property
+    def parts(self) -> Parts | None:
+        (colours := zlib.decompressobj()).decompress(self.details)
+        return Parts.unpacked(colours.unused_data) if colours.unused_data else None
+
+    def with_parts(self, parts: Parts) -> Self:
+        return self._replace(details=self.details + parts.packed())
 
     @property
     def looks(self) -> Vectors:
         """SigLIP2's vector alone, at unit length."""
-        return unit(self.vector[: -np.prod(_COARSE)])
+        return unit(self.vector[: -math.prod(_COARSE)])
 
 
 class FigureEncoder:
@@ -101,9 +110,10 @@ def compare(query: Appearance, candidates: Sequence[Appearance]) -> tuple[Vector
     """
     everyone = [query, *candidates]
     looks = np.stack([one.looks for one in everyone])
-    levels = [np.frombuffer(zlib.decompress(one.colours), np.uint8) for one in everyone]
-    colours = unit(np.stack(levels).astype(np.float32))
-    cosines, overlaps = looks[1:] @ looks[0], colours[1:] @ colours[0]
+    levels = [np.frombuffer(zlib.decompress(one.details), np.uint8) for one in everyone]
+    colours = np.stack(levels, dtype=np.float32)
+    lengths = np.sqrt(np.vecdot(colours, colours)).clip(1e-12)
+    cosines, overlaps = looks[1:] @ looks[0], (colours @ colours[0] / lengths)[1:] / lengths[0]
     standing = _standardised(_whitened_cosines(looks[0], looks[1:])) + _standardised(overlaps)
     return standing + _TIE_BREAK * (cosines + 0.3 * overlaps), cosines
 

@@ -24,8 +24,8 @@ CLOSE = 0.74
 """The cosine under SigLIP2 from which a figure is worth offering."""
 
 _ROUGHLY_CLOSE = 0.6
-_REMEMBERED = 256
-"""How many library pictures' parts stay in memory, at about 200 kB each."""
+_REMEMBERED = 128
+"""How many library pictures' parts stay in memory, at about 400 kB each."""
 
 
 class Lookalike(NamedTuple):
@@ -44,6 +44,7 @@ class _Candidate(NamedTuple):
 
     id: str
     picture_row: int
+    appearance: Appearance
     score: float
     cosine: float
 
@@ -120,7 +121,9 @@ def _ranked(
     for place in np.argsort(-scores, kind="stable"):
         id, entity, row = stored[place][:3]
         if not people[place]:
-            candidate = _Candidate(id, row, float(scores[place]), float(cosines[place]))
+            candidate = _Candidate(
+                id, row, appearances[place], float(scores[place]), float(cosines[place])
+            )
             best.setdefault((entity,) if entity else (None, id), candidate)
     return list(best.values())
 
@@ -134,19 +137,12 @@ def _checked(
 ) -> tuple[list[_Candidate], bool]:
     """Return the candidates ranked again by their parts, and whether the first is confident."""
     top, rest = ranked[: parts.CHECKED], ranked[parts.CHECKED :]
-    with database.reading() as db:
-        jpegs = dict(
-            db.execute(
-                "SELECT row, jpeg FROM pictures WHERE row IN (SELECT value FROM json_each(?))",
-                [store.as_json(one.picture_row for one in top)],
-            )
-        )
-    if len(jpegs) < len(top):
-        return ranked, False  # An entry was removed during the search.
     query = encoder.parts(figure)
     contenders = []
     for one in top:
-        agreement = parts.agreement(query, _stored_parts(encoder, jpegs[one.picture_row]))
+        if not (known := one.appearance.parts or _parts_from_picture(encoder, database, one)):
+            return ranked, False  # Its entry was removed during the search.
+        agreement = parts.agreement(query, known)
         score = one.score + parts.WEIGHT * agreement.shape_and_colour
         contenders.append(Contender(score, one.cosine, agreement))
     # The rest gain as much as the least of these, and so stay behind them.
@@ -157,8 +153,17 @@ def _checked(
     return sorted(rescored, key=lambda one: -one.score), parts.is_confident(best, rivals)
 
 
+def _parts_from_picture(
+    encoder: FigureEncoder, database: Database, one: _Candidate
+) -> Parts | None:
+    """Return the parts of a figure that was stored without them."""
+    with database.reading() as db:
+        found = db.execute("SELECT jpeg FROM pictures WHERE row = ?", [one.picture_row]).fetchone()
+    return _parts_in(encoder, found[0]) if found else None
+
+
 @lru_cache(_REMEMBERED)
-def _stored_parts(encoder: FigureEncoder, jpeg: bytes) -> Parts:
+def _parts_in(encoder: FigureEncoder, jpeg: bytes) -> Parts:
     return encoder.parts(encoder.find(store.decode(jpeg))[0])
 
 

@@ -4,8 +4,9 @@ One vector for a whole figure finds characters of the same species and colours. 
 also has each of the query's parts, in the same colour, and has them more exactly than its rivals.
 """
 
+import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ CHECKED = 4
 WEIGHT = 40
 """What the agreement of parts counts for, beside the score of the whole figure."""
 
+_STEPS = 64
+"""A stored shape's numbers are multiples of one over this."""
 _LIGHTNESS = 0.5
 """Lightness counts for less than hue, because shading changes it."""
 _COLOUR_DISTANCE = 50
@@ -34,10 +37,23 @@ _LEAST_EVIDENCE = 8.2
 class Parts(NamedTuple):
     """The patches that a figure covers, with one row for each."""
 
-    shapes: NDArray[np.float16]
+    shapes: Vectors
     """Unit vectors."""
     colours: Vectors
     """Mean colours in Lab."""
+
+    def packed(self) -> bytes:
+        """Return the parts in about 300 bytes each. Rounding moves a cosine by about 0.005."""
+        rows = np.hstack([self.colours, self.shapes * _STEPS]).round().clip(-127, 127)
+        squeeze = zlib.compressobj(strategy=zlib.Z_HUFFMAN_ONLY)
+        content = len(rows).to_bytes(2) + rows.astype(np.int8).tobytes()
+        return squeeze.compress(content) + squeeze.flush()
+
+    @classmethod
+    def unpacked(cls, packed: bytes) -> Self:
+        content = zlib.decompress(packed)
+        rows = np.frombuffer(content, np.int8, offset=2).reshape(int.from_bytes(content[:2]), -1)
+        return cls(np.divide(rows[:, 3:], _STEPS, dtype=np.float32), rows[:, :3].astype(np.float32))
 
 
 class Agreement(NamedTuple):
@@ -71,7 +87,7 @@ def parts_of(square: Image.Image, patches: Vectors) -> Parts:
     lab[:, 0] *= _LIGHTNESS
     # A thin figure may cover half of no patch.
     inside = cover[:, 0] >= min(0.5, 0.9 * cover.max())
-    return Parts(patches.reshape(len(cover), -1)[inside].astype(np.float16), lab[inside])
+    return Parts(patches.reshape(len(cover), -1)[inside], lab[inside])
 
 
 def agreement(query: Parts, candidate: Parts) -> Agreement:
@@ -79,7 +95,7 @@ def agreement(query: Parts, candidate: Parts) -> Agreement:
 
     The candidate may have further parts, since a meme often shows only a character's head.
     """
-    cosines = query.shapes.astype(np.float32) @ candidate.shapes.astype(np.float32).T
+    cosines = query.shapes @ candidate.shapes.T
     distances = np.linalg.norm(query.colours[:, None] - candidate.colours, axis=2)
     both = cosines * np.exp(-distances / _COLOUR_DISTANCE)
     return Agreement(float(cosines.max(axis=1).mean()), float(both.max(axis=1).mean()))

@@ -5,12 +5,13 @@ dozens. So the pictures are aligned and compared patch by patch.
 """
 
 import hashlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from boltons.cacheutils import LRU
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
 from tooling.vision.boxes import Box
 from tooling.vision.pictures import shrink
@@ -34,6 +35,16 @@ _remembered = LRU(1024)
 class Keypoints(NamedTuple):
     places: Floats
     descriptors: Bytes
+
+    def mirrored(self, width: int) -> "Keypoints":
+        """Return the keypoints of the mirror image, without looking for them again.
+
+        A descriptor is a grid of four by four cells with eight directions each, turned to its
+        point's own direction. Mirroring reverses the grid's rows and the directions.
+        """
+        cells = self.descriptors.reshape(-1, 4, 4, 8)[:, ::-1, :, -np.arange(8)]
+        places = self.places * (-1, 1) + (width - 1, 0)
+        return Keypoints(places.astype(np.float32), cells.reshape(-1, 128))
 
 
 class Overlay(NamedTuple):
@@ -61,12 +72,19 @@ class Canvas:
         places, descriptors = _keypoints(small, 4000)
         self._places, self._vectors = places, _unit(descriptors)
 
-    def overlay(self, known: Image.Image) -> Overlay | None:
-        """Where `known` lies in the meme, or `None` if there is no sign of it."""
+    def overlays(self, known: Image.Image) -> Iterator[Overlay]:
+        """Yield the overlay of `known` and then of its mirror image, where there is one."""
+        known = shrink(known, _KNOWN_SIDE).convert("RGB")
+        points = _known_keypoints(known)
+        if laid := self._overlay(known, points):
+            yield laid
+        if laid := self._overlay(ImageOps.mirror(known), points.mirrored(known.width)):
+            yield laid
+
+    def _overlay(self, known: Image.Image, points: Keypoints) -> Overlay | None:
         import cv2
 
-        known = shrink(known, _KNOWN_SIDE).convert("RGB")
-        source, target = self._pairs(_known_keypoints(known))
+        source, target = self._pairs(points)
         if len(source) < _MIN_POINTS:
             return None
         found = []

@@ -34,6 +34,10 @@ class Box(NamedTuple):
     def area(self) -> int:
         return self.width * self.height
 
+    def times(self, factor: int, size: tuple[int, int]) -> "Box":
+        """Return the box in a picture of that size, of which its own picture is a reduction."""
+        return Box(*(min(edge * factor, side) for edge, side in zip(self, size * 2, strict=True)))
+
     def shared(self, other: "Box") -> int:
         """Return the area that lies in both boxes."""
         width = min(self.right, other.right) - max(self.left, other.left)

@@ -6,7 +6,7 @@ Vectors of the meme and its panels suggest candidates. Overlaying each one decid
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from PIL import Image, ImageOps
+from PIL import Image
 
 from tooling.vision.alignment import Canvas, Overlay, same_colours
 from tooling.vision.boxes import Box
@@ -17,6 +17,8 @@ Nearest = Callable[[Sequence[Image.Image], int], list[list[tuple[str, float]]]]
 
 _MAX_REGIONS = 10
 _CANDIDATES = 40
+_PATIENCE = 5
+"""Overlaying stops after this many of each view's nearest pictures in a row are no copy."""
 _MIN_DETAIL = 0.3
 # A first choice of the embedder needs less: it is often the next frame of the same film.
 _FAVOURITE_COSINE = 0.5
@@ -70,13 +72,13 @@ def find_copies(
     layout = find_layout(picture)
     candidates = _candidates(picture, layout, nearest, max(limit, _CANDIDATES))
     canvas = Canvas(picture)
-    matches = []
+    matches, hopeless_from = [], _PATIENCE
     for candidate in candidates:
-        id, score, box, _, lead = candidate
-        known = picture_of(id)
+        id, score, box, rank, lead = candidate
         claimed = sure is not None and score >= sure and lead >= _LEAD
-        claimed = claimed and same_colours(known, picture.crop(box)) >= _SURE_COLOUR
-        if laid := _confirm(candidate, known, canvas):
+        claimed = claimed and same_colours(picture_of(id), picture.crop(box)) >= _SURE_COLOUR
+        if rank < hopeless_from and (laid := _confirm(candidate, picture_of(id), canvas)):
+            hopeless_from = rank + 1 + _PATIENCE
             # A grey or tinted copy is claimed too, but the one in the same colours ranks first.
             score += (1 - score) * (laid.detail + laid.colour) / 2
             claimed, box = True, laid.box
@@ -87,9 +89,8 @@ def find_copies(
 
 
 def _confirm(candidate: _Candidate, known: Image.Image, canvas: Canvas) -> Overlay | None:
-    for view in (known, ImageOps.mirror(known)):
-        laid = canvas.overlay(view)
-        if laid is None or laid.recoloured:
+    for laid in canvas.overlays(known):
+        if laid.recoloured:
             continue
         if laid.detail >= _MIN_DETAIL or (candidate.favourite and laid.core >= _FAVOURITE_CORE):
             return laid

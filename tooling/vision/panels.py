@@ -1,5 +1,6 @@
 """Finding the panels of a picture by cutting it, again and again, along straight edges."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from tooling.vision.boxes import Box
-from tooling.vision.pictures import shrink
+from tooling.vision.pictures import reduce, shrink
 
 Pixels = NDArray[np.int16]
 
@@ -40,10 +41,9 @@ def find_panels(picture: Image.Image) -> list[Box]:
 
 
 def find_layout(picture: Image.Image) -> Layout:
-    small = shrink(picture.convert("RGB"), _WORKING_SIDE)
-    pixels = np.asarray(small, dtype=np.int16)
+    small = shrink(reduce(picture)[0].convert("RGB"), _WORKING_SIDE)
     whole = Box(0, 0, *small.size)
-    panels, groups = _divide(pixels, whole, 0)
+    panels, groups = _layout_of(small.tobytes(), whole)
     if len(panels) == 1 and panels[0].area > 0.9 * whole.area:
         return Layout([], [])
     across, down = picture.width / small.width, picture.height / small.height
@@ -52,6 +52,13 @@ def find_layout(picture: Image.Image) -> Layout:
         return Box(*(round(edge * by) for edge, by in zip(box, (across, down) * 2, strict=True)))
 
     return Layout(list(map(full_size, _reading_order(panels))), list(map(full_size, groups)))
+
+
+@lru_cache(8)
+def _layout_of(rgb: bytes, whole: Box) -> Layout:
+    """Return the layout of a small picture. The prompt and every tool ask for it."""
+    pixels = np.frombuffer(rgb, np.uint8).reshape(whole.height, whole.width, 3)
+    return _divide(pixels.astype(np.int16), whole, 0)
 
 
 def name_region(box: Box, size: tuple[int, int], panels: list[Box]) -> str:
@@ -109,7 +116,9 @@ def _view(pixels: Pixels, box: Box) -> Pixels:
 
 
 def _plain_rows(pixels: Pixels) -> NDArray[np.bool_]:
-    shade = np.median(pixels[:, ::4], axis=1, keepdims=True).astype(np.int16)
+    # Sorting short integers is several times as fast as `np.median`.
+    ordered, count = np.sort(pixels[:, ::4], axis=1), (pixels.shape[1] + 3) // 4
+    shade = (ordered[:, [(count - 1) // 2]] + ordered[:, [count // 2]]) // 2
     return np.asarray((_distance(pixels, shade) > _NOISE).mean(axis=1) < 0.02)
 
 
@@ -137,7 +146,8 @@ def _edge_shares(pixels: Pixels) -> NDArray[np.float64]:
     edge = (step[2:-2] > 10) & (step[2:-2] > 2 * np.minimum(step[:-4], step[4:]))
     # The tops of letters line up too, but only in short strokes.
     run = min(16, edge.shape[1])
-    return np.asarray((sliding_window_view(edge, run, axis=1).sum(axis=2) >= run - 2).mean(axis=1))
+    counts = np.pad(edge, ((0, 0), (1, 0))).cumsum(axis=1, dtype=np.int16)
+    return np.asarray((counts[:, run:] - counts[:, :-run] >= run - 2).mean(axis=1))
 
 
 def _best_row(pixels: Pixels) -> tuple[float, int]:

@@ -36,6 +36,7 @@ _ANIMATED = ("PNG", "WEBP", "GIF", "AVIF")
 _MIN_SIDE = 32
 _MAX_ASPECT = 100
 _BUDGET = 1024 * 1024
+_ENOUGH_SIDE = 1280
 _LARGE_PIXELS = 12_000_000
 # One thread decodes them all, so that it alone ever holds a large picture whole.
 _LARGE_DECODER = ThreadPoolExecutor(1, "large pictures")
@@ -108,7 +109,7 @@ def fit(picture: Image.Image, max_pixels: int = _BUDGET) -> Image.Image:
     # The small addend keeps 31.999... from becoming 31.
     width, height = (max(1, int(side * scale + 1e-6)) for side in picture.size)
     if (width, height) != picture.size:
-        picture = picture.resize((width, height), Image.Resampling.LANCZOS)
+        picture = picture.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=1.5)
     least = max(_MIN_SIDE, math.ceil(max(width, height) / _MAX_ASPECT))
     if min(width, height) >= least:
         return picture
@@ -148,6 +149,15 @@ def shrink(picture: Image.Image, long_side: int) -> Image.Image:
         return picture
     width, height = (max(1, round(side * scale)) for side in picture.size)
     return picture.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3)
+
+
+def reduce(picture: Image.Image) -> tuple[Image.Image, int]:
+    """Return a large picture divided by a whole number, which is quick, and that number.
+
+    What is left has all the detail that searching and finding panels can use.
+    """
+    factor = max(1, max(picture.size) // _ENOUGH_SIDE)
+    return (_opaque(picture).reduce(factor) if factor > 1 else picture), factor
 
 
 def find_pictures(folder: Path) -> Iterator[Path]:
