@@ -99,7 +99,7 @@ def example(meme: Meme) -> Example:
     )
 
 
-def screen_for(some: list[Meme], chance: random.Random) -> Callable[..., str | None]:
+def screen_for(some: list[Meme], chance: random.Random) -> Callable[..., str]:
     """Return the leak screen's code step for these memes, as a function of a rule.
 
     A rule's author is taken to have read a batch of ten, which holds any meme that it leaks from.
@@ -107,14 +107,14 @@ def screen_for(some: list[Meme], chance: random.Random) -> Callable[..., str | N
     general = "\n".join([Explaining.purpose, VOCABULARY, *to_files(load_guides()).values()])
     known = KnownAnswers([*map(example, some)], general)
 
-    def screen(rule: str, *source: Meme) -> str | None:
+    def screen(rule: str, *source: Meme) -> str:
         batch = [*source, *chance.sample(some, BATCH - len(source))]
-        return copied_words(rule, known, [*map(example, batch)])
+        return ", ".join(copied_words(rule, known, [*map(example, batch)]))
 
     return screen
 
 
-def refused(screen: Callable[..., str | None], split: str) -> list[tuple[str, str]]:
+def refused(screen: Callable[..., str], split: str) -> list[tuple[str, str]]:
     """Return the sound rules that are taken for leaks, each after the words that were blamed."""
     lines = Path(__file__).with_name("sound_rules.txt").read_text(encoding="utf-8").splitlines()
     sound = lines[200:] if split == "test" else lines[:200]

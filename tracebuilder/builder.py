@@ -17,7 +17,7 @@ from tracebuilder.runtime.limits import Limits
 from tracebuilder.runtime.prompts import Prompts, to_json
 from tracebuilder.toolbox import Block, Outcome, Pictures, Toolbox, after_task, by_need, fitting
 from tracebuilder.traces import Claim, Example, Judge, Step, Trace, Verdict
-from tracebuilder.verifier import Verifier, citation_faults
+from tracebuilder.verifier import Verifier, citation_faults, evidence_at_hand
 from tracebuilder.words import mentions, telling_words, unseen_names, unseen_words
 
 _PROMPTS = Prompts("tracebuilder")
@@ -26,7 +26,7 @@ _PROMPTS = Prompts("tracebuilder")
 class Needs(BaseModel):
     entities: list[str] = bounded(items=4, characters=80)
     story: list[str] = bounded(items=3, characters=120)
-    regions: list[str] = bounded(items=3, characters=80)
+    regions: list[str] = bounded([], items=3, characters=80)
 
 
 class DraftClaim(BaseModel):
@@ -52,7 +52,6 @@ class _Work:
     needs: Needs | None = None
     outcomes: list[Outcome] = field(default_factory=list)
     objections: list[tuple[str, ...]] = field(default_factory=list)
-    answers: list[str] = field(default_factory=list)
     trace: Trace | None = None
     verdict: Verdict | None = None
     verified: tuple[Claim, ...] = ()
@@ -80,32 +79,38 @@ class _Work:
         return [outcome.pictures for outcome in self.outcomes]
 
     @property
-    def shown(self) -> list[Block]:
-        task, every = self.example.task, range(1, len(self.outcomes) + 1)
-        pictures = by_need(self.steps, self.pictures, every)
-        return after_task(task, fitting(pictures, task, self.limits))
+    def hides_pictures(self) -> bool:
+        """Whether the task or a result has a picture that the agent cannot see."""
+        return not self.agent_sees and (self.example.task.has_pictures or any(self.pictures))
 
     @property
-    def shown_to_plan(self) -> list[Block]:
-        """What the builder is shown while it plans: no more than the agent could take in."""
-        if self.agent_sees:
-            return self.shown
+    def shown(self) -> list[Block]:
+        """What the builder is shown: no more than the agent could take in."""
         task = self.example.task
-        texts = [task.description, *(block.get("text") for block in task.content)]
-        return [{"type": "text", "text": text} for text in texts if text]
+        if self.hides_pictures:
+            texts = [task.description, *(block.get("text") for block in task.content)]
+            return [{"type": "text", "text": text} for text in texts if text]
+        pictures = by_need(self.steps, self.pictures, range(1, len(self.outcomes) + 1))
+        return after_task(task, fitting(pictures, task, self.limits))
 
     def prompt(self, template: str, **values: Any) -> str:
-        objections = list(dict.fromkeys(text for draft in self.objections for text in draft))
-        return _PROMPTS.render(template, work=self, objections=objections, **values)
+        return _PROMPTS.render(
+            template,
+            work=self,
+            task=self.example.task,
+            objections=list(dict.fromkeys(text for draft in self.objections for text in draft)),
+            **evidence_at_hand(self.steps, self.pictures),
+            **values,
+        )
 
     def guesses(self, arguments: dict[str, Any]) -> tuple[str, ...]:
         """Return the words in a call's arguments that the agent could not have known."""
         task, results = self.example.task, [step.result for step in self.steps]
         query = "\n".join(value for value in arguments.values() if isinstance(value, str))
-        if self.agent_sees:
-            return tuple(unseen_names(query, self.example.reference, [task.words, *results]))
-        # Drafts and objections were written with the pictures in view, and may describe them.
-        hidden = [self.example.reference, *self.answers, *chain.from_iterable(self.objections)]
+        if not self.hides_pictures:
+            return tuple(unseen_names(query, self.example.reference, [task.text, *results]))
+        # Objections were written with the pictures in view, and may describe them.
+        hidden = [self.example.reference, *chain.from_iterable(self.objections)]
         seen = [task.text, to_json(self.toolbox.definitions), *results]
         return tuple(unseen_words(query, "\n".join(hidden), seen))
 
@@ -159,9 +164,7 @@ class TraceBuilder:
         """Gather evidence, write, check and repair, all within `max_rounds` tool rounds."""
         work = _Work(example, toolbox, self.model.profile, agent_sees=self.agent.max_pictures > 0)
         try:
-            work.needs = await ask(
-                self.model, Needs, work.prompt("needs"), shown=work.shown_to_plan
-            )
+            work.needs = await ask(self.model, Needs, work.prompt("needs"), shown=work.shown)
             for repairs in range(self.max_repairs + 1):
                 # The first draft leaves one round unused, so that a repair can still search.
                 known = len(work.outcomes)
@@ -187,7 +190,7 @@ class TraceBuilder:
                 plan = await self._plan(work, guesses=list(dict.fromkeys(guesses)))
             done = [(step.tool, step.arguments) for step in work.steps]
             plan.tool_calls = [c for c in plan.tool_calls if (c["name"], c["args"]) not in done]
-            if self.check_guesses and not work.agent_sees:
+            if self.check_guesses and work.hides_pictures:
                 plan.tool_calls = [c for c in plan.tool_calls if not work.guesses(c["args"])]
             if not plan.tool_calls and not plan.invalid_tool_calls:
                 return
@@ -203,7 +206,7 @@ class TraceBuilder:
     async def _plan(self, work: _Work, guesses: list[str]) -> AIMessage:
         prompt = work.prompt("plan", guesses=guesses, rounds_left=self.max_rounds - work.rounds)
         options: dict[str, Any] = {} if work.steps else {"tool_choice": "required"}
-        messages = [user_message(prompt, work.shown_to_plan)]
+        messages = [user_message(prompt, work.shown)]
         return await self.model.reply(messages, tools=work.toolbox.definitions, **options)
 
     async def _write_and_check(self, work: _Work) -> list[str]:
@@ -212,7 +215,6 @@ class TraceBuilder:
         claims = tuple(Claim(**claim.model_dump(exclude_none=True)) for claim in draft.claims)
         trace = Trace(steps=work.steps, answer=draft.answer, claims=claims)
         work.trace, work.verdict = trace, None
-        work.answers.append(trace.answer)
         if self.check_quotes and (faults := citation_faults(trace)):
             return faults
 

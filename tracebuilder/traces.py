@@ -1,12 +1,27 @@
 """Examples, the traces that answer them, and the verdicts on those."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
 from pydantic import Field
 
 from tracebuilder.runtime.errors import ReplyError
 from tracebuilder.runtime.records import Record
+
+
+class Domain(Record):
+    """What the teachers are told about one kind of task. Their own prompts suit any kind."""
+
+    needs: str = ""
+    """For the builder: what such a task usually needs evidence for."""
+    planning: str = ""
+    """For the builder: how to use the tools on it."""
+    evidence: str = ""
+    """For the builder and the verifier alike: what supports a claim about it."""
+    curating: str = ""
+    """For the curator."""
+    screening: str = ""
+    """For the leak screen: what would give one of its answers away."""
 
 
 class Task(Record):
@@ -19,12 +34,20 @@ class Task(Record):
     """The words that can be read in the task, those inside its pictures included."""
     description: str = Field("", exclude=True)
     """Its pictures put into words, where the agent is given that. It is never stored."""
+    instructions: str = Field("", exclude=True)
+    """The prompt that the agent's owner wrote, whose facts need no tool. It is never stored."""
+    domain: Domain = Field(Domain(), exclude=True)
+    """What the teachers are told about its kind. It is never stored."""
 
     @property
     def text(self) -> str:
-        """All of the task's text, with the words in its pictures."""
+        """All the text that the agent is given, with the words in the task's pictures."""
         texts = (str(block.get("text", "")) for block in self.content)
-        return "\n".join([self.description, *texts, self.words])
+        return "\n".join([self.instructions, self.description, *texts, self.words])
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(block["type"] != "text" for block in self.content)
 
 
 class Example(Record):
@@ -39,6 +62,11 @@ class Example(Record):
     @property
     def id(self) -> str:
         return self.task.id
+
+    def under(self, instructions: str) -> Self:
+        """Return the example as it is put to an agent with these instructions."""
+        task = self.task.model_copy(update={"instructions": instructions})
+        return self.model_copy(update={"task": task})
 
 
 class Step(Record):

@@ -41,6 +41,13 @@ _QUALIFIER = re.compile(r"\s*[(（].*|\s[-–|]\s.*")
 """As in "Mercury (planet)" and "Mercury - Wikipedia"."""
 
 
+def evidence_at_hand(steps: Sequence[Step], pictures: Sequence[Pictures]) -> dict[str, bool]:
+    """Return the kinds of evidence that some steps hold, so that prompts speak of no other."""
+    leads = {number for number, step in enumerate(steps) if step.data.get("leads")}
+    pictured = {number for number, own in enumerate(pictures) if own}
+    return {"has_leads": bool(leads), "leads_have_pictures": bool(leads & pictured)}
+
+
 def citation_faults(trace: Trace) -> list[str]:
     """Return the faults that code can find: citations of missing steps, and invented quotes."""
     if not any(claim.kind != "interpretation" for claim in trace.claims):
@@ -73,13 +80,13 @@ def lead_faults(
 
     `comparable` holds the observations whose pictures the verifier could have been shown.
     """
-    compare = "Cite that observation in a claim that says which features agree, find"
+    compare = "Cite that observation so that the verifier compares its pictures, find"
     return [
         Objection(
             name,
-            f"rests only on a lead in observation {number}, whose pictures the verifier "
-            f"has not compared. {compare if number in comparable else 'Find'} and cite a second "
-            "source by searching for the task's own words, or leave the name out.",
+            f"rests only on a lead in observation {number}, which nothing has confirmed. "
+            f"{compare if number in comparable else 'Find'} and cite a second source by "
+            "searching for the task's own words, or leave the name out.",
         )
         for name, number in unconfirmed(task, trace, compared).items()
     ]
@@ -114,9 +121,16 @@ class ModelVerifier:
         cited = (claim.observation for claim in claims.values() if claim.observation)
         sent = fitting(by_need(trace.steps, pictures, cited), task, self.model.profile)
         prompt = _PROMPTS.render(
-            "verify", task=task, trace=trace, claims=claims, leads=unconfirmed(task, trace)
+            "verify",
+            task=task,
+            trace=trace,
+            claims=claims,
+            leads=unconfirmed(task, trace),
+            **evidence_at_hand(trace.steps, pictures),
         )
-        reply = await ask(self.model, Checks, prompt, shown=after_task(task, sent), check=complete)
+        # The role comes first, or the task's own request would read as one to the verifier.
+        shown = [{"type": "text", "text": _PROMPTS.render("verifier")}, *after_task(task, sent)]
+        reply = await ask(self.model, Checks, prompt, shown=shown, check=complete)
         seen = {number for number, _ in sent}
         has_room = room_for_pictures(self.model.profile, beside=task_pictures(task)) > 0
         comparable = [number for number, own in enumerate(pictures, 1) if own and has_room]
@@ -161,7 +175,11 @@ def unconfirmed(task: Task, trace: Trace, compared: Collection[int] = ()) -> dic
     if not (leads := [hit for hit in hits if hit.is_lead]):
         return {}
     sources = _independent(task, trace, hits) & {claim.observation for claim in trace.claims}
-    firm = [task.words, *(h.text for h in hits if not h.is_lead and h.observation in sources)]
+    firm = [
+        task.words,
+        task.instructions,
+        *(h.text for h in hits if not h.is_lead and h.observation in sources),
+    ]
     known = "\n".join(firm)
     confirmed = [h for h in leads if h.observation in compared or mentions(known, h.title)]
     known = "\n".join([known, *(hit.text for hit in confirmed)])

@@ -3,8 +3,8 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Container, Iterator, Sequence
+from functools import cache, lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -13,6 +13,11 @@ HAN = "\u3400-\u4dbf\u4e00-\u9fff"
 _TOKEN = re.compile(rf"[{HAN}]+|(?:(?![{HAN}_])[\w\u0900-\u0963\u0966-\u0dff])+|[.!?:;,。！？\n]")
 _IS_HAN = re.compile(f"[{HAN}]")
 _ACCENTS_AND_INVISIBLES = re.compile("[\u0300-\u036f\u00ad\u200b-\u200f\u2060\ufeff]")
+_LABEL = re.compile(
+    r"""(?m)(?:^|(?<=[.!?:;,|({]))[ \t"'“”*-]*+"""
+    r"""([A-Z][a-z]+(?: [A-Za-z]+){0,4})["'*]*:(?=[\s*"']|$)"""
+)
+"""Matches a few words that open a clause and end in a colon."""
 _POSSESSIVE = re.compile(r"(?<=\w)['’][sS]\b")
 
 # Frequencies are on the Zipf scale: 3 is once in a million words, 6 once in a thousand.
@@ -123,6 +128,39 @@ def is_ordinary(word: str) -> bool:
     return frequency(word) >= 4 and others >= shares.get(word, 0.0) / 15
 
 
+@lru_cache(maxsize=50_000)
+def is_common_word(word: str) -> bool:
+    """Whether an English dictionary has the word in lower case only: "hobby", but not "bill"."""
+    known, name = _dictionary(), word.title()
+    return word.casefold() in known and name not in known and name.removesuffix("s") not in known
+
+
+@cache
+def _dictionary() -> Container[str]:
+    """Return the forms of English words, among which names have capitals."""
+    from simplemma.strategies import DefaultDictionaryFactory
+
+    return DefaultDictionaryFactory().get_dictionary("en")
+
+
+def labels_in(text: str) -> set[str]:
+    """Return the labels of the text's fields, such as "Favourite food" before a colon.
+
+    A title may stand before a colon too, so several capitals make a label only among other labels.
+    """
+    labels = {
+        label
+        for label in _LABEL.findall(text)
+        if all(is_common_word(w) or (w.islower() and not is_rare(w)) for w in label.split())
+    }
+    return {label for label in labels if len(labels) > 1 or label[1:].islower()}
+
+
+def without_labels(text: str) -> str:
+    labels = labels_in(text)
+    return _LABEL.sub(lambda found: ":" if found[1] in labels else found[0], text)
+
+
 def is_rare(word: str) -> bool:
     """Whether this very form is rare in English, however common its stem."""
     from wordfreq import get_frequency_dict
@@ -140,7 +178,7 @@ def name_runs(text: str) -> Iterator[list[Word]]:
             return frequency(word.text) < NAME_PART and not word.text.endswith(("ed", "ing"))
         return frequency(word.text) < FUNCTION_WORD
 
-    for sentence in re.split(r"[.!?:;\n]", text):
+    for sentence in re.split(r"[.!?:;\n]", without_labels(text)):
         for is_name, run in groupby(words_of(sentence), capitalised):
             if is_name:
                 yield list(run)
@@ -150,12 +188,14 @@ def names_in(text: str) -> dict[str, str]:
     """Return the words, by stem, that point at one case: names, years, codes and rare words."""
     names = {}
     for run in name_runs(text):
+        if len(run) == 1 and run[0].opens_clause and is_common_word(run[0].text):
+            continue  # Its place explains its capital.
         # "Office" alone is only a word, but "Bill" before a rare surname is a name.
         distinct = [not is_ordinary(w.text) and frequency(w.text) < NAME_PART for w in run]
         for word, alone in zip(run, distinct, strict=True):
             if alone or (len(run) == 2 and any(distinct) and frequency(word.text) < NAME_PART):
                 names[word.stem] = word.text
-    for word in words_of(text):
+    for word in words_of(without_labels(text)):
         if word.chinese_name or _is_odd(word.text):
             names[word.stem] = word.text
     return names

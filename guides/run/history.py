@@ -37,6 +37,8 @@ class Options(Record):
     """The number of groups in one learning step: by default 10, and 50 for Training-Free GRPO."""
     tracebuilder: bool = True
     tool_guides: bool = True
+    keep_facts: bool = False
+    """Whether rules may hold a business's names and facts. A person's details never pass."""
 
     # Our additions to the published method.
     early_stop: bool = True

@@ -1,15 +1,17 @@
 """The leak screen, which refuses rules that give away an answer or a case's private details."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import islice, pairwise
+from typing import Self
 
 import regex
 from pydantic import BaseModel
 
 from guides.run.particulars import excerpts, material_of, particulars
+from guides.run.privacy import private_details
 from tracebuilder.groups import Attempt
 from tracebuilder.runtime.chat import Model, ask, bounded
 from tracebuilder.runtime.errors import CallFailed
@@ -25,7 +27,10 @@ from tracebuilder.words import (
     Word,
     frequency,
     is_chinese,
+    is_common_word,
     is_rare,
+    labels_in,
+    mentions,
     name_runs,
     names_in,
     plain,
@@ -35,6 +40,7 @@ from tracebuilder.words import (
 _PROMPTS = Prompts("guides")
 _QUOTED = re.compile(rf"[“「『《‘\"']([{HAN}][{HAN}，]+)[！？。]*[”」』》’\"']")
 _CHINESE_PHRASE = 6
+_REASONS_GIVEN = 3
 _COMMON_ENDING = re.compile(r"(tion|sion|ment|ity|ness|ical|ral|nal|ive|ence|ance|ture|ism)s?$")
 _UNCASED = regex.compile(
     r"(?V1)[\p{Katakana}ー]{2,}|\p{Hiragana}{3,}|\p{Han}{2,}"
@@ -57,7 +63,7 @@ class KnownAnswers:
     def __init__(
         self, examples: Sequence[Example], vocabulary: str = "", *, read: bool = False
     ) -> None:
-        self.vocabulary, self._read = plain(vocabulary), read
+        self.examples, self.vocabulary, self._read = examples, plain(vocabulary), read
         self._general = {word.stem for word in words_of(vocabulary)}
         self._text = "\n".join(plain(example.reference) for example in examples)
         self._small = {word.stem for word in words_of(self._text) if word.text.islower()}
@@ -70,6 +76,8 @@ class KnownAnswers:
         self._chinese: set[str] = set()
         for example in examples:
             self._learn(example)
+        for label in {label for example in examples for label in labels_in(example.reference)}:
+            self._phrases.difference_update(key for key, _ in self._phrases_of(words_of(label)))
 
     def _learn(self, example: Example) -> None:
         for stem, name in names_in(example.reference).items():
@@ -83,7 +91,7 @@ class KnownAnswers:
         for run in name_runs(example.reference):
             self._name_parts.update(word.stem for word in run)
             self._name_pairs.update(_pairs(run))
-            self._spellings.update(w.text.casefold() for w in run if len(w.text) >= 4)
+            self._spellings.update(word.text.casefold() for word in run)
             if self._read and len(run) == 2:
                 self._names.update(
                     w.stem
@@ -121,36 +129,44 @@ class KnownAnswers:
     def _is_particular(self, word: Word, rarer_than: float) -> bool:
         return word.stem not in self._general and _frequency(word) < rarer_than
 
-    def found_in(self, rule: str) -> str | None:
-        """Return words of the rule that come from a reference, or None if none do."""
+    def found_in(self, rule: str) -> Iterator[str]:
+        """Yield the words of the rule that come from a reference."""
         words = words_of(rule)
         for word in words:
-            stands_out = self._read or not word.text.islower() or frequency(word.text) < 3
-            if (word.stem in self._names and stands_out) or self._derives_from_name(word):
-                return word.text
+            is_name = word.stem in self._names and self._stands_out(word)
+            if is_name or self._derives_from_name(word):
+                yield word.text
         for run in name_runs(rule):
             for word in run:
                 if not word.opens_clause and word.stem in self._name_parts - self._general:
-                    return word.text
-        for pair in _pairs(words):
-            if pair in self._name_pairs:
-                return " ".join(pair)
+                    yield word.text
+        for pair in pairwise(words):
+            if (pair[0].stem, pair[1].stem) in self._name_pairs:
+                yield " ".join(word.text for word in pair)
         for key, run in self._phrases_of(words):
             if key in self._phrases:
-                return " ".join(word.text for word in run)
+                yield " ".join(word.text for word in run)
         squeezed = re.sub(r"\s+", "", plain(rule))
-        named = (name for name in sorted(self._chinese) if plain(name) in squeezed)
-        return next(
-            chain(named, _uncased_words(rule, self._text, self.vocabulary, self._read)), None
-        )
+        yield from (name for name in sorted(self._chinese) if plain(name) in squeezed)
+        yield from _uncased_words(rule, self._text, self.vocabulary, self._read)
+
+    def _stands_out(self, word: Word) -> bool:
+        """Whether a word with a name's stem is used as that name, and not as an ordinary word."""
+        text = word.text.casefold()
+        is_spelled_so = not self._spellings.isdisjoint([text, text.removesuffix("s")])
+        is_plain = word.opens_clause or word.text == text
+        if is_plain and not is_spelled_so and is_common_word(text) and frequency(text) >= RARE:
+            return False
+        return self._read or not word.text.islower() or frequency(word.text) < 3
 
     def _derives_from_name(self, word: Word) -> bool:
         """Whether a word is built on a known name, as "Trumpian" is. No stemmer finds these."""
         text = word.text.casefold()
+        names = (name for name in self._spellings if len(name) >= 4)
         return (
             word.stem not in self._general
             and is_rare(text)
-            and any(text.startswith(name) or text.endswith(name) for name in self._spellings)
+            and any(text.startswith(name) or text.endswith(name) for name in names)
         )
 
 
@@ -190,20 +206,42 @@ def _pairs(words: Sequence[Word]) -> list[tuple[str, str]]:
     return [(a.stem, b.stem) for a, b in pairwise(words)]
 
 
-def copied_words(rule: str, known: KnownAnswers, seen: Sequence[Example]) -> str | None:
+def copied_words(rule: str, known: KnownAnswers, seen: Sequence[Example]) -> list[str]:
     """Return the rule's words that come from any reference, checking those `seen` more strictly."""
-    return known.found_in(rule) or KnownAnswers(seen, known.vocabulary, read=True).found_in(rule)
+    read = KnownAnswers(seen, known.vocabulary, read=True)
+    return _distinct([*known.found_in(rule), *read.found_in(rule)])
 
 
-def copied_details(rule: str, material: str, vocabulary: str) -> str | None:
+def copied_details(rule: str, material: str, vocabulary: str) -> list[str]:
     """Return the rule's words that are a name, a number or a key in the material."""
     uncased = _uncased_words(rule, material, vocabulary, read=False)
-    return next(chain(particulars(rule, material, vocabulary), uncased), None)
+    return _distinct([*particulars(rule, material, vocabulary), *uncased])
+
+
+def _distinct(found: Iterable[str]) -> list[str]:
+    """Return each word or phrase once, and no phrase that holds a shorter one of them."""
+    every = list(dict.fromkeys(found))
+    return [one for one in every if not any(f" {x} " in f" {one} " for x in every if x != one)]
+
+
+class Leak(str):
+    """Why a rule is refused, in a phrase. `words` are those of the rule that are at fault.
+
+    They are empty if the screening model named none, or could not be asked.
+    """
+
+    words: tuple[str, ...]
+
+    def __new__(cls, reason: str, words: Iterable[str] = ()) -> Self:
+        leak = super().__new__(cls, reason)
+        leak.words = tuple(words)
+        return leak
 
 
 class Screening(BaseModel):
     reason: str = bounded("", characters=200)
     leaks: bool
+    words: list[str] = bounded([], items=4, characters=60)
 
 
 @dataclass(frozen=True)
@@ -212,23 +250,44 @@ class Screen:
 
     known: KnownAnswers
     model: Model
+    keep_facts: bool = False
+    """Whether a business's names and facts pass. A person's details and secrets never do."""
 
     async def objection(
         self, rule: str, seen: Sequence[Example], attempts: Sequence[Attempt] = ()
-    ) -> str | None:
+    ) -> Leak | None:
         """Return why a rule must be refused, or `None`. Its author read `seen` and `attempts`.
 
         A rule is refused too if the model could not screen it.
         """
-        if copied := copied_words(rule, self.known, seen):
-            return f'"{copied}" comes from a reference'
         material = material_of(seen, attempts)
-        if copied := copied_details(rule, material, self.known.vocabulary):
-            return f'"{copied}" comes from a task, a trace or its feedback'
+        if found := self._found_by_code(rule, seen, material):
+            reasons = (f'"{words}" {fault}' for words, fault in found.items())
+            return Leak("; ".join(islice(reasons, _REASONS_GIVEN)), found)
+        prompt = _PROMPTS.render(
+            "screen",
+            rule=rule,
+            examples=seen,
+            excerpts=excerpts(rule, material),
+            keep_facts=self.keep_facts,
+        )
         try:
-            read = excerpts(rule, material)
-            prompt = _PROMPTS.render("screen", rule=rule, examples=seen, excerpts=read)
             screening = await ask(self.model, Screening, prompt)
         except CallFailed as error:
-            return f"it could not be screened ({error})"
-        return (screening.reason or "the screening model objected") if screening.leaks else None
+            return Leak(f"it could not be screened ({error})")
+        if not screening.leaks:
+            return None
+        blamed = (words for words in screening.words if mentions(rule, words))
+        return Leak(screening.reason or "the screening model objected", blamed)
+
+    def _found_by_code(self, rule: str, seen: Sequence[Example], material: str) -> dict[str, str]:
+        """Return the rule's offending words, each with its fault."""
+        known = self.known
+        if self.keep_facts:
+            read = "\n".join([material, *(plain(example.reference) for example in seen)])
+            private = private_details(rule, read, known.examples, known.vocabulary)
+            return dict.fromkeys(_distinct(private), "may be a person's detail or a secret")
+        found = dict.fromkeys(copied_words(rule, known, seen), "comes from a reference")
+        for words in copied_details(rule, material, known.vocabulary):
+            found.setdefault(words, "comes from a task, a trace or its feedback")
+        return found

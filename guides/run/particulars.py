@@ -15,10 +15,12 @@ from tracebuilder.words import (
     UNCOMMON,
     Word,
     frequency,
+    is_common_word,
     is_ordinary,
     plain,
     stems,
     telling_words,
+    without_labels,
     words_of,
 )
 
@@ -26,7 +28,6 @@ _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
 _FIELD_NAME = re.compile(r"""(["'])[a-z_][A-Za-z_]*\1\s*:""")
 _CODE = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_.+@-]*[A-Za-z0-9])?")
 _GROUPED_NUMBER = re.compile(r"\d(?:[ ()./-]{0,2}\d){6,}")
-_ENDING = re.compile(r".{4}(?:ed|ing|ly|ify|i[sz]e|tion|ment|ive)s?$")
 # These are frequencies on the Zipf scale.
 _UNKNOWN, _RARE_NAME, _COMMONEST_NAME = 1.0, 3.0, 5.6
 _LONGEST_ACRONYM = 4
@@ -60,9 +61,21 @@ def _values(value: Any) -> Iterator[str]:
 def particulars(rule: str, material: str, vocabulary: str) -> Iterator[str]:
     """Yield the rule's words that point at one case of the material.
 
-    The words of `vocabulary` are general ones, and so are the names of fields in JSON.
+    The words of `vocabulary` are general ones, and so are the labels of fields.
     """
-    rule, material = plain(rule), _FIELD_NAME.sub(":", material)
+    rule, material = plain(rule), without_labels(_FIELD_NAME.sub(":", material))
+    yield from codes(rule, material, vocabulary)
+    words, general = words_of(rule), set(stems(vocabulary))
+    for pair in pairwise(words):
+        if _is_shared_name(pair, material) and not general.issuperset(w.stem for w in pair):
+            yield " ".join(word.text for word in pair)
+    for word in words:
+        if word.stem not in general and _is_particular(word, material):
+            yield word.text
+
+
+def codes(rule: str, material: str, vocabulary: str = "") -> Iterator[str]:
+    """Yield the rule's keys, ids, mail addresses and long numbers that the material has too."""
     lowered = material.casefold()
     for code in _CODE.findall(rule):
         if _is_code(code) and code.casefold() in lowered and code not in vocabulary:
@@ -71,13 +84,6 @@ def particulars(rule: str, material: str, vocabulary: str) -> Iterator[str]:
     for number in _GROUPED_NUMBER.findall(rule):
         if _digits(number).rstrip("0")[1:] and _digits(number) in numbers:
             yield number
-    words, general = words_of(rule), set(stems(vocabulary))
-    for pair in pairwise(words):
-        if _is_shared_name(pair, material) and not general.issuperset(w.stem for w in pair):
-            yield " ".join(word.text for word in pair)
-    for word in words:
-        if word.stem not in general and _is_particular(word, material):
-            yield word.text
 
 
 def _digits(text: str) -> str:
@@ -130,8 +136,8 @@ def _is_particular(word: Word, material: str) -> bool:
     if _is_capitalised(word):
         return frequency(word.text) < _COMMONEST_NAME and not is_ordinary(word.text)
     if all(spelling[0].isupper() for spelling in found):
-        # A capital may only open a sentence, so a word with an ordinary ending is no name.
-        return frequency(word.text) < _RARE_NAME and not _ENDING.search(word.text)
+        # A capital may only open a sentence, so a word of the dictionary is no name.
+        return frequency(word.text) < _RARE_NAME and not is_common_word(word.text)
     return word.text.isascii() and len(word.text) >= 5 and frequency(word.text) < _UNKNOWN
 
 

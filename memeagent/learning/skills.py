@@ -19,6 +19,7 @@ from memeagent.evaluation.judges.keys import KeysJudge
 from memeagent.evaluation.judges.labels import LabelJudge
 from memeagent.evaluation.method_agent import for_judging
 from memeagent.explanation.methods import METHODS
+from memeagent.learning.domain import meme_task
 from memeagent.references import full_reference
 from memeagent.settings import MAX_ROUNDS
 from tooling.tables import Chosen
@@ -47,7 +48,7 @@ class Explaining:
         return read_memes(path, columns, limit, keyed=self.needs_keys)
 
     def example(self, meme: Meme, job: Job) -> Example:
-        return Example(task=job.task, reference=full_reference(meme), rubric=meme)
+        return Example(task=meme_task(job), reference=full_reference(meme), rubric=meme)
 
     def facts(self, memes: Sequence[Meme]) -> dict[str, Any]:
         """Return what decides the scores and is not in the examples, for a run to keep to."""
@@ -93,7 +94,7 @@ class Detecting:
         return read_labelled(path, columns, self.policy, limit)
 
     def example(self, meme: Meme, job: Job) -> Example:
-        task = detection.asking(job, self.policy).task
+        task = meme_task(detection.asking(job, self.policy))
         return Example(task=task, reference=self.judge.reference(meme))
 
     def facts(self, memes: Sequence[Meme]) -> dict[str, Any]:

@@ -97,11 +97,13 @@ def blind(world, monkeypatch):
 
 
 @pytest.mark.slow
-def test_for_a_text_only_agent_the_builder_plans_unseeing_with_the_agents_tools(blind):
+def test_for_a_text_only_agent_the_builder_works_unseeing_with_the_agents_tools(blind):
     assert blind.adapt(*BUILDER, "--text-only", "--json").json["traces_built"] == 3
 
-    assert not any(chat.urls for chat in blind.chats("Needs") + blind.chats("plan"))
-    assert all(chat.urls for chat in blind.chats("Draft"))
+    building = [chat for kind in BUILDING for chat in blind.chats(kind)]
+    assert all("The agent cannot see pictures" in c.text and not c.urls for c in building)
+    assert all("anyone can see" not in chat.text for chat in blind.chats("Draft"))
+    assert all("could not see pictures" in chat.text for chat in blind.chats("Checks"))
     assert blind.chats("plan")[0].body["tools"] == blind.chats("rollout")[0].body["tools"]
     assert all("The agent cannot see pictures" in chat.text for chat in blind.chats("Proposal"))
 

@@ -9,6 +9,8 @@ REFERENCES = [
     "the meme argues that landlords quietly pocket every deposit",
     "ピカチュウが驚いている。さくらと炭治郎も写真を見る。",
     "এই মিমে হাসিনা আর নুরুলকে নিয়ে মজা করা হয়েছে।",
+    "Her profile: Dislikes: Peas. Least favourite food: Figs. Exaggeration follows.",
+    "Elizabeth Warren meets Pudge of Animal Crossing. Obama: no comment.",
     "On Election Day the Medical Board meets.",
     "表情包中孙悟空举着牌子，配文“猴赛雷啊”。",
 ]
@@ -25,6 +27,9 @@ KNOWN = KnownAnswers(EXAMPLES, vocabulary="meme 表情包 配文")
         "Look for Ｑｕｉｓｔ, or Qu\u200bíst.",
         "It is often bill.",
         "Mind the white house.",
+        "It is often warren.",
+        "It is often pudge.",
+        "It is often obama.",
         "Jokes about 1987 are common.",
         "A landlord quietly pocketing things is a theme.",
         "A yellow mouse is ピカチュウ.",
@@ -47,13 +52,18 @@ def test_a_leak_is_found_however_it_is_spelled(rule):
         "Crop away white margins before searching.",
         "Say what the meme argues, and who is teased.",
         "For an election joke or a medical claim, find the country first.",
+        "Quote the likes and dislikes.",
+        "Dislikes matter, so read the Dislikes field.",
+        "Give the least favourite food.",
+        "Point out any exaggeration.",
+        "Read words that are crossed out.",
         "写真を先に見る。",
         "এই লেখা আগে পড়া হয়েছে।",
         "先读表情包的配文，再看图片。",
     ],
 )
 def test_a_general_rule_passes_though_it_shares_words(rule):
-    assert copied_words(rule, KNOWN, EXAMPLES) is None
+    assert copied_words(rule, KNOWN, EXAMPLES) == []
 
 
 @pytest.mark.parametrize(

@@ -75,4 +75,4 @@ def test_a_detail_of_any_part_of_a_case_is_found(rule):
     ],
 )
 def test_a_lesson_from_the_same_case_passes(rule):
-    assert copied_details(rule, MATERIAL, "lookup order") is None
+    assert copied_details(rule, MATERIAL, "lookup order") == []

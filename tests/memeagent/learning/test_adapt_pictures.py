@@ -63,7 +63,9 @@ def test_the_builder_sees_every_observation_and_the_verifier_those_that_are_cite
 
     draft, check = alike.chats("Draft")[0], alike.chats("Checks")[0]
     assert labels(draft) == ["", *(f"Picture from observation {n}" for n in (2, 3, 1))]
-    assert labels(check) == ["", "Picture from observation 3", "Picture from observation 1"]
+    assert labels(check)[1:] == ["Picture from observation 3", "Picture from observation 1"]
+    assert check.text.startswith("You are a verifier.")
+    assert "covers every panel" in alike.chats("plan")[0].text
     assert check.urls[-1] == SHEET
     assert "from leads alone" in check.text
 
@@ -110,9 +112,7 @@ def test_a_verifier_that_cannot_look_never_passes_a_look_alike(alike, monkeypatc
 
 
 @pytest.mark.slow
-def test_a_seeing_builder_and_verifier_confirm_a_look_alike_for_a_text_only_agent(
-    alike, monkeypatch
-):
+def test_a_seeing_verifier_confirms_a_look_alike_for_a_text_only_agent(alike, monkeypatch):
     monkeypatch.setattr("tooling.vision.ocr.available", lambda: False)
     alike.meme = lambda chat: "hard"
     alike.plan = lambda chat: (
@@ -125,7 +125,8 @@ def test_a_seeing_builder_and_verifier_confirm_a_look_alike_for_a_text_only_agen
     assert alike.adapt(*options, out="blind").json["traces_built"] == 0, "the agent verifies"
     assert not any(chat.urls for chat in alike.chats("Checks"))
     assert alike.adapt(*options, "--verifier-model", "strong").json["traces_built"] == 3
-    assert alike.chats("Checks")[-1].urls[1:] == alike.chats("Draft")[-1].urls[1:] == [SHEET]
+    assert alike.chats("Checks")[-1].urls[1:] == [SHEET]
+    assert not alike.chats("Draft")[-1].urls
 
 
 @pytest.mark.slow

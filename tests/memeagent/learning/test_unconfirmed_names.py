@@ -79,6 +79,14 @@ def test_a_copy_may_be_followed_up_although_a_look_alike_mentions_the_same_thing
     assert unconfirmed(TASK, trace(*steps, answer="This is Brisket of Zorbia.")) == {}
 
 
+def test_the_label_of_a_field_is_no_name():
+    text = 'Hobby: play. Catchphrase: "zut". Favourite Saying: "Hop first." Home: Zorbia.'
+    lead = step({"id": "7", "title": "Brisket", "text": text}, leads=["7"])
+    answer = "The caption hints at a catchphrase, a hobby or a favourite saying from Zorbia."
+
+    assert unconfirmed(TASK, trace(lead, answer=answer)) == {"Zorbia": 1}
+
+
 def test_a_whole_result_can_be_a_lead():
     hunch = Step(round=1, tool="guess", arguments={}, result="Maybe Zorbia", data={"leads": True})
 
