@@ -86,7 +86,9 @@ def as_skill(guides: Guides, *, name: str, description: str, opening: str) -> di
         links = "\n".join(f"- Before using {n}, read [{p}]({p})." for n, p in sorted(paths.items()))
         body = "\n\n".join(filter(None, [opening, guides.prompt(()), links and "# Tools", links]))
     # Some readers end the front matter at the first three hyphens, wherever they stand.
-    description = re.sub("-{3,}", "-", " ".join(description.split()))[:_SKILL_DESCRIPTION]
+    description = re.sub("-{3,}", "-", " ".join(description.split()))
+    # Some refuse a description with a tag in it.
+    description = description.replace("<", "‹").replace(">", "›")[:_SKILL_DESCRIPTION]
     head = yaml.safe_dump(
         {"name": name, "description": description}, allow_unicode=True, sort_keys=False, width=9999
     )

@@ -92,7 +92,7 @@ async def open_agent(
     names = [*DESCRIPTIONS, *(tool.name for tool in settings.tools)]
     used = named_for(own or load_guides(), names)
     warn_of_strays(used, names)
-    _warn_if_for_another_task(used, task)
+    warn_if_for_another_task(used, task)
     if taken := [tool.name for tool in settings.tools if tool.name in DESCRIPTIONS]:
         raise SetupError(f"The agent has a tool called {taken[0]!r}. Give yours another name.")
     if tracing_is_enabled() and not settings.offline:
@@ -112,11 +112,16 @@ async def open_agent(
         yield agent
 
 
-def _warn_if_for_another_task(guides: Guides, task: str) -> None:
+def policy_of(guides: Guides) -> str | None:
+    """Return the name of the moderation policy that the guides were learned for, if any."""
+    judge = str(guides.about.get("judge", ""))
+    return judge.removeprefix(LABELS_FOR) if judge.startswith(LABELS_FOR) else None
+
+
+def warn_if_for_another_task(guides: Guides, task: str) -> None:
     # Guides that a person wrote name no judge, and are taken to fit.
-    if not (judge := str(guides.about.get("judge", ""))):
+    if not guides.about.get("judge"):
         return
-    other = "another agent" if "agent" in guides.about else EXPLAIN
-    theirs = judge.removeprefix(LABELS_FOR) if judge.startswith(LABELS_FOR) else other
+    theirs = policy_of(guides) or ("another agent" if "agent" in guides.about else EXPLAIN)
     if theirs != task:
         log.warning("The guides were learned for %s, not for %s, and may mislead.", theirs, task)

@@ -102,12 +102,17 @@ def export(
     out: Annotated[
         Path | None, typer.Option(metavar="PATH", help="A file, or for a skill a folder.")
     ] = None,
+    description: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What a skill does, and when to use it.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
     """Write guides in a form that other agents read."""
     found = _in_use(folder or guides)
     if form == "skill":
-        files = exports.skill_files(found, (out or Path()).expanduser())
+        files = exports.skill_files(found, (out or Path()).expanduser(), description)
+    elif description is not None:
+        raise SetupError("Only a skill has a description. Add --format skill, or leave it out.")
     else:
         text = exports.json_export(found) if form == "json" else exports.prompt_text(found)
         if out is None or str(out) == "-":

@@ -6,7 +6,10 @@ from pathlib import Path
 from guides import export
 from guides.export import Definition
 from guides.format import Guides
+from tooling.sentences import split_sentences
+from tracebuilder.runtime.errors import SetupError
 from tracebuilder.runtime.files import json_text
+from tracebuilder.runtime.prompts import Prompts, clip
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +50,6 @@ def _agent(guides: Guides) -> tuple[str, list[Definition]]:
         return prompt, recorded
     from memeagent.settings import MAX_ROUNDS
     from tooling.tools import definitions
-    from tracebuilder.runtime.prompts import Prompts
 
     tools: list[Definition] = [*definitions()]
     return Prompts("memeagent").render("system", tools=tools, rounds=MAX_ROUNDS, guides=""), tools
@@ -61,17 +63,52 @@ def json_export(guides: Guides) -> str:
     return json_text(export.as_json(guides, *_agent(guides)))
 
 
-def skill_files(guides: Guides, out: Path) -> dict[Path, str]:
+def skill_files(guides: Guides, out: Path, description: str | None = None) -> dict[Path, str]:
+    """Return an Agent Skill's files. `description` replaces the one that is made for it."""
+    if description is not None and not description.strip():
+        raise SetupError("--description is empty. Say what the skill does, and when to use it.")
     if _is_for_memes(guides):
-        name, description = "explain-memes", _SKILL_DESCRIPTION
-        opening = f"{HOST_PROMPT}\n\n{_SKILL_TOOLS}"
+        name, opening = "explain-memes", f"{HOST_PROMPT}\n\n{_SKILL_TOOLS}"
+        description = description or _SKILL_DESCRIPTION
     else:
         name, (opening, tools) = "learned-guides", _agent(guides)
-        names = ", ".join(sorted({*guides.tools, *map(export.name_of, tools)}))
-        description = (
-            f"Guidance for working with {names or 'no tools'}. "
-            f"Use when {f'the task is this: {opening}' if opening else 'a task calls for them.'}"
-        )
+        description = description or _description(guides, opening, tools)
     folder = export.skill_folder(out, name)
     files = export.as_skill(guides, name=folder.name, description=description, opening=opening)
     return {folder / path: text for path, text in files.items()}
+
+
+def _description(guides: Guides, prompt: str, tools: list[Definition]) -> str:
+    """Return what a skill is for and when to use it, which is all that a host reads to choose it.
+
+    It is made from the opening of the agent's prompt, and from what each tool is for.
+    """
+    from memeagent.agent.agent import policy_of
+
+    if task := policy_of(guides):
+        from memeagent.detection.policies import OWN
+
+        question = "breaks the moderation policy that these rules were learned for"
+        if not task.startswith(OWN):
+            question = f"should be flagged for {task}"
+        return (
+            "Rule on a meme, with a reason. Use when someone shares a meme or a captioned picture "
+            f"and asks whether it {question}."
+        )
+    uses = {name: guide.rules[0][1] for name, guide in guides.tools.items() if guide.rules}
+    uses |= {export.name_of(t): text for t in tools if (text := t["function"].get("description"))}
+    names = ", ".join(sorted({*guides.tools, *map(export.name_of, tools)}))
+    parts = [clip(f"Learned rules for working with {names}.", 200) if names else "Learned rules."]
+    if prompt.strip():
+        parts.append(f'Use when acting on instructions such as "{_opening(prompt, 200)}"')
+    if uses:
+        listed = "; ".join(f"{_opening(text, 120).rstrip('.')} ({n})" for n, text in uses.items())
+        parts.append(f"Use when a request needs one of these: {listed}.")
+    if len(parts) == 1:
+        log.warning("The guides do not show when to use the skill. Say so with --description.")
+    return " ".join(parts)
+
+
+def _opening(text: str, limit: int) -> str:
+    """Return a text's first sentence, on one line."""
+    return clip(" ".join(next(iter(split_sentences(text)), text).split()), limit)

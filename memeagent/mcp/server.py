@@ -17,16 +17,16 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ImageContent, TextContent, ToolAnnotations
 from pydantic import Field
 
-from guides.format import Guide, Guides, warn_of_strays, without_tools
+from guides.format import Guide, Guides, without_tools
 from guides.reminders import reminders
 from memeagent.datasets.records import LONGEST_CONTEXT
 from memeagent.learning.export import HOST_PROMPT
+from memeagent.mcp.guides import guides_to_serve
 from memeagent.mcp.hosts import HostServer, fitted
 from memeagent.mcp.pictures import HostPictures
 from memeagent.mcp.progress import reporting
 from memeagent.search import open_sources
 from memeagent.settings import LONGEST_QUESTION, Settings
-from memeagent.starting_guides import load_guides
 from tooling.hits import Hit
 from tooling.hub import installed
 from tooling.search import Sources
@@ -187,8 +187,7 @@ class _Tools:
 @asynccontextmanager
 async def open_server(settings: Settings, allow: Iterable[Path]) -> AsyncIterator[MCPServer]:
     """A server that offers only the tools with something behind them."""
-    guides = load_guides(settings.guides)
-    warn_of_strays(guides, _DESCRIPTIONS)
+    guides = guides_to_serve(settings.guides, _DESCRIPTIONS)
     pictures = HostPictures(allow, offline=settings.offline)
     async with aclosing(open_sources(settings)) as sources, AsyncExitStack() as stack:
         tools = _Tools(settings, guides, sources, pictures, stack)

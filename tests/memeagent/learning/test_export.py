@@ -133,6 +133,49 @@ def test_guides_for_another_agent_are_exported_with_its_prompt_and_tools():
     assert "meme" not in (export(folder).out + str(exported) + str(head) + body).lower()
 
 
+TOOLS = [convert_to_openai_tool(t) for t in (web, zoom)]
+
+
+@pytest.mark.parametrize(
+    ("about", "when"),
+    [
+        (
+            {"agent": {"prompt": "", "tools": TOOLS, "withheld": "system prompt"}},
+            "Use when a request needs one of these: Search the web (web); Enlarge a region (zoom).",
+        ),
+        (
+            {"agent": {"prompt": "<role>You handle refunds.</role>\nBe kind.", "tools": []}},
+            "You handle refunds.",
+        ),
+        ({}, "Use when a request needs one of these: Call it for any news (web)."),
+        (
+            {"agent": {"prompt": "Judge.", "tools": TOOLS}, "judge": "the labels for misogyny"},
+            "asks whether it should be flagged for misogyny.",
+        ),
+        (
+            {"agent": {"prompt": "Judge.", "tools": TOOLS}, "judge": "the labels for policy-1a2b"},
+            "asks whether it breaks the moderation policy",
+        ),
+    ],
+    ids=["prompt withheld", "prompt recorded", "written by hand", "a task", "a policy"],
+)
+def test_a_skills_description_says_when_to_use_it(about, when):
+    export(saved(guides_of("- Look.", web="- Call it for any news."), **about), "--format", "skill")
+
+    description = read_skill("learned-guides")[0]["description"]
+    assert "Use when" in description and when in description and "<" not in description
+
+
+def test_a_skills_description_can_be_given_and_is_asked_for_where_nothing_tells_it():
+    folder = saved(guides_of("- Look."), agent={"prompt": "", "tools": []})
+
+    assert "--description" in export(folder, "--format", "skill", "--out", "bare").err
+    export(folder, "--format", "skill", "--description", "Use for refunds.")
+    assert read_skill("learned-guides")[0]["description"] == "Use for refunds."
+    assert "is empty" in export(folder, "--format", "skill", "--description", " ", code=2).err
+    assert "--format skill" in export(folder, "--description", "Refunds.", code=2).err
+
+
 def test_a_guide_to_a_tool_that_has_no_definition_stays_in_the_prompt():
     exported = json.loads(export(saved(guides_of("", sql="- Count.")), "--format", "json").out)
 
