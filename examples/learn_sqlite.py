@@ -36,6 +36,12 @@ EXAMPLES = [
     {"question": "How many dollars did we take for desks?", "reference": "200"},
     {"question": "How many dollars did we take for rugs?", "reference": "85"},
 ]
+TEST = [
+    {"question": "How many dollars did we take in all?", "reference": "340"},
+    {"question": "How many dollars did the dearest sale bring?", "reference": "110"},
+    {"question": "How many dollars did north and west spend together?", "reference": "185"},
+    {"question": "How many dollars did we take for anything but desks?", "reference": "140"},
+]
 
 
 def schema() -> str:
@@ -70,14 +76,15 @@ def main(model: str) -> None:
         [schema, query],
         EXAMPLES,
         judge,
+        test=TEST,
         prompt=PROMPT,
         out="example-shop-guides",
         epochs=2,
         group_size=2,
         max_calls=300,
     )
-    scores = learned.summary["validation"]
-    print(f"Validation score: {scores['before']} before, {scores['after']} after.\n")
+    scores = learned.summary["test"]
+    print(f"On {scores['n']} new questions: {scores['before']} before, {scores['after']} after.\n")
     print(learned.guides.prompt())
 
 

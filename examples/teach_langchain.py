@@ -10,7 +10,7 @@ from typing import Any
 
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
-from learn_sqlite import EXAMPLES, PROMPT, create_shop, judge, query, schema
+from learn_sqlite import EXAMPLES, PROMPT, TEST, create_shop, judge, query, schema
 
 import memeagent
 
@@ -27,6 +27,7 @@ learned = memeagent.learn(
     agent=make_agent,
     tools=[schema, query],
     examples=EXAMPLES,
+    test=TEST,
     judge=judge,
     prompt=PROMPT,
     model=ChatOpenAI(model=MODEL, max_tokens=2000, use_responses_api=False),
@@ -34,7 +35,7 @@ learned = memeagent.learn(
     epochs=1,
     group_size=2,
 )
-print("Validation score: {before} before, {after} after.".format(**learned.summary["validation"]))
+print("On {n} new questions: {before} before, {after} after.".format(**learned.summary["test"]))
 
 agent = make_agent(*memeagent.apply_guides(learned.guides, [schema, query], PROMPT))
 question = EXAMPLES[0]["question"]

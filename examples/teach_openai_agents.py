@@ -18,7 +18,7 @@ from agents import (
     function_tool,
 )
 from langchain_openai import ChatOpenAI
-from learn_sqlite import EXAMPLES, PROMPT, create_shop, judge, query, schema
+from learn_sqlite import EXAMPLES, PROMPT, TEST, create_shop, judge, query, schema
 from openai import AsyncOpenAI
 
 import memeagent
@@ -48,6 +48,7 @@ learned = memeagent.learn(
     agent=make_agent,
     tools=[schema, query],
     examples=EXAMPLES,
+    test=TEST,
     judge=judge,
     prompt=PROMPT,
     model=ChatOpenAI(model=MODEL, max_tokens=2000, use_responses_api=False),
@@ -55,7 +56,7 @@ learned = memeagent.learn(
     epochs=1,
     group_size=2,
 )
-print("Validation score: {before} before, {after} after.".format(**learned.summary["validation"]))
+print("On {n} new questions: {before} before, {after} after.".format(**learned.summary["test"]))
 
 agent = make_agent(*memeagent.apply_guides(learned.guides, [schema, query], PROMPT))
 question = EXAMPLES[0]["question"]

@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 from langchain_openai import ChatOpenAI
-from learn_sqlite import EXAMPLES, PROMPT, create_shop, judge, query, schema
+from learn_sqlite import EXAMPLES, PROMPT, TEST, create_shop, judge, query, schema
 from pydantic_ai import Agent, Tool
 from pydantic_ai.models.openai import OpenAIChatModel
 
@@ -39,6 +39,7 @@ learned = memeagent.learn(
     agent=make_agent,
     tools=[schema, query],
     examples=EXAMPLES,
+    test=TEST,
     judge=judge,
     prompt=PROMPT,
     model=ChatOpenAI(model=MODEL, max_tokens=2000, use_responses_api=False),
@@ -46,7 +47,7 @@ learned = memeagent.learn(
     epochs=1,
     group_size=2,
 )
-print("Validation score: {before} before, {after} after.".format(**learned.summary["validation"]))
+print("On {n} new questions: {before} before, {after} after.".format(**learned.summary["test"]))
 
 agent = make_agent(*memeagent.apply_guides(learned.guides, [schema, query], PROMPT))
 question = EXAMPLES[0]["question"]

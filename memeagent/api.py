@@ -4,6 +4,7 @@ Their other keywords are settings, such as `base_url`, `library` and `lang`.
 """
 
 import asyncio
+import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -36,7 +37,14 @@ from tracebuilder.runtime.tracing import tracing
 from tracebuilder.traces import Step, Trace
 
 if TYPE_CHECKING:
+    from langgraph.store.base import BaseStore
+
     from memeagent.detection.detector import Detection
+    from memeagent.evaluation.judges.function import JudgeFunction
+    from memeagent.learning.logs import Source
+    from memeagent.learning.own_agent import MakeAgent
+
+log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 OnStep = Callable[[str, Step], None]
@@ -181,6 +189,7 @@ async def aadapt(
     out: PathLike,
     *,
     validation: PathLike | None = None,
+    test: PathLike | None = None,
     guides: GuidesLike | None = None,
     task: str | None = None,
     policy: str | PathLike | None = None,
@@ -208,6 +217,7 @@ async def aadapt(
 ) -> Learned:
     """Learn guides from memes with reference explanations or, given a task, with labels.
 
+    `test` is other data, or a share such as "30%", to score before and after learning.
     Calling it again resumes the run. `progress` is told a stage, how much is done, and its size.
 
     Raises:
@@ -218,7 +228,7 @@ async def aadapt(
     from memeagent.detection.policies import choose_policy
     from memeagent.evaluation import FULL_MARKS, demonstrations
     from memeagent.evaluation.judges import judge_named
-    from memeagent.learning import adapt, skills
+    from memeagent.learning import adapt, skills, testing
 
     check_limit(limit)
     loaded = load_settings(tools, max_rounds=max_rounds, **settings | _settings_of(preset))
@@ -226,8 +236,13 @@ async def aadapt(
     if task or policy:
         skill = skills.Detecting(choose_policy(task, policy), record_prompt)
     start = given_guides(loaded, guides)
+    test = loaded.test if test is None else test
+    tested = testing.share_in(test) or _path(test)
     read = partial(adapt.read_splits, skill, Path(data), _path(validation), loaded.column, limit)
+    read = partial(read, tested, start)
     if method == "icl" and isinstance(skill, skills.Explaining):  # It makes no call, and no guides.
+        if tested:
+            log.warning("icl learns no guides, so it has no test. Score it with eval --method icl.")
         folder, memes = Path(out).expanduser(), read().train
         ids = [] if dry_run else demonstrations.save(memes, folder)
         summary = {"demonstrations": str(folder), "memes": ids, "usage": {"calls": 0}}
@@ -244,8 +259,15 @@ async def aadapt(
 
 
 async def aevaluate(
-    data: PathLike,
+    data: PathLike | None = None,
     *,
+    agent: "MakeAgent | None" = None,
+    tools: Sequence[ToolLike] = (),
+    examples: "Source | None" = None,
+    judge: "JudgeFunction | BaseChatModel | None" = None,
+    prompt: str | None = None,
+    remind: bool = False,
+    store: "BaseStore | None" = None,
     guides: GuidesLike | None = None,
     method: str | None = None,
     task: str | None = None,
@@ -266,41 +288,83 @@ async def aevaluate(
 
     `against` is other guides, or "start", for a paired difference. Calling it again resumes.
 
+    To score an agent of your own, give `examples`, `judge`, and `agent` or `model`, as `learn`
+    takes them, with any `tools`, `prompt`, `remind`, `context` and `store`. For your agent,
+    "start" means no guides.
+
     Raises:
         SetupError: The data or a setting cannot be used. Nothing was spent.
         RoleFailed: A model stopped serving.
     """
     from memeagent.detection.detector import Detector
-    from memeagent.evaluation import explanations, verdicts
+    from memeagent.evaluation import explanations, figures, verdicts
+    from memeagent.evaluation.seen import Marks
 
     check_limit(limit)
-    loaded, progress = load_settings(**settings | _settings_of(preset)), progress or quietly
+    progress = progress or quietly
+    if any(given is not None for given in (agent, examples, judge)):
+        from memeagent.learning.own_evaluation import evaluate as evaluate_own
+
+        if any((method, task, policy, patterns, pool, metrics, judges, demonstrations, preset)):
+            raise SetupError("Your own agent takes no option for memes, such as method or task.")
+        if data is not None or examples is None:
+            raise SetupError(
+                "agent and judge score your own agent on `examples`, and take no other data. "
+                "To judge memes, give judge_model."
+            )
+        shared = {"remind": remind, "context": settings.pop("context", None), "store": store}
+        loaded = load_settings(tools, **settings)
+        with tracing(callbacks, offline=loaded.offline):
+            found = await evaluate_own(
+                loaded,
+                agent,
+                judge,
+                examples,
+                guides=guides,
+                against=against,
+                prompt=prompt,
+                limit=limit,
+                progress=progress,
+                **shared,
+            )
+        return Evaluation(*found)
+    if data is None or prompt is not None or remind or store:
+        raise SetupError(
+            "Give a data set of memes, or else examples and a judge to score your own agent. "
+            "Only your own agent takes prompt, remind and store."
+        )
+    loaded = load_settings(tools, **settings | _settings_of(preset))
     source, own = Path(data).expanduser(), given_guides(loaded, guides)
+    other = given_guides(loaded, against) if against and against != "start" else None
+    names = explanations.guides_name(guides or loaded.guides), explanations.guides_name(against)
     with tracing(callbacks):
         if task or policy:
-            if judges or against or demonstrations or metrics:
+            if judges or demonstrations or metrics:
                 raise SetupError(
                     "Verdicts are scored against labels. Leave out the judge's options."
                 )
-            detector = Detector(loaded, task, policy, method, _path(patterns), _path(pool), own)
+            paths = _path(patterns), _path(pool)
+            detector = Detector(loaded, task, policy, method, *paths, own or other)
+            sides = [*map(verdicts.Side, [own, other] if against else [own], names)]
             return Evaluation(
-                *await verdicts.evaluate(loaded, source, detector, limit, progress, own)
+                *await verdicts.evaluate(loaded, source, detector, limit, progress, sides)
             )
-        other = load_guides() if against == "start" else against and given_guides(loaded, against)
         options = explanations.EvalOptions(
             source,
             method=method or "agent",
             judges=judges,
             guides=own,
-            against=other or None,
-            guides_name=explanations.guides_name(guides or loaded.guides),
-            against_name=explanations.guides_name(against),
+            against=load_guides() if against == "start" else other,
+            guides_name=names[0],
+            against_name=names[1],
             demonstrations=_path(demonstrations),
             limit=limit,
             as_in_paper=is_paper(preset),
             metrics=metrics,
         )
-        return Evaluation(*await explanations.evaluate(loaded, options, progress))
+        summary, rows = await explanations.evaluate(loaded, options, progress)
+    await asyncio.to_thread(figures.add_seen, summary, rows, Marks.of_guides(own, other))
+    return Evaluation(summary, rows)
 
 
 def _settings_of(preset: str | None) -> dict[str, Any]:
@@ -313,8 +377,8 @@ def _path(given: PathLike | None) -> Path | None:
 
 
 def _brings_clients(keywords: dict[str, Any]) -> bool:
-    """Whether the caller gives a model or tools, whose connections belong to one event loop."""
-    return bool(keywords.get("tools")) or any(
+    """Whether the caller gives a model, tools or code, whose connections belong to one loop."""
+    return any(keywords.get(name) for name in ("tools", "agent", "judge")) or any(
         isinstance(v, BaseChatModel) for v in keywords.values()
     )
 

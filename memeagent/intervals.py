@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+_Measure = Callable[[NDArray[np.int64]], float]
+
 _RESAMPLES = 2000
+_FEWEST = 10
+"""With fewer examples than this, resampling them understates the noise."""
 
 
 def interval(
@@ -19,6 +23,15 @@ def interval(
     ]
     low, high = np.percentile(found, [2.5, 97.5])
     return round(float(low), 3), round(float(high), 3)
+
+
+def against_noise(bounds: Sequence[float], n: int) -> str:
+    """Return a sentence on whether a paired difference with this interval may be noise."""
+    if bounds[0] <= 0 <= bounds[1]:
+        return "The 95% interval includes zero, so this may be noise."
+    if n < _FEWEST:
+        return f"The 95% interval excludes zero, but cannot be trusted under {_FEWEST} examples."
+    return "The 95% interval excludes zero."
 
 
 def summarise(rows: Sequence[dict[str, float] | None]) -> dict[str, Any]:
@@ -40,10 +53,26 @@ def classification(tables: NDArray[np.int64]) -> dict[str, Any]:
     `tables` has a confusion table for each meme, with true classes as rows and given ones as
     columns.
     """
-    measures = {"accuracy": _accuracy, "macro_f1": _macro_f1} if len(tables) else {}
+    return _measured(tables, {"accuracy": _accuracy, "macro_f1": _macro_f1})
+
+
+def classification_difference(
+    first: NDArray[np.int64], second: NDArray[np.int64]
+) -> dict[str, Any]:
+    """Return the first's accuracy and macro-F1 less the second's, resampling the memes in pairs."""
+
+    def difference(measure: _Measure) -> _Measure:
+        return lambda pairs: measure(pairs[:, 0]) - measure(pairs[:, 1])
+
+    measures = {"accuracy": difference(_accuracy), "macro_f1": difference(_macro_f1)}
+    return _measured(np.stack([first, second], axis=1), measures)
+
+
+def _measured(rows: NDArray[np.int64], measures: dict[str, _Measure]) -> dict[str, Any]:
+    measures = measures if len(rows) else {}
     return {
-        "scores": {name: round(measure(tables), 3) for name, measure in measures.items()},
-        "interval": {name: interval(list(tables), measure) for name, measure in measures.items()},
+        "scores": {name: round(measure(rows), 3) for name, measure in measures.items()},
+        "interval": {name: interval(list(rows), measure) for name, measure in measures.items()},
     }
 
 

@@ -167,6 +167,8 @@ class Settings(BaseSettings, RoleSettings):
     guides: Folder | None = None
     max_rounds: int = Field(MAX_ROUNDS, ge=1, le=100)
     search_first: bool = True
+    test: str | None = None
+    keep_facts: bool = False
     lang: str | None = Field(None, max_length=40)
     context: str = Field("", max_length=LONGEST_CONTEXT)
     question: str = Field("", max_length=LONGEST_QUESTION)

@@ -74,11 +74,23 @@ def test_the_plain_loop_imports_only_openai_and_the_standard_library():
     assert modules - sys.stdlib_module_names == {"openai"}
 
 
+NEW_QUESTIONS = {
+    "take in all?": ("sum", "true"),
+    "the dearest sale": ("max", "true"),
+    "north and west spend": ("sum", "customer != 'south'"),
+    "anything but desks": ("sum", "item != 'desk'"),
+}
+
+
 def solve(chat):
-    subject = re.search(r"customer (\w+) spend|take for (\w+)s\?", chat.text)
-    sql = "SELECT sum(price) / 100 FROM orders WHERE state != 9 AND ? IN (customer, item)"
+    if asked := [query for words, query in NEW_QUESTIONS.items() if words in chat.text]:
+        measure, condition = asked[0]
+    else:
+        subject = re.search(r"customer (\w+) spend|take for (\w+)s\?", chat.text)
+        measure, condition = "sum", f"'{subject[1] or subject[2]}' IN (customer, item)"
+    sql = f"SELECT {measure}(price) / 100 FROM orders WHERE state != 9 AND {condition}"
     with closing(sqlite3.connect("example-shop.sqlite")) as database:
-        return f"It was {database.execute(sql, [subject[1] or subject[2]]).fetchone()[0]}."
+        return f"It was {database.execute(sql).fetchone()[0]}."
 
 
 PUPIL = Pupil(solve, ("query", {"sql": "SELECT * FROM notes"}), "Prices are in cents.")
@@ -88,7 +100,7 @@ def test_guides_are_learned_for_questions_over_sqlite(program, capsys):
     with program("learn_sqlite.py", PUPIL) as server:
         results = {result for chat in server.chats for result in chat.results}
 
-    assert "0.0 before, 1.0 after" in capsys.readouterr().out
+    assert "On 4 new questions: 0.0 before, 1.0 after." in capsys.readouterr().out
     assert all("State 9 means cancelled." in result for result in results)
     learned = load_guides("example-shop-guides")
     assert learned.shared.rules == [("Principles", LESSON)]
@@ -127,6 +139,7 @@ def test_an_agent_of_each_framework_is_taught_by_the_installed_wheel(installed, 
 
     assert ran.returncode == 0, ran.stderr
     assert ran.stdout.startswith(str(installed))
-    assert "0.0 before, 1.0 after" in ran.stdout and ran.stdout.endswith("It was 65.\n")
+    assert "On 4 new questions: 0.0 before, 1.0 after." in ran.stdout
+    assert ran.stdout.endswith("It was 65.\n")
     last = server.chats[-1]
     assert LESSON in last.system and TOOL_LESSON in last.body["tools"][1]["function"]["description"]

@@ -60,8 +60,13 @@ def open_run(
                 )
             log.info("Resuming the run in %s. Finished calls are not made again.", folder)
         write_manifest(folder, facts | manifest.get("facts", {}), profiles or {})
-        with closing(Journal(folder / "journal.sqlite")) as journal:
+        with journal_of(folder) as journal:
             yield journal
+
+
+def journal_of(folder: Path) -> AbstractContextManager[Journal]:
+    """Open the journal of a locked run folder."""
+    return closing(Journal(folder / "journal.sqlite"))
 
 
 def locked(folder: Path) -> AbstractContextManager[object]:
@@ -138,6 +143,10 @@ def read_history(folder: Path, name: str = HISTORY) -> history.History:
         _score_garbled_replies(found)
     found.format = history.FORMAT
     return found
+
+
+def write_history(folder: Path, found: history.History) -> None:
+    write_atomically(folder / HISTORY, found.model_dump_json())
 
 
 def _score_garbled_replies(found: history.History) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from memeagent.cli.options import AGENT, CALLS, LEARNING, TEACHERS, AsJson, Data, command
+from memeagent.cli.options import AGENT, CALLS, FAILED, LEARNING, TEACHERS, AsJson, Data, command
 from memeagent.cli.terminal import note, print_json, progress_bars, say
 from tracebuilder.runtime.errors import RoleFailed
 
@@ -27,7 +27,7 @@ async def adapt(
     ] = "mememind",
     as_json: AsJson = False,
     **keywords: Any,
-) -> None:
+) -> int:
     """Learn guides from memes with reference explanations, or with --task from labels."""
     from asyncio import CancelledError
 
@@ -52,3 +52,4 @@ async def adapt(
         views.print_estimate(learned.summary)
     else:
         views.print_learned(learned)
+    return FAILED if views.test_failed(learned.summary) else 0

@@ -7,7 +7,6 @@ import typer
 
 from memeagent.cli.options import AGENT, CALLS, FAILED, AsJson, Data, command
 from memeagent.cli.terminal import note, print_json, progress_bars
-from tracebuilder.runtime.errors import SetupError
 
 
 @command(
@@ -47,8 +46,6 @@ async def evaluate(
 
     if out:
         results.check_scores_file(out)
-    if report and (keywords.get("task") or keywords.get("policy")):
-        raise SetupError("--report shows explanations. For verdicts, give --out.")
     if report:
         pages.check_page(report)
     keywords |= {"method": method, "metrics": metric or (), "judges": judge_model or ()}

@@ -5,12 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from memeagent.cli.options import LEARNING, AsJson, command
+from memeagent.cli.options import FAILED, LEARNING, AsJson, command
 from memeagent.cli.terminal import print_json, progress_bars
 
 
 @command(
-    "guides record_prompt", LEARNING, "base_url curator_model curator_base_url price curator_price"
+    "guides record_prompt keep_facts",
+    LEARNING,
+    "model base_url curator_model curator_base_url judge_model judge_base_url",
+    "price curator_price judge_price",
 )
 async def learn(
     logs: Annotated[
@@ -20,7 +23,7 @@ async def learn(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the guides go.")],
     as_json: AsJson = False,
     **keywords: Any,
-) -> None:
+) -> int:
     """Learn guides for any agent, from its logged conversations and the feedback on them."""
     from memeagent.cli import views
     from memeagent.learning.learn import alearn
@@ -33,3 +36,4 @@ async def learn(
         views.print_estimate(learned.summary)
     else:
         views.print_learned(learned)
+    return FAILED if views.test_failed(learned.summary) else 0

@@ -48,6 +48,17 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "column": (list[str], "ROLE=NAME", "Which column holds the image, label, text or the like."),
     "limit": (int, "N", "Only the first N examples."),
     "validation": (Path, "DATA", "By default 30% of DATA is held out."),
+    "test": (
+        str,
+        "DATA",
+        "Other data, or a share such as 30%, to score before and after learning.",
+    ),
+    "keep_facts": (
+        bool,
+        None,
+        "Rules may hold the names and facts of a business, though never a person's details or "
+        "a secret.",
+    ),
     "preset": (Literal["paper"], None, "The published settings, with our additions off."),
     "epochs": (int, "N", "Passes over the data. 3 by default."),
     "group_size": (int, "N", "Rollouts of each example. 8 by default."),
@@ -108,8 +119,8 @@ AGENT = (
     "max_rounds no_search_first"
 )
 LEARNING = (
-    "preset limit epochs group_size batch_size pass_mark max_rounds no_early_stop no_tracebuilder "
-    "no_tool_guides max_calls max_tokens max_cost dry_run fresh"
+    "test preset limit epochs group_size batch_size pass_mark max_rounds no_early_stop "
+    "no_tracebuilder no_tool_guides max_calls max_tokens max_cost dry_run fresh"
 )
 CALLS = "concurrency device timeout max_reply_tokens"
 TEACHERS = " ".join(f"{r}_model {r}_base_url" for r in ("judge", "verifier", "curator", "builder"))

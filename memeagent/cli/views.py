@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from guides.format import diff, from_files
 from guides.run.folder import read_history
+from guides.run.history import History
 from guides.run.loop import Learned
 from memeagent.agent.answers import Explanation, Source
 from memeagent.cli.terminal import note, print_diff, print_table, say
+from memeagent.evaluation.gain import conclusion, read_gain
 from memeagent.report.figures import money
 from tracebuilder.runtime.prompts import clip, to_json
 from tracebuilder.traces import Step
@@ -134,6 +136,9 @@ def print_learned(learned: Learned) -> None:
         if scores["unscored"]:
             size += f", {scores['unscored']} unscored"
         rows.append(("Validation", change + size + (f" ({PROXY})" if history.proxy else "")))
+    if test := summary["test"]:
+        gain = read_gain(learned.run, history)
+        rows += _test_rows(test, history, gain.failure if gain else None)
     if gaps := summary.get("gaps_file"):
         lacking = f"{sum(1 for gap in summary['gaps'] if gap['needs'])} memes lack evidence."
         rows.append(("Gaps", f"{lacking} Fill in {gaps}, and add it to the library."))
@@ -152,7 +157,7 @@ def print_learned(learned: Learned) -> None:
     if changes := diff(from_files(history.start), learned.guides):
         print_diff(changes)
         say()
-    say(history.conclusion(), "bold")
+    say(conclusion(history, test), "bold")
     say()
     if history.stopped:
         say(
@@ -162,6 +167,33 @@ def print_learned(learned: Learned) -> None:
         )
     say(f"Guides: {learned.folder}")
     say(f"Report: {summary['report']}")
+
+
+def _test_rows(
+    test: Mapping[str, Any], history: History, failure: str | None
+) -> list[tuple[str, str]]:
+    lines = ["not scored" + (", because the run has not ended" if history.stopped else "")]
+    if test["n"]:
+        most, size = f"of {history.options.full_marks:g}", f"n = {test['n']}"
+        lines = [f"{test['before']:.2f} {most} under the starting guides, {size}"]
+        if history.versions[-1] != history.start or test["interval"] != [0, 0]:
+            gain = "{:+.2f} [{:+.2f}, {:+.2f}]".format(test["gain"], *test["interval"])
+            lines = [f"{test['before']:.2f} → {test['after']:.2f} {most}, a gain of {gain}, {size}"]
+        if history.proxy:
+            lines[0] += f" ({PROXY})"
+    if test["unscored"] and (test["n"] or failure):
+        cause = f" For example: {failure}" if failure else ""
+        retry = "The same command tries failed calls again."
+        lines.append(f"{test['unscored']} unscored, and left out. {retry}{cause}")
+    if test["seen"]:
+        lines.append(f"{test['seen']} left out, because the guides are learned from them.")
+    return [("" if number else "Test", line) for number, line in enumerate(lines)]
+
+
+def test_failed(summary: Mapping[str, Any]) -> bool:
+    """Whether a run reached its test, and no example of that could be scored."""
+    test = summary.get("test")
+    return isinstance(test, dict) and not test["n"] and not summary["stopped"]
 
 
 def print_origins(rules: Sequence[Mapping[str, Any]]) -> None:
@@ -184,7 +216,10 @@ def print_origins(rules: Sequence[Mapping[str, Any]]) -> None:
 
 
 def print_estimate(estimate: Mapping[str, Any]) -> None:
-    say(f"{estimate['examples']} examples to learn from, {estimate['validation']} for validation.")
+    sizes = (
+        f"{estimate['examples']} examples to learn from, {estimate['validation']} for validation"
+    )
+    say(sizes + (f", {estimate['test']} for the test." if estimate["test"] else "."))
     rows = []
     for role, likely in estimate["likely"].items():
         cases = likely, estimate["worst"][role]
@@ -200,7 +235,9 @@ def print_scores(summary: Mapping[str, Any]) -> None:
     for report in (summary, *summary.get("other_judges", ())):
         parts = list(report["scores"])
         groups = {"all": report, **report.get("by_language", {}), **report.get("by_category", {})}
-        groups |= {name: report[name] for name in ("against", "difference") if name in report}
+        groups |= _compared(report)
+        for kind in ("unseen", "seen") if report.get("unseen", {}).get("n") else ():
+            groups |= {kind: report[kind], **_compared(report[kind], f"{kind}: ")}
         if "judge" in report:
             say(f"Judge: {PROXY if report['proxy'] else report['judge']}", "bold")
         print_table(
@@ -216,6 +253,11 @@ def print_scores(summary: Mapping[str, Any]) -> None:
         if summary["proxy"] and "evidence_recall" in metrics["scores"]:
             say("Evidence recall comes from the similarity proxy too.")
         say()
+    if seen := summary.get("seen"):
+        say(
+            f"Seen memes, which the guides were learned from: {seen['n']} of {summary['n']}.",
+            "bold",
+        )
     if "undecided" in summary:
         counts = ", ".join(f"{summary[k]} {k}" for k in ("undecided", "refused", "failed"))
         say(f"Left out of the scores: {counts}. Calls a meme: {summary['calls_per_meme']}.")
@@ -223,6 +265,10 @@ def print_scores(summary: Mapping[str, Any]) -> None:
     if "keys" in summary and summary["keys"]["both"] is not None:
         shares = ", ".join(f"{part} {share:.1%}" for part, share in summary["keys"].items())
         say(f"Keys found, as shares of the scored memes: {shares}.", "bold")
+
+
+def _compared(figures: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    return {prefix + name: figures[name] for name in ("against", "difference") if name in figures}
 
 
 def note_failures(rows: Sequence[Mapping[str, Any]]) -> None:

@@ -1,7 +1,9 @@
 """`adapt`: the meme agent, its teachers and a task, wired into the learning loop."""
 
+import asyncio
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +19,14 @@ from memeagent.datasets.records import Meme
 from memeagent.evaluation.judges import choose_judge, open_judge, open_verifier
 from memeagent.evaluation.judges.similarity import SimilarityJudge, warn_about_proxy
 from memeagent.evaluation.method_agent import MethodAgent
+from memeagent.evaluation.seen import Marks
 from memeagent.learning import costs
 from memeagent.learning.gaps import save_gaps
 from memeagent.learning.migration import PACKAGED, START
 from memeagent.learning.plan import Plan
 from memeagent.learning.running import Setup, learn_guides
 from memeagent.learning.skills import Skill
+from memeagent.learning.testing import ALL_SEEN, SHARE, Share, TestSet
 from memeagent.models.defaults import code_for, default_concurrency, roles_in_use, stand_in_for
 from memeagent.models.roles import SAMPLING_TEMPERATURE
 from memeagent.settings import Role, Settings
@@ -48,31 +52,75 @@ juxtaposition, metaphor, punchline, English, Chinese, Mandarin, Japanese, Bengal
 
 @dataclass(frozen=True)
 class Splits:
-    """The memes to learn from and those to validate on. No picture is in both."""
+    """The memes to learn from, to validate on and to test on. No picture is in two of them."""
 
     train: list[Meme]
     validation: list[Meme]
+    test: list[Meme] = field(default_factory=list)
+    seen_in_test: int = 0
+    """How many memes were left out of the test because they are learned from."""
+    share: Share | None = None
+    """The share of the data that the test was taken from, if it has no data of its own."""
 
 
 def read_splits(
-    skill: Skill, data: Path, validation: Path | None, columns: Chosen, limit: int | None
+    skill: Skill,
+    data: Path,
+    validation: Path | None,
+    columns: Chosen,
+    limit: int | None,
+    test: Path | Share | None = None,
+    start: Guides | None = None,
 ) -> Splits:
+    """Read the data. A test meme gives way to any other, so a test never changes what is learned.
+
+    It also gives way if `start` was learned from it.
+    """
     memes = skill.read(data, columns, limit)
+    if isinstance(test, Share):
+        memes, tested = _parted(memes, test.of([meme.id for meme in memes]))
+    else:
+        tested = skill.read(test, columns) if test else []
     if validation:
         held = skill.read(validation, columns)
     else:
-        ids = held_out([meme.id for meme in memes])
-        memes, held = [m for m in memes if m.id not in ids], [m for m in memes if m.id in ids]
+        memes, held = _parted(memes, held_out([meme.id for meme in memes]))
     if not (kept := without_copies(memes, ((meme.where, load(meme.image)) for meme in held))):
         raise SetupError(
             "Every picture to learn from is in the validation data too. Give separate sets, "
             "or leave out --validation."
         )
-    taken = {meme.id for meme in kept}
+    held = _with_own_ids(held, "validation", kept)
+    unseen = _unseen(tested, [*kept, *held], Marks.of_guides(start)) if tested else []
     return Splits(
         kept,
-        [m.model_copy(update={"id": f"validation:{m.id}"}) if m.id in taken else m for m in held],
+        held,
+        _with_own_ids(unseen, "test", [*kept, *held]),
+        len(tested) - len(unseen),
+        test if isinstance(test, Share) else None,
     )
+
+
+def _parted(memes: list[Meme], ids: set[str]) -> tuple[list[Meme], list[Meme]]:
+    """Return the memes without these ids, and those with them."""
+    return [m for m in memes if m.id not in ids], [m for m in memes if m.id in ids]
+
+
+def _with_own_ids(memes: list[Meme], part: str, others: list[Meme]) -> list[Meme]:
+    taken = {meme.id for meme in others}
+    return [m.model_copy(update={"id": f"{part}:{m.id}"}) if m.id in taken else m for m in memes]
+
+
+def _unseen(tested: list[Meme], learned_from: list[Meme], earlier: Marks) -> list[Meme]:
+    unseen = []
+    for meme in without_copies(tested, ((m.where, load(m.image)) for m in learned_from)):
+        if earlier.has_picture(partial(load, meme.image)):
+            log.warning("Left out: the starting guides were learned from %s.", meme.where)
+        else:
+            unseen.append(meme)
+    if not unseen:
+        raise SetupError(ALL_SEEN)
+    return unseen
 
 
 async def adapt(
@@ -86,12 +134,14 @@ async def adapt(
         roles = agent.roles
         judge = await choose_judge(roles, skill.judge)
         if isinstance(judge, SimilarityJudge):
-            warn_about_proxy(memes)
+            warn_about_proxy([*memes, *splits.test])
         names = {"builder": "the agent", "judge": judge.name}
         for role in set(roles_in_use(settings)) - {"agent", "judge"}:
             names[role] = code_for(settings, role) or (await roles.choice(role)).name
         _warn(agent, names["curator"])
         facts: dict[str, Any] = {**names, **skill.facts(memes), **agent_facts(agent)}
+        facts[SHARE] = str(splits.share or "none")
+        marks = await asyncio.to_thread(Marks.of_pictures, (load(meme.image) for meme in memes))
         if not agent.has_own_guides:
             facts[START] = PACKAGED
         temperatures: dict[Role, float] = {
@@ -103,7 +153,7 @@ async def adapt(
         temperatures = {role: value for role, value in temperatures.items() if role in owners}
 
         async def set_up(meter: Meter) -> Setup:
-            jobs = await _jobs(agent, memes, meter, plan)
+            jobs = await _jobs(agent, [*memes, *splits.test], meter, plan)
             building: Role = "builder" if "builder" in owners else "agent"
             client = await roles.model(building, temperatures[building])
             builder = with_tool_calls(meter.model(building, client), client.profile)
@@ -115,14 +165,19 @@ async def adapt(
                 curator=meter.model("curator", await roles.model("curator", SAMPLING_TEMPERATURE)),
                 vocabulary=VOCABULARY,
             )
+            learner = MethodAgent(jobs, skill.rollout, skill.purpose)
+            tested = [skill.example(meme, jobs[meme.id]) for meme in splits.test]
+            test = TestSet(tested, learner, teachers.judge, splits.seen_in_test)
             return Setup(
-                MethodAgent(jobs, skill.rollout, skill.purpose),
+                learner,
                 teachers,
                 train=[skill.example(meme, jobs[meme.id]) for meme in splits.train],
                 validation=[skill.example(meme, jobs[meme.id]) for meme in splits.validation],
                 start=agent.guides,
                 facts=facts,
                 recorded_agent=skill.recorded_agent,
+                marks=marks,
+                test=test if tested else None,
             )
 
         try:
@@ -152,6 +207,7 @@ def forecast(
         _owners(settings, skill),
         examples=len(splits.train),
         validation=len(splits.validation),
+        test=len(splits.test),
         tools=len(DESCRIPTIONS) + len(settings.tools),
         first_prompt=guides + PICTURE_TOKENS + 500,
     )

@@ -32,11 +32,17 @@ def forecast(
     *,
     examples: int,
     validation: int,
+    test: int,
     tools: int,
     first_prompt: int,
+    testers: Owners | None = None,
 ) -> dict[str, Any]:
-    """Return the usage of each role in a likely case and a bad one. No model is called."""
-    prices, cases = prices_of(settings, owners, plan.caps), {}
+    """Return the usage of each role in a likely case and a bad one. No model is called.
+
+    `testers` are roles that only the test calls.
+    """
+    everyone = {**(testers or {}), **owners}
+    prices, cases = prices_of(settings, everyone, plan.caps), {}
     for case in ("likely", "worst"):
         work = Workload(plan.options, examples, validation, tools, first_prompt, case == "worst")
         calls = [
@@ -44,9 +50,13 @@ def forecast(
             ("agent" if role == "builder" and role not in owners else role, number, size)
             for role, number, size in plan.optimizer.calls(work)
         ]
-        paid = estimate([call for call in calls if call[0] in owners], prices)
+        calls = [call for call in calls if call[0] in owners]
+        if attempts := 2 * test:
+            rollouts = ("agent", attempts * (work.rounds + 1), work.prompt)
+            calls += [call for call in (rollouts, ("judge", attempts, 1000)) if call[0] in everyone]
+        paid = estimate(calls, prices)
         paid["total"] = sum(paid.values(), Usage())
         cases[case] = {
             role: usage.model_dump(exclude={"cached_tokens"}) for role, usage in paid.items()
         }
-    return {"examples": examples, "validation": validation, **cases}
+    return {"examples": examples, "validation": validation, "test": test, **cases}

@@ -10,11 +10,10 @@ from memeagent.evaluation.judges.function import FunctionJudge, JudgeFunction
 from memeagent.evaluation.judges.grade import GradeJudge
 from memeagent.learning.code_digest import code_digest
 from memeagent.learning.costs import Owners
-from memeagent.learning.own_agent import CallersAgent, MakeAgent, OwnAgent, PlainAgent
-from memeagent.learning.plan import Plan
+from memeagent.learning.own_agent import NO_AGENT, CallersAgent, MakeAgent, OwnAgent, PlainAgent
 from memeagent.models.callers import CallersModel
 from memeagent.models.client import Client
-from memeagent.models.defaults import stand_in_for
+from memeagent.models.defaults import code_for, stand_in_for
 from memeagent.models.roles import SAMPLING_TEMPERATURE, Roles
 from memeagent.settings import ROLES, Role, Settings, model_name
 from tracebuilder.runtime.errors import SetupError
@@ -41,6 +40,13 @@ class GivenRoles:
             raise SetupError("agent must be a function of (tools, prompt) that returns your agent.")
         if not isinstance(self.judge, BaseChatModel | None) and not callable(self.judge):
             raise SetupError(NO_JUDGE)
+
+    def check_can_score(self) -> None:
+        """Raise `SetupError` unless the caller has given something to answer, and a judge."""
+        if self.judge is None:
+            raise SetupError(NO_JUDGE)
+        if self.model is None and self.agent is None:
+            raise SetupError(NO_AGENT)
 
     @property
     def given_teacher(self) -> BaseChatModel | None:
@@ -84,7 +90,7 @@ class GivenRoles:
         has_pictures = any(task_pictures(example.task) for example in examples)
         return CallersModel.of(given, pictures=given is self.model or has_pictures)
 
-    def learner(self, plan: Plan, timeout: float, **shared: Any) -> CallersAgent:
+    def learner(self, max_rounds: int, timeout: float, **shared: Any) -> CallersAgent:
         """Return the agent that is taught. `shared` holds the fields of `CallersAgent`."""
         if self.agent:
             return OwnAgent(
@@ -92,14 +98,42 @@ class GivenRoles:
             )
         if not self.model:
             return CallersAgent(**shared)
-        client = CallersModel.of(self.model)
-        return PlainAgent(
-            client=client,
-            model_name=client.model_name,
-            profile=client.profile,
-            max_rounds=plan.options.max_rounds,
-            **shared,
-        )
+        return _plain_agent(CallersModel.of(self.model), max_rounds, **shared)
+
+    def test_owners(self, settings: Settings, *, lacks_tools: bool) -> Owners:
+        """Return the roles that a test adds, where the settings' models stand in for the caller's.
+
+        `lacks_tools` says that the logged agent has tools which cannot be run here.
+        """
+        owners: dict[Role, Role] = {}
+        if not self.agent:
+            owners["agent"] = "agent"
+            if lacks_tools:
+                raise SetupError(
+                    "The test runs your agent, and its logged tools cannot be run from here. "
+                    "Call memeagent.learn in Python with agent, tools and test, or leave out "
+                    "the test."
+                )
+            if not (self.model or settings.model or settings.base_url):
+                raise SetupError(f"{NO_AGENT} On the command line, that is --base-url.")
+        if not self.judge:
+            owners["judge"] = stand_in_for(settings, "judge")
+            judge = settings.of(owners["judge"])
+            if code_for(settings, "judge") or not (judge.model or judge.base_url):
+                raise SetupError(f"The test needs a judge. {NO_JUDGE} Or give --judge-base-url.")
+        return owners
+
+    async def test_players(
+        self, roles: Roles, learner: CallersAgent, max_rounds: int, **shared: Any
+    ) -> tuple[CallersAgent, Judge]:
+        """Return the agent and the judge of a test. Beside logs, the settings may name them."""
+        if not self.agent and not self.model:
+            client = await roles.model("agent", SAMPLING_TEMPERATURE)
+            learner = _plain_agent(client, max_rounds, **shared)
+        if self.judge:
+            return learner, self.open_judge(learner.meter)
+        client = await roles.model("judge", 0)
+        return learner, GradeJudge(client.model_name, learner.meter.model("judge", client))
 
     def open_judge(self, meter: Meter) -> Judge:
         if isinstance(self.judge, BaseChatModel):
@@ -108,3 +142,13 @@ class GivenRoles:
         if self.judge is None:  # Logs come with their scores, so this one is never asked.
             return FunctionJudge("the logs", lambda question, answer, reference: None, meter)
         return FunctionJudge(model_name(self.judge), self.judge, meter, code_digest(self.judge))
+
+
+def _plain_agent(client: Client, max_rounds: int, **shared: Any) -> PlainAgent:
+    return PlainAgent(
+        client=client,
+        model_name=client.model_name,
+        profile=client.profile,
+        max_rounds=max_rounds,
+        **shared,
+    )

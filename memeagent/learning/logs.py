@@ -5,7 +5,7 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -28,7 +28,7 @@ from tracebuilder.traces import Example, Step, Task, Trace, Verdict
 
 log = logging.getLogger(__name__)
 
-Source = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+Source = str | os.PathLike[str] | Iterable[Mapping[str, Any] | Row]
 
 
 def _text(content: Any) -> Any:
@@ -101,6 +101,10 @@ class Logs:
             if TOOL_NAME.fullmatch(name)
         ]
 
+    def remove(self, ids: Collection[str]) -> None:
+        self.examples = [example for example in self.examples if example.id not in ids]
+        self.attempts = {id: one for id, one in self.attempts.items() if id not in ids}
+
     def add(self, said: _Conversation, pass_mark: float) -> None:
         asked = [place for place, message in enumerate(said.messages) if message.role == "user"]
         last = said.messages[-1] if asked else None
@@ -163,7 +167,7 @@ def read_logs(source: Source, pass_mark: float, limit: int | None = None) -> Log
     """
     logs, streak, unrated = Logs(), 0, 0
     # An iterator may never end. Any other source shows its scale in all of its rows.
-    rows = list(islice(_rows(source), limit if isinstance(source, Iterator) else None))
+    rows = list(islice(rows_of(source, "Log"), limit if isinstance(source, Iterator) else None))
     _check_scale(rows)
     for row in rows[:limit]:
         try:
@@ -215,12 +219,14 @@ def _as_data(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {**fields, "messages": plain}
 
 
-def _rows(source: Source) -> Iterable[Row]:
+def rows_of(source: Source, label: str) -> Iterable[Row]:
+    """Return a table's rows, or a caller's mappings as rows that are named after `label`."""
     if isinstance(source, str | os.PathLike):
-        return read_table(Path(source).expanduser(), known=["messages"])
-    return (
-        Row(f"Log {number}", dict(row))
-        if isinstance(row, Mapping)
-        else Row(f"Log {number}", problem="is not a mapping.")
-        for number, row in enumerate(source, 1)
-    )
+        return read_table(Path(source).expanduser(), known=["messages", "question", "reference"])
+    return (_as_row(given, f"{label} {number}") for number, given in enumerate(source, 1))
+
+
+def _as_row(given: object, where: str) -> Row:
+    if isinstance(given, Mapping):
+        return Row(where, dict(given))
+    return given if isinstance(given, Row) else Row(where, problem="is not a mapping.")

@@ -34,6 +34,8 @@ from tracebuilder.runtime.streaks import FAILURES_IN_A_ROW, Streak
 from tracebuilder.toolbox import Toolbox
 from tracebuilder.traces import Task, Trace
 
+PROMPT = "Answer the user's question, using your tools where they help."
+PASS_MARK = 0.66
 NO_AGENT = "Nothing could answer the examples. Give a model, or your agent."
 
 MakeAgent = Callable[[list[BaseTool], str], Any]
@@ -122,7 +124,7 @@ class OwnAgent(CallersAgent):
             journal.forget(self._failures.keys)
             raise RoleFailed(
                 f"Your agent failed on {FAILURES_IN_A_ROW} examples in a row. {failure} "
-                "Calling learn again resumes the run."
+                "The same call resumes from here."
             )
         return None
 

@@ -11,9 +11,11 @@ from guides.run.folder import HISTORY, digest, locked, put_aside, read_manifest
 from guides.run.harness import Teachers
 from guides.run.loop import Learned, Records, optimize
 from memeagent.agent.policies import PRIVATE_ACTIONS
+from memeagent.evaluation.seen import LEARNED_FROM, Marks
 from memeagent.learning.migration import START, migrate_run
 from memeagent.learning.plan import Plan
 from memeagent.learning.probing import probe
+from memeagent.learning.testing import TestSet, score_test
 from memeagent.models.profile import Profile
 from memeagent.models.roles import Roles
 from memeagent.report import write_report
@@ -39,6 +41,10 @@ class Setup:
     recorded_agent: Mapping[str, Any] | None = None
     """The `prompt` and `tools` of any agent but the explainer, for `guides export`."""
     logged: Mapping[str, Attempt] = field(default_factory=dict)
+    marks: Marks = field(default_factory=Marks)
+    """The marks of the examples in `train` and `validation`."""
+    test: TestSet | None = None
+    """What is scored at the end. Learning is never given it."""
 
 
 async def learn_guides(
@@ -50,7 +56,7 @@ async def learn_guides(
     prices: Mapping[str, Price],
     concurrency: int,
 ) -> Learned:
-    """Run a plan to its end, and write its report, also where a model has stopped serving.
+    """Learn, score the test, and write the report, also where a model has stopped serving.
 
     `temperatures` names the roles whose models come from `roles` and get pictures or tools. Their
     profiles are decided when the run begins. If a server refuses more later, `set_up` is called
@@ -74,8 +80,9 @@ async def learn_guides(
         about = {name: facts[name] for name in ("model", "judge", "curator")}
         if setup.recorded_agent:
             about["agent"] = setup.recorded_agent
+        about[LEARNED_FROM] = (setup.marks | Marks.of_guides(setup.start)).as_json()
         migrate_run(plan.run, facts)
-        return await optimize(
+        learned = await optimize(
             setup.agent,
             replace(setup.teachers, private_actions=PRIVATE_ACTIONS),
             setup.train,
@@ -88,6 +95,10 @@ async def learn_guides(
             logged=setup.logged,
             progress=plan.progress,
         )
+        learned.summary["test"] = None
+        if setup.test:
+            await score_test(learned, setup.test, meter, plan.progress)
+        return learned
 
     try:
         learned = await roles.repeating_refused(run)

@@ -9,9 +9,10 @@ from pydantic import BaseModel
 from guides.format import by_file, from_files
 from guides.run.folder import EXAMPLES, FORMAT, HISTORY, read_history, run_folder_of
 from guides.run.history import EditFate
+from memeagent.evaluation.gain import conclusion, read_gain
 from memeagent.report import figures
 from memeagent.report.pages import write_page
-from memeagent.report.sections import run_sections
+from memeagent.report.sections import TEST, run_sections, test_rows
 from memeagent.report.traces import Traces, describe
 from tracebuilder.runtime.budget import Usage
 from tracebuilder.runtime.records import read_record
@@ -57,12 +58,18 @@ def write_report(run: Path, out: Path | None = None) -> Path:
     shipped = [history.start, *(epoch.guides for epoch in history.epochs if epoch.guides)][-1]
     shown = {row.group.example for rows in sections.values() for row in rows}
     examples = [describe(example) for example in stored.examples if example.id in shown]
+    test = None
+    if gain := read_gain(run, history):
+        test, sections[TEST] = gain.summary(), test_rows(gain)
+        examples += [describe(example) | {"id": f"test: {example.id}"} for example in gain.examples]
     return write_page(
         out.expanduser() if out else run / REPORT,
         "report.html.j2",
         name=run.resolve().name.removesuffix(".run"),
         history=history,
         summary=history.summary(),
+        test=test,
+        conclusion=conclusion(history, test),
         spent=sum(history.usage.values(), Usage()),
         stages=stages,
         charts=figures.charts(history, stages),

@@ -5,37 +5,33 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from guides.run.history import Options
 from memeagent.evaluation import FULL_MARKS
-from memeagent.evaluation.explanations import Scored, checksum_of, differences
-from memeagent.intervals import summarise
+from memeagent.evaluation.explanations import checksum_of, differences
+from memeagent.evaluation.figures import verdict_difference, verdict_figures
+from memeagent.intervals import against_noise, summarise
 from memeagent.models.defaults import SIMILARITY
 from memeagent.report.pages import write_page
+from memeagent.report.results import Result, read_results, results_of
 from memeagent.report.traces import TraceRow, Traces, thumbnail
-from tooling.tables import read_table
 from tracebuilder.groups import Attempt, Group
 from tracebuilder.runtime.errors import SetupError
-from tracebuilder.runtime.records import faults_in
 from tracebuilder.traces import Trace, Verdict
 
-_PASS_MARK = Options().pass_mark
-_REMEDY = "Give a file that `memeagent eval --out` wrote for explanations."
-
-Sides = Mapping[str, Sequence[Scored]]
+Sides = Mapping[str, Sequence[Result]]
 """One result, or the two that are compared, by name."""
 
 
 def report_files(results: Path, against: Path | None = None, out: Path | None = None) -> Path:
     """Write the page for stored rows, by default beside them, and return its path."""
-    rows = _read(results)
+    rows = read_results(results)
     if against:
         names = results.stem, against.stem
         first, second = names if names[0] != names[1] else (str(results), str(against))
         if first == second:
             raise SetupError(f"Both results are {results}. Give --against another file.")
-        sides: Sides = {first: rows, second: _read(against)}
+        files = {first: rows, second: read_results(against)}
+        sides: Sides = {name: [own for own, *_ in found] for name, found in files.items()}
     else:
         sides = _sides_of(results.stem, rows)
     return _write(sides, out or results.with_suffix(".html"))
@@ -43,30 +39,17 @@ def report_files(results: Path, against: Path | None = None, out: Path | None = 
 
 def report_rows(name: str, rows: Sequence[Mapping[str, Any]], out: Path) -> Path:
     """Write the page for the rows that `evaluate` gave."""
-    return _write(_sides_of(name, [*map(Scored.model_validate, rows)]), out)
+    return _write(_sides_of(name, [*map(results_of, rows)]), out)
 
 
-def _sides_of(name: str, rows: Sequence[Scored]) -> Sides:
+def _sides_of(name: str, found: Sequence[Sequence[Result]]) -> Sides:
     """Return the rows as one side, or as two if they come from `eval --against`."""
-    if not (others := [row.against for row in rows if row.against]):
+    rows = [own for own, *_ in found]
+    if not (others := [other for _, *more in found for other in more]):
         return {name: rows}
     first = rows[0].conditions.guides or "the guides under test"
     second = others[0].conditions.guides or "the other guides"
     return {first: rows, f"{second}, again" if second == first else second: others}
-
-
-def _read(path: Path) -> list[Scored]:
-    rows = []
-    for row in read_table(path, known=Scored.model_fields):
-        if row.problem or "scores" not in row.fields:
-            raise SetupError(f"{row.where} {row.problem or f'has no scores. {_REMEDY}'}")
-        try:
-            rows.append(Scored.model_validate(row.fields))
-        except ValidationError as error:
-            raise SetupError(f"{row.where}: {faults_in(error)}. {_REMEDY}") from None
-    if twice := [id for id, count in Counter(row.id for row in rows).items() if count > 1]:
-        raise SetupError(f"{path} has {twice[0]!r} twice. Give each evaluation its own file.")
-    return rows
 
 
 def _write(sides: Sides, out: Path) -> Path:
@@ -74,11 +57,13 @@ def _write(sides: Sides, out: Path) -> Path:
     memes = [[side[id] for side in by_id] for id in by_id[0] if all(id in side for side in by_id)]
     if not memes:
         raise SetupError("No meme is in every result. Evaluate the same data each time.")
+    if len({row.ruled is None for rows in memes for row in rows}) > 1:
+        raise SetupError("Explanations cannot be compared with verdicts. Give two of one kind.")
     _check_same_memes(sides, memes)
     judges, paired = _judges(sides), len(sides) > 1
     judge = judges[0]
     listed = [
-        _row(f"m{number}", rows, judge)
+        _row(f"m{number}", rows, judge, [*sides])
         for number, rows in enumerate(sorted(memes, key=lambda rows: _rank(rows, judge)), 1)
     ]
     examples = [
@@ -95,24 +80,31 @@ def _write(sides: Sides, out: Path) -> Path:
         "scores.html.j2",
         name=" against ".join(sides),
         conditions={name: _conditions(rows) for name, rows in sides.items()},
-        judged=[_judged(sides, memes, one) for one in judges],
+        judged=[
+            _judged(sides, own, one) | {"memes": heading}
+            for one in judges
+            for heading, own in _apart(memes).items()
+        ],
+        judges=judges,
+        seen=sum(map(_is_seen, memes)),
+        are_verdicts=memes[0][0].ruled is not None,
         proxy=SIMILARITY,
         full_marks=FULL_MARKS,
         unpaired=len(set().union(*by_id)) - len(memes),
-        traces=Traces({title: listed}, examples, _PASS_MARK, [*sides]),
+        traces=Traces({title: listed}, examples, _pass_mark(memes[0][0])),
     )
 
 
-def _is_unchanged(row: Scored) -> bool:
+def _is_unchanged(row: Result) -> bool:
     return not row.sha256 or row.sha256 == checksum_of(row.image)
 
 
-def _check_same_memes(sides: Sides, memes: Sequence[Sequence[Scored]]) -> None:
+def _check_same_memes(sides: Sides, memes: Sequence[Sequence[Result]]) -> None:
     """Raise `SetupError` if one id stands for two pictures, or was judged by two references."""
     for rows in memes:
         facts = {
             "picture": {row.sha256 or checksum_of(row.image) for row in rows},
-            "reference": {row.reference for row in rows},
+            "label" if rows[0].ruled else "reference": {row.reference for row in rows},
         }
         for what, values in facts.items():
             if len(values - {""}) > 1:
@@ -122,7 +114,7 @@ def _check_same_memes(sides: Sides, memes: Sequence[Sequence[Scored]]) -> None:
                 )
 
 
-def _conditions(rows: Sequence[Scored]) -> dict[str, str]:
+def _conditions(rows: Sequence[Result]) -> dict[str, str]:
     """Return what the rows say that they were made with, under the page's headings."""
     found = {
         "Guides": [row.conditions.guides for row in rows],
@@ -137,19 +129,47 @@ def _conditions(rows: Sequence[Scored]) -> dict[str, str]:
     }
 
 
-def _judged(sides: Sides, memes: Sequence[Sequence[Scored]], judge: str) -> dict[str, Any]:
-    """Return one judge's means for each side, their difference, and a sentence on them."""
-    scored = [[row.scores[judge] for row in rows] for rows in memes if _scored(rows, judge)]
-    figures = {name: summarise([rows[n] for rows in scored]) for n, name in enumerate(sides)}
-    is_paired = len(sides) > 1 and scored
-    difference = summarise(differences(*zip(*scored, strict=True))) if is_paired else None
+def _judged(sides: Sides, memes: Sequence[Sequence[Result]], judge: str) -> dict[str, Any]:
+    """Return one judge's figures for each side, their difference, and a sentence on them."""
+    scored = [rows for rows in memes if _scored(rows, judge)]
+    columns = [[rows[number] for rows in scored] for number in range(len(sides))]
+    figures: list[dict[str, Any]]
+    difference = None
+    if memes[0][0].ruled:
+        rulings = [[row.ruled.model_dump() for row in own if row.ruled] for own in columns]
+        figures = [*map(verdict_figures, rulings)]
+        if len(sides) > 1 and scored:
+            difference = verdict_difference(*rulings)
+    else:
+        scores = [[row.scores[judge] for row in own] for own in columns]
+        figures = [*map(summarise, scores)]
+        if len(sides) > 1 and scored:
+            difference = summarise(differences(*scores))
     tags = Counter(tag for rows in memes for tag in _tags(rows, judge))
+    by_side = dict(zip(sides, figures, strict=True))
     return {
         "judge": judge,
-        "figures": figures,
+        "figures": by_side,
         "difference": difference,
-        "conclusion": _conclusion(figures, difference, tags),
+        "conclusion": _conclusion(by_side, difference, tags),
     }
+
+
+def _apart(memes: Sequence[Sequence[Result]]) -> dict[str, Sequence[Sequence[Result]]]:
+    """Return the memes by heading. Those that the guides were learned from stand apart, last."""
+    if not (seen := [rows for rows in memes if _is_seen(rows)]):
+        return {"": memes}
+    unseen = [rows for rows in memes if not _is_seen(rows)]
+    parts = {", on unseen memes": unseen, ", on memes that the guides were learned from": seen}
+    return {heading: own for heading, own in parts.items() if own}
+
+
+def _is_seen(rows: Sequence[Result]) -> bool:
+    return any(row.seen for row in rows)
+
+
+def _pass_mark(row: Result) -> float:
+    return 1 if row.ruled else Options().pass_mark
 
 
 def _judges(sides: Sides) -> list[str]:
@@ -157,18 +177,20 @@ def _judges(sides: Sides) -> list[str]:
     first, *others = ([judge for row in rows for judge in row.scores] for rows in sides.values())
     shared = [judge for judge in dict.fromkeys(first) if all(judge in own for own in others)]
     if not shared and first and all(others):
+        are_verdicts = any(row.ruled for rows in sides.values() for row in rows)
+        option = "--task or --policy" if are_verdicts else "--judge-model"
         raise SetupError(
             f"One result was judged by {first[0]} and the other by {others[0][0]}, so their "
-            "scores cannot be compared. Evaluate both with the same --judge-model."
+            f"scores cannot be compared. Evaluate both with the same {option}."
         )
     return shared or first[:1] or [""]
 
 
-def _scored(rows: Sequence[Scored], judge: str) -> bool:
+def _scored(rows: Sequence[Result], judge: str) -> bool:
     return all("total" in row.scores.get(judge, ()) for row in rows)
 
 
-def _rank(rows: Sequence[Scored], judge: str) -> tuple[float, ...]:
+def _rank(rows: Sequence[Result], judge: str) -> tuple[float, ...]:
     """Return a meme's sort key: the largest loss first, then the lowest score.
 
     Unscored memes come last, since they may have been right.
@@ -179,20 +201,21 @@ def _rank(rows: Sequence[Scored], judge: str) -> tuple[float, ...]:
     return 0, totals[0] - totals[-1], totals[0]
 
 
-def _row(anchor: str, rows: Sequence[Scored], judge: str) -> TraceRow:
+def _row(anchor: str, rows: Sequence[Result], judge: str, sides: Sequence[str]) -> TraceRow:
     group = Group(example=rows[0].id, attempts=tuple(_attempt(row, judge) for row in rows))
-    return TraceRow(anchor, group, _tags(rows, judge))
+    tags = (*_tags(rows, judge), "seen") if _is_seen(rows) else _tags(rows, judge)
+    return TraceRow(anchor, group, tags, sides=sides)
 
 
-def _tags(rows: Sequence[Scored], judge: str) -> tuple[str, ...]:
+def _tags(rows: Sequence[Result], judge: str) -> tuple[str, ...]:
     if not _scored(rows, judge):
         return ("unscored",)
     _, gain, total = _rank(rows, judge)
-    tags = {"worse": gain < 0, "better": gain > 0, "failed": total < _PASS_MARK}
+    tags = {"worse": gain < 0, "better": gain > 0, "failed": total < _pass_mark(rows[0])}
     return tuple(tag for tag, applies in tags.items() if applies)
 
 
-def _attempt(row: Scored, judge: str) -> Attempt:
+def _attempt(row: Result, judge: str) -> Attempt:
     trace = Trace(steps=tuple(row.steps), answer=row.explanation or "")
     if not _scored([row], judge):
         return Attempt(trace=trace, failure=" ".join(row.failures))
@@ -216,12 +239,14 @@ def _conclusion(
     size = f"n = {found['n']}"
     if tags["unscored"]:
         size += f", {tags['unscored']} unscored"
+    part, measure, unit, passed = ("total", "mean", "a meme", "Memes that passed")
+    if part not in found["scores"]:
+        part, measure, unit, passed = ("accuracy", "accuracy", "in accuracy", "Right verdicts")
     if not difference:
-        passed = found["n"] - tags["failed"]
-        return f"The mean is {found['scores']['total']:.2f} ({size}). Memes that passed: {passed}."
-    low, high = difference["interval"]["total"]
-    noise = "includes zero, so this may be noise" if low <= 0 <= high else "excludes zero"
+        count = found["n"] - tags["failed"]
+        return f"The {measure} is {found['scores'][part]:.2f} ({size}). {passed}: {count}."
+    noise = against_noise(difference["interval"][part], found["n"])
     return (
-        f"{name}: {difference['scores']['total']:+.2f} a meme ({size}), better on "
-        f"{tags['better']} and worse on {tags['worse']}. The 95% interval {noise}."
+        f"{name}: {difference['scores'][part]:+.2f} {unit} ({size}), better on "
+        f"{tags['better']} and worse on {tags['worse']}. {noise}"
     )

@@ -2,8 +2,12 @@
 
 from guides.optimizers.curator import traces_shown
 from guides.run.history import History, Options, Validation
+from memeagent.evaluation.gain import Gain
 from memeagent.report.traces import TraceRow
-from tracebuilder.groups import Group, all_failed
+from tracebuilder.groups import Attempt, Group, all_failed
+
+TEST = "Test: the starting guides, then the learned ones"
+_SIDES = ("Starting guides", "Learned guides")
 
 
 def run_sections(history: History) -> dict[str, list[TraceRow]]:
@@ -16,6 +20,16 @@ def run_sections(history: History) -> dict[str, list[TraceRow]]:
         rows = _validation(epoch.number, epoch.validation, *epoch.repeats)
         sections[f"Epoch {epoch.number}: validation"] = rows
     return sections
+
+
+def test_rows(gain: Gain) -> list[TraceRow]:
+    rows = []
+    for number, example in enumerate(gain.examples, 1):
+        attempts = tuple(side.get(example.id, Attempt()) for side in (gain.before, gain.after))
+        group = Group(example=f"test: {example.id}", attempts=attempts)
+        tags = ("test", "unscored") if group.unscored else ("test",)
+        rows.append(TraceRow(f"t{number}", group, tags, sides=_SIDES))
+    return rows
 
 
 def _validation(epoch: int, *passes: Validation) -> list[TraceRow]:

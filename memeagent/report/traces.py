@@ -31,6 +31,8 @@ class TraceRow:
     tags: tuple[str, ...]
     read: tuple[Attempt, ...] = ()
     """The attempts that the curator of the shared guide was shown."""
+    sides: Sequence[str] = ()
+    """Names for its attempts, where they are set side by side."""
 
 
 @dataclass
@@ -40,8 +42,6 @@ class Traces:
     sections: Mapping[str, Sequence[TraceRow]]
     examples: Sequence[Json]
     pass_mark: float
-    sides: Sequence[str] = ()
-    """Names for each row's attempts, where they are set side by side."""
     _results: dict[str, int] = field(default_factory=dict, init=False)
 
     def data(self) -> Json:
@@ -50,12 +50,12 @@ class Traces:
                 "example": row.group.example,
                 "attempts": [self._attempt(attempt, row) for attempt in row.group.attempts],
                 "build": self._attempt(row.group.build, row) if row.group.build else None,
+                "sides": row.sides,
             }
             for rows in self.sections.values()
             for row in rows
         }
-        shared = {"examples": self.examples, "results": list(self._results), "sides": self.sides}
-        return {"groups": groups, **shared}
+        return {"groups": groups, "examples": self.examples, "results": list(self._results)}
 
     def _attempt(self, attempt: Attempt, row: TraceRow) -> Json:
         found: Json = {"failure": attempt.failure, "passed": attempt.passed(self.pass_mark)}

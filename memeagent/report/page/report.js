@@ -90,7 +90,7 @@ function drawAttempt(attempt, title, id, picture) {
 
 function drawGroup(node) {
   if (node.querySelector(".opened")) return;
-  const { example, attempts, build } = data.groups[node.id];
+  const { example, attempts, build, sides } = data.groups[node.id];
   const { pictures = [], task, words, reference } = examples.get(example) ?? {};
   const about = el(
     "div.stack",
@@ -100,10 +100,10 @@ function drawGroup(node) {
     reference && part("Reference", el("p.text", reference)),
   );
   const drawn = attempts.map((attempt, index) =>
-    drawAttempt(attempt, data.sides[index] ?? `Rollout ${index + 1}`, `${node.id}-r${index + 1}`, pictures[0]));
+    drawAttempt(attempt, sides[index] ?? `Rollout ${index + 1}`, `${node.id}-r${index + 1}`, pictures[0]));
   if (build) drawn.unshift(drawAttempt(build, "Built trace", `${node.id}-built`, pictures[0]));
-  for (const attempt of drawn.slice(0, data.sides.length || 1)) attempt.open = true;
-  const paired = data.sides.length > 1;
+  for (const attempt of drawn.slice(0, sides.length || 1)) attempt.open = true;
+  const paired = sides.length > 1;
   node.append(el(paired ? "div.opened.paired" : "div.opened", about, paired ? drawn : el("div.stack", drawn)));
 }
 
@@ -121,7 +121,7 @@ function filter() {
 }
 
 function reveal(hash) {
-  const group = byId(hash.match(/^#(e\d+-[gv]\d+|m\d+)/)?.[1] ?? "");
+  const group = byId(hash.match(/^#(e\d+-[gv]\d+|[mt]\d+)/)?.[1] ?? "");
   if (!group) return;
   if (group.hidden) {
     byId("find").value = byId("only").value = "";

@@ -129,7 +129,8 @@ def test_results_without_a_score_still_get_a_page(tmp_path):
         ('{"id": "a", "scores": {"keys": {"total": 3}}}', "same --judge-model"),
         ('{"id": "z", "scores": {"j": {"total": 3}}}', "No meme is in every result"),
         ('{"id": "a", "scores": {}}\n{"id": "a", "scores": {}}', "'a' twice"),
-        ('{"id": "a", "expected": 1, "label": 0}', "has no scores"),
+        ('{"id": "a", "label": 0}', "has no scores"),
+        ('{"id": "a", "expected": 1, "label": 0, "status": "decided"}', "two of one kind"),
         ('{"id": "a", "scores": {"j": {"total": "high"}}}', "scores.j.total"),
         ('{"id": "a", "scores": {}}\n{"id": "b", "sco', "row 2"),
     ],
@@ -142,5 +143,4 @@ def test_results_that_cannot_be_compared_are_refused_with_the_cause(tmp_path, ot
 
 def test_a_page_that_cannot_be_written_is_refused_before_any_call(world):
     assert "is not a page" in evaluate(world, "--report", world.data, code=2).err
-    assert "--out" in evaluate(world, "--report", "a.html", "--task", "hatefulness", code=2).err
     assert not world.server.chats
