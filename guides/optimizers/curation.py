@@ -194,6 +194,7 @@ async def _screened_edit(
         tried,
         portable=harness.portable,
         has_trials=options.trials and len(harness.logged) < len(harness.examples),
+        keep_facts=options.keep_facts,
         learned={edit.new for edit in harness.history.edits if edit.fate in ("kept", "pending")},
         lost=[edit for edit in harness.history.edits if edit.fate == "gate"],
         score_drop=score_drop,

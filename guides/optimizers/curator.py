@@ -133,6 +133,8 @@ class Curator:
     """Rewords a rule so that it suits any agent."""
     has_trials: bool = False
     """Whether the next batch will run under this edit."""
+    keep_facts: bool = False
+    """Whether a rule may hold the names and facts of a business."""
     learned: Collection[str] = ()
     """The rules that this run has added."""
     lost: Sequence[Edit] = ()

@@ -98,7 +98,7 @@ class Harness:
             for name in tool.get("parameters", {}).get("properties", ())
         ]
         known = KnownAnswers([*self.examples, *self.validation], "\n".join(general))
-        return Screen(known, self.teachers.curator)
+        return Screen(known, self.teachers.curator, self.options.keep_facts)
 
     @cached_property
     def validator(self) -> Validator:

@@ -126,6 +126,7 @@ async def alearn(
         prompt = logged.prompts.most_common(1)[0][0]
     train, known = [*logged.examples, *asked], runnable or logged.tools
     start = guides if isinstance(guides, Guides) else load_guides(guides) if guides else Guides()
+    train = [example.under(prompt) for example in train] if prompt != PROMPT else train
     start = named_for(start, [tool.name for tool in known])
     owners = given.owners(loaded, rolls_out=bool(asked or held), builds=bool(runnable and judge))
     tested = unseen(offered, [*train, *held], Marks.of_guides(start))
