@@ -109,6 +109,14 @@ class Script:
         if form == "Checks":
             claims = re.findall(r"^Claim (\d+)", text, re.M)
             return {"checks": [{"claim": int(n), "supported": True} for n in claims]}
+        if form == "Finding":
+            return {"cause": random.Random(text).choice(["not found", "not used"])}
+        if form == "Lesson":
+            count = int(re.findall(r"Give (\d+) wordings", text)[-1])
+            numbers = random.Random(text).sample(range(10**3), count)
+            rules = (prose(random.Random(number), 12) for number in numbers)
+            edit = {"guide": "shared.md", "action": "add", "section": "Principles"}
+            return {"cases": [1, 2], "wordings": [edit | {"text": rule} for rule in rules]}
         if form == "Proposal":
             section = "Principles" if "You edit the shared guide" in text else "Planning"
             rule = f"Check {random.Random(text).randrange(10**6)} details before you answer."

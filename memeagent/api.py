@@ -198,8 +198,9 @@ async def aadapt(
     method: str = "mememind",
     preset: Literal["paper"] | None = None,
     limit: int | None = None,
-    epochs: int = 3,
-    group_size: int = 8,
+    effort: Literal["light", "medium", "heavy"] | None = None,
+    epochs: int | None = None,
+    group_size: int | None = None,
     batch_size: int | None = None,
     pass_mark: float = 10,
     max_rounds: int | None = None,
@@ -231,7 +232,9 @@ async def aadapt(
     from memeagent.learning import adapt, skills, testing
 
     check_limit(limit)
-    loaded = load_settings(tools, max_rounds=max_rounds, **settings | _settings_of(preset))
+    loaded = load_settings(
+        tools, max_rounds=max_rounds, effort=effort, **settings | _settings_of(preset)
+    )
     skill: skills.Skill = skills.Explaining(judge_named(loaded))
     if task or policy:
         skill = skills.Detecting(choose_policy(task, policy), record_prompt)
@@ -247,7 +250,9 @@ async def aadapt(
         ids = [] if dry_run else demonstrations.save(memes, folder)
         summary = {"demonstrations": str(folder), "memes": ids, "usage": {"calls": 0}}
         return Learned(start or load_guides(), folder, run_folder_of(folder), summary)
-    plan = Plan.from_arguments(arguments | {"max_rounds": loaded.max_rounds}, full_marks=FULL_MARKS)
+    plan = Plan.from_arguments(
+        arguments | loaded.model_dump(include={"max_rounds", "effort"}), full_marks=FULL_MARKS
+    )
     if skill.needs_keys:  # An answer passes only with every key.
         plan = plan.with_options(pass_mark=float(FULL_MARKS))
     if dry_run:

@@ -167,6 +167,7 @@ class Settings(BaseSettings, RoleSettings):
     guides: Folder | None = None
     max_rounds: int = Field(MAX_ROUNDS, ge=1, le=100)
     search_first: bool = True
+    effort: Literal["light", "medium", "heavy"] = "medium"
     test: str | None = None
     keep_facts: bool = False
     lang: str | None = Field(None, max_length=40)

@@ -1,15 +1,15 @@
 """TraceBuilder: from a reference answer to a tool trace that really supports it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import AIMessage
 from pydantic import BaseModel
 
-from tracebuilder.groups import Build
+from tracebuilder.groups import Attempt, Build
 from tracebuilder.runtime.chat import Model, ask, bounded, user_message
 from tracebuilder.runtime.concurrency import gather
 from tracebuilder.runtime.errors import CallFailed
@@ -41,6 +41,20 @@ class Draft(BaseModel):
     claims: list[DraftClaim] = bounded(items=5)
 
 
+class Start(NamedTuple):
+    """A failed rollout, for the builder to go on from."""
+
+    failure: Attempt
+    reason: str
+    """What it did not find."""
+    kept: Sequence[Outcome]
+    """Its steps up to the last that was of use."""
+
+    @property
+    def dropped(self) -> Sequence[Step]:
+        return self.failure.trace.steps[len(self.kept) :] if self.failure.trace else ()
+
+
 @dataclass
 class _Work:
     """The state of one trace while it is being built."""
@@ -49,6 +63,7 @@ class _Work:
     toolbox: Toolbox
     limits: Limits
     agent_sees: bool
+    start: Start | None = None
     needs: Needs | None = None
     outcomes: list[Outcome] = field(default_factory=list)
     objections: list[tuple[str, ...]] = field(default_factory=list)
@@ -160,9 +175,13 @@ class TraceBuilder:
     check_quotes: bool = True
     check_guesses: bool = True
 
-    async def build(self, example: Example, toolbox: Toolbox) -> Build:
+    async def build(self, example: Example, toolbox: Toolbox, start: Start | None = None) -> Build:
         """Gather evidence, write, check and repair, all within `max_rounds` tool rounds."""
         work = _Work(example, toolbox, self.model.profile, agent_sees=self.agent.max_pictures > 0)
+        if start:
+            # A rollout may have used every round, and the builder needs two of its own.
+            kept = [one for one in start.kept if one.step.round <= max(0, self.max_rounds - 2)]
+            work.start, work.outcomes = start._replace(kept=kept), list(kept)
         try:
             work.needs = await ask(self.model, Needs, work.prompt("needs"), shown=work.shown)
             for repairs in range(self.max_repairs + 1):

@@ -1,11 +1,11 @@
 """Rollout groups: the attempts at one example, and the trace built where all failed."""
 
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from tracebuilder.runtime.concurrency import gather
 from tracebuilder.runtime.records import Record
-from tracebuilder.traces import Claim, Trace, Verdict
+from tracebuilder.traces import Claim, Step, Trace, Verdict
 
 
 class Attempt(Record):
@@ -41,6 +41,33 @@ class Build(Attempt):
     """The outside facts that the verifier passed, where the whole trace was not accepted."""
     unmet: tuple[str, ...] | None = None
     """What the reference needs and no observation holds. None unless the search ran to its end."""
+    followed: Attempt | None = None
+    """What the agent itself answered from the built steps, without the reference."""
+
+    @property
+    def route(self) -> Sequence[Step] | None:
+        """The steps that may be learned from: all, or those up to the last verified fact."""
+        if not self.trace or not (self.accepted or self.verified):
+            return None
+        last = None if self.accepted else max(claim.observation or 0 for claim in self.verified)
+        return self.trace.steps[:last]
+
+
+Cause = Literal["not found", "not used", "not available"]
+"""What became of the evidence that a failed rollout needed."""
+
+
+class Diagnosis(Record):
+    """Why a group's first failed rollout failed."""
+
+    cause: Cause
+    reason: str = ""
+    quotes: tuple[str, ...] = ()
+    """The evidence, as the agent's own results or the builder's have it."""
+    also_not_used: bool = False
+    """Whether the agent failed again when it was given the evidence that it had not found."""
+    failure: str | None = None
+    """Why the model could not be asked. The cause is then only the default."""
 
 
 class Group(Record):
@@ -48,7 +75,20 @@ class Group(Record):
 
     example: str
     attempts: tuple[Attempt, ...]
+    diagnosis: Diagnosis | None = None
     build: Build | None = None
+
+    @property
+    def cause(self) -> Cause | None:
+        return self.diagnosis.cause if self.diagnosis else None
+
+    def failure(self, pass_mark: float) -> Attempt | None:
+        """Return its first rollout that was judged and did not pass."""
+        judged = (one for one in self.attempts if one.verdict and one.trace)
+        return next((one for one in judged if not one.passed(pass_mark)), None)
+
+    def success(self, pass_mark: float) -> Attempt | None:
+        return next((one for one in self.attempts if one.passed(pass_mark)), None)
 
     @property
     def unscored(self) -> bool:

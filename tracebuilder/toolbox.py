@@ -1,6 +1,6 @@
 """Executing a model's tool calls, and showing it the pictures that they return."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -16,7 +16,7 @@ from tracebuilder.runtime.errors import Outage, Stop, described
 from tracebuilder.runtime.journal import Journal, next_key, scope
 from tracebuilder.runtime.limits import Limits, room_for_pictures
 from tracebuilder.runtime.meter import Meter
-from tracebuilder.runtime.prompts import clip, escape_markup, scrubbed
+from tracebuilder.runtime.prompts import clip, escape_markup, scrubbed, to_json
 from tracebuilder.runtime.records import faults_in
 from tracebuilder.traces import Step, Task
 
@@ -170,6 +170,23 @@ def stored_pictures(step: Step, journal: Journal) -> Pictures:
     """Return a step's pictures from the journal. In traces they would fill the memory."""
     pictures: Pictures = (journal.get(step.pictures_key) or {}).get("pictures", [])
     return pictures
+
+
+def stored_outcomes(steps: Sequence[Step], journal: Journal | None) -> list[Outcome]:
+    """Return steps that are already made as if their calls had just been answered."""
+    return [
+        Outcome(f"made_{number}", step, stored_pictures(step, journal) if journal else ())
+        for number, step in enumerate(steps, 1)
+    ]
+
+
+def recalled(steps: Sequence[Step], result_text: Callable[[Step], str]) -> str:
+    """Return a text that tells an agent of calls that were made for it, with their results."""
+    calls = (
+        f"{escape_markup(f'{step.tool} {to_json(step.arguments)}')} gave:\n{result_text(step)}"
+        for step in steps
+    )
+    return "\n\n".join(["You have already made these tool calls. Go on from there.", *calls])
 
 
 def by_need(

@@ -1,4 +1,4 @@
-"""The ToolGuide curator: one constrained edit to one guide, from one batch of groups."""
+"""The curator as published: one constrained edit to one guide, from one batch of groups."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,9 +7,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, create_model
 
-from guides.format import SHARED, Guide, Guides, by_file, guide_of, tool_file
+from guides.format import SHARED, Guides, by_file, guide_of, tool_file
 from guides.optimizers import editing
-from guides.optimizers.trials import Trial
 from guides.run.attempts import Agent
 from guides.run.history import Edit, Options
 from tracebuilder.groups import Attempt, Build, Group
@@ -19,14 +18,11 @@ from tracebuilder.runtime.journal import Journal
 from tracebuilder.runtime.limits import Limits, room_for_pictures
 from tracebuilder.runtime.prompts import Prompts
 from tracebuilder.toolbox import Block, labelled, stored_pictures, task_pictures
-from tracebuilder.traces import Example, Step, Trace
+from tracebuilder.traces import Example, Step
 
-_FEWEST_LETTERS = 8
 _PROMPTS = Prompts("guides")
 _FAILURES_SHOWN = 2
 _LOST_SHOWN = 4
-_PARTLY = "Partly built trace"
-
 _CASES_SHOWN = 3
 
 
@@ -44,10 +40,6 @@ class Case:
     @property
     def built(self) -> bool:
         return any(isinstance(attempt, Build) for _, attempt in self.traces)
-
-    @property
-    def partly_built(self) -> bool:
-        return any(label == _PARTLY for label, _ in self.traces)
 
     @classmethod
     def of(cls, example: Example, group: Group, options: Options, tool: str | None) -> "Case":
@@ -75,17 +67,7 @@ def traces_shown(
     traces += [("Accepted rollout", attempt) for attempt in passed[:1]]
     if group.build and group.build.accepted and _uses(group.build, tool):
         traces.append(("Built trace", group.build))
-    elif options.partial_traces and (part := _verified_part(group.build)) and _uses(part, tool):
-        traces.append((_PARTLY, part))
     return traces
-
-
-def _verified_part(build: Build | None) -> Attempt | None:
-    """Return a build's calls up to the last that verified a fact, with the facts as its answer."""
-    if not build or not build.trace or not build.verified:
-        return None
-    steps = build.trace.steps[: max(claim.observation or 0 for claim in build.verified)]
-    return Attempt(trace=Trace(steps=steps, answer=" ".join(c.text for c in build.verified)))
 
 
 def _uses(attempt: Attempt, tool: str | None) -> bool:
@@ -110,16 +92,6 @@ def _form(sections: tuple[str, ...]) -> type[Proposal]:
 
 
 @dataclass(frozen=True)
-class ScoreDrop:
-    """A sign that the latest guides did clearly worse than an earlier version."""
-
-    better: Trial
-    latest: Trial
-    edits: Sequence[Edit]
-    """The edits that were made since the better version."""
-
-
-@dataclass(frozen=True)
 class Curator:
     """The curator's model, with all that it is told beside the cases."""
 
@@ -131,15 +103,12 @@ class Curator:
     """The guides that the rollouts ran under."""
     portable: Callable[[str], str]
     """Rewords a rule so that it suits any agent."""
-    has_trials: bool = False
-    """Whether the next batch will run under this edit."""
     keep_facts: bool = False
     """Whether a rule may hold the names and facts of a business."""
     learned: Collection[str] = ()
     """The rules that this run has added."""
     lost: Sequence[Edit] = ()
     """Edits of earlier epochs that lost at the gate."""
-    score_drop: ScoreDrop | None = None
     first_calls: Mapping[str | None, int] = field(default_factory=dict)
     """How many of the batch's rollouts began with each tool, or with none."""
 
@@ -187,14 +156,16 @@ class Curator:
                     _form(tuple(guide.sections)),
                     prompt,
                     shown=pictures,
-                    check=lambda proposal: _fault(proposal, guide),
+                    check=lambda proposal: editing.fault_in(proposal, guide),
                 )
             except CallFailed as error:
                 # A provider may decline a picture, and the cases still teach without them.
                 if pictures and not isinstance(error, ReplyError):
                     return await self.propose(guides, tool, cases, batch, budget)
                 return Edit(guide=name, batch=batch, fate="failed", detail=error.note)
-            edit = _to_edit(proposal, guide, cases, Edit(guide=name, batch=batch))
+            cited = [case.example.id for n, case in enumerate(cases, 1) if n in proposal.cases]
+            blank = Edit(guide=name, batch=batch, reason=proposal.reason, examples=tuple(cited))
+            edit = editing.edit_of(proposal, guide, blank)
             edit.new = self.portable(edit.new)
             if objection := editing.objection(guide, edit, budget):
                 edit.fate, edit.detail = objection
@@ -203,47 +174,6 @@ class Curator:
                 break
             refused = edit
         return edit
-
-
-def _section(proposal: Proposal, guide: Guide) -> str | None:
-    wanted = proposal.section.strip("# ").casefold()
-    return next((name for name in guide.sections if name.casefold() == wanted), None)
-
-
-def _is_rule(text: str) -> bool:
-    """Whether a text could be a rule. A small model may give a lone word, such as a heading."""
-    is_one_word = text.isascii() and len(text.split()) < 2
-    return sum(map(str.isalpha, text)) >= _FEWEST_LETTERS and not is_one_word
-
-
-def _fault(proposal: Proposal, guide: Guide) -> str | None:
-    """Return what the model must correct in its proposal, or None if it is well formed."""
-    if proposal.action in ("add", "modify") and not _is_rule(editing.tidy(proposal.text)):
-        return "text must be a whole rule, in words"
-    if proposal.action == "add" and not _section(proposal, guide):
-        return f"section must be one of {list(guide.sections)}"
-    if proposal.action in ("modify", "delete"):
-        most = 1 if proposal.action == "delete" else 3
-        numbers = range(1, len(guide.rules) + 1)
-        if not 1 <= len(proposal.rules) <= most or not all(n in numbers for n in proposal.rules):
-            return f"rules must list at most {most} of the guide's {len(numbers)} rule numbers"
-    return None
-
-
-def _to_edit(proposal: Proposal, guide: Guide, cases: Sequence[Case], edit: Edit) -> Edit:
-    cited = [case for number, case in enumerate(cases, 1) if number in proposal.cases]
-    edit.reason = proposal.reason
-    edit.examples = tuple(case.example.id for case in cited)
-    if proposal.action == "none":
-        edit.fate = "no change"
-    elif proposal.action == "add":
-        edit.section = _section(proposal, guide) or ""
-    else:
-        old = [guide.rules[number - 1] for number in sorted(set(proposal.rules))]
-        edit.section, edit.old = old[0][0], tuple(rule for _, rule in old)
-    if proposal.action in ("add", "modify"):
-        edit.new = editing.tidy(proposal.text)
-    return edit
 
 
 def case_pictures(

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from typing import Protocol
 
-from guides.format import Guide, Guides, with_guide
+from guides.format import Guide, Guides, guide_of, tool_of, with_guide
 from guides.run.harness import Harness
 from guides.run.history import Edit, EditFate, Epoch
 from tracebuilder.groups import Attempt
@@ -13,6 +14,7 @@ from tracebuilder.words import rouge_l, stems
 
 LONGEST_RULE = 600
 """The size limit of one rule, in UTF-8 bytes."""
+_FEWEST_LETTERS = 8
 _SAME_RULE = 0.8
 """The ROUGE-L from which two rules count as duplicates."""
 
@@ -23,6 +25,61 @@ def tidy(rule: str) -> str:
     """Return a model's rule as one line that can open no heading, list, fence or comment."""
     line = escape_markup(" ".join(rule.split())).replace("```", "`").replace("<!--", "‹!--")
     return re.sub(r"^(?:(?:[-*+]|#+|\d+[.)]|\[\d+\])\s+)+", "", line)
+
+
+class Proposed(Protocol):
+    """An edit as a model writes it, with rules by their numbers."""
+
+    @property
+    def action(self) -> str: ...
+
+    section: str
+    rules: list[int]
+    text: str
+
+
+def _section(proposal: Proposed, guide: Guide) -> str | None:
+    wanted = proposal.section.strip("# ").casefold()
+    return next((name for name in guide.sections if name.casefold() == wanted), None)
+
+
+def is_rule(text: str) -> bool:
+    """Whether a text could be a rule. A small model may give a lone word, such as a heading."""
+    is_one_word = text.isascii() and len(text.split()) < 2
+    return sum(map(str.isalpha, text)) >= _FEWEST_LETTERS and not is_one_word
+
+
+def fault_in(proposal: Proposed, guide: Guide) -> str | None:
+    """Return what the model must correct in its proposal, or None if it is well formed."""
+    if proposal.action in ("add", "modify") and not is_rule(tidy(proposal.text)):
+        return "text must be a whole rule, in words"
+    if proposal.action == "add" and not _section(proposal, guide):
+        return f"section must be one of {list(guide.sections)}"
+    if proposal.action in ("modify", "delete"):
+        most = 1 if proposal.action == "delete" else 3
+        numbers = range(1, len(guide.rules) + 1)
+        if not 1 <= len(proposal.rules) <= most or not all(n in numbers for n in proposal.rules):
+            return f"rules must list at most {most} of the guide's {len(numbers)} rule numbers"
+    return None
+
+
+def edit_of(proposal: Proposed, guide: Guide, edit: Edit) -> Edit:
+    """Fill a blank edit in from a proposal that has no fault, and return it."""
+    if proposal.action == "none":
+        edit.fate = "no change"
+    elif proposal.action == "add":
+        edit.section = _section(proposal, guide) or ""
+    else:
+        old = [guide.rules[number - 1] for number in sorted(set(proposal.rules))]
+        edit.section, edit.old = old[0][0], tuple(rule for _, rule in old)
+    if proposal.action in ("add", "modify"):
+        edit.new = tidy(proposal.text)
+    return edit
+
+
+def edited(guides: Guides, edit: Edit) -> Guides:
+    tool = tool_of(edit.guide)
+    return with_guide(guides, tool, apply(guide_of(guides, tool), edit))
 
 
 def apply(guide: Guide, edit: Edit) -> Guide:
@@ -92,5 +149,5 @@ async def take(
     ):
         edit.fate, edit.detail = "leak", leak
     else:
-        return with_guide(guides, None, apply(guides.shared, edit))
+        return edited(guides, edit)
     return guides

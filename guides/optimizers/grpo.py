@@ -52,7 +52,7 @@ async def learn(harness: Harness) -> None:
             for step in range(len(shuffled) // size):
                 batch = shuffled[step * size : (step + 1) * size]
                 guides = await _step(harness, epoch, guides, batch, step + 1)
-            found = await harness.gate(epoch, guides, sequential=False)
+            found = await harness.gate(epoch, guides, most_passes=1)
             reason = f"this method keeps every update ({found.reason})"
             epoch.decision = Decision(keep=True, reason=reason, pairs=found.pairs, gain=found.gain)
             harness.best = guides

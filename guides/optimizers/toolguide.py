@@ -1,91 +1,211 @@
-"""The MemeMind loop: roll out, judge, build traces, curate, screen, gate."""
+"""The default loop: diagnose failures, build what is missing, race wordings, and gate."""
 
-import math
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
-from guides.format import guide_of, tool_of, with_guide
-from guides.optimizers import editing
-from guides.optimizers.curation import BATCH_SIZE, Curation
+from guides.format import Guides, from_files
+from guides.optimizers import paper
+from guides.optimizers.failures import Case, run_batch
+from guides.optimizers.lessons import CASES_SHOWN, Lesson, write_lesson
+from guides.optimizers.race import FAILURES_IN_FINAL, FAILURES_IN_HEAT, Entrant, Race
+from guides.optimizers.rollouts import Rollouts
+from guides.run.effort import BUILD, EFFORTS, Effort
 from guides.run.estimate import Calls, Workload
-from guides.run.gate import BOUNDS, FEWEST_TO_TEST, Decision
+from guides.run.gate import FEWEST_TO_TEST
+from guides.run.guard import GuardCases
 from guides.run.harness import Harness
-from guides.run.history import Edit, Epoch
+from guides.run.history import Epoch, Options
 from tracebuilder.runtime.journal import scope
+from tracebuilder.traces import Example
+
+_ENOUGH_FAILURES = 3
+"""Further batches are rolled out until there are so many, so that a lesson is not one case's."""
 
 
 async def learn(harness: Harness) -> None:
+    if not harness.options.race:
+        return await paper.learn(harness)
+    run = _Run(harness)
     for number in harness.epochs_left:
-        with harness.epoch(number) as epoch:
-            await _epoch(harness, epoch)
+        if not harness.history.ended:
+            with harness.epoch(number) as epoch:
+                await run.epoch(epoch)
+    return None
 
 
-async def _epoch(harness: Harness, epoch: Epoch) -> None:
-    curation = Curation(harness, epoch, harness.best)
-    await (curation.with_trials() if harness.options.trials else curation.without_trials())
-    if (candidate := curation.candidate) != harness.best:
-        decision = await harness.gate(epoch, candidate, noise_margin=harness.options.noise_margin)
+def _race_cost(options: Options, effort: Effort) -> int:
+    """Return the rollouts that one race takes, about, beside those that become groups."""
+    return effort.wordings * FAILURES_IN_HEAT + 2 * FAILURES_IN_FINAL + options.groups_in_batch
+
+
+@dataclass
+class _Run:
+    """What lasts from one epoch to the next."""
+
+    harness: Harness
+    passes: dict[str, Case] = field(default_factory=dict)
+    """The examples that the agent has passed. They are rolled out again only as checks."""
+    losses: int = 0
+    """The lessons in a row that were not kept."""
+
+    def __post_init__(self) -> None:
+        harness, start = self.harness, from_files(self.harness.history.start)
+        self.examples = list(harness.examples)
+        # The effort may end the run part of the way through data that is sorted by kind.
+        if len(self.examples) > harness.options.groups_in_batch:
+            random.Random(harness.options.seed).shuffle(self.examples)
+        self.race_guard, self.gate_guard = (
+            GuardCases(guard, examples, harness.effort.guard_cases, start) if guard else None
+            for guard in [harness.teachers.guard]
+            for examples in (self.examples, harness.validation)
+        )
+
+    async def epoch(self, epoch: Epoch) -> None:
+        harness, size = self.harness, self.harness.options.groups_in_batch
+        # Logged examples serve only in the first epoch, since they cannot be run under new guides.
+        waiting = [
+            example
+            for example in self.examples
+            if example.id not in self.passes
+            if epoch.number == 1 or harness.can_roll_out(example)
+        ]
+        rollouts, candidate, number, losses = Rollouts(harness, epoch), harness.best, 0, self.losses
+        while waiting and not harness.history.ended:
+            cases: list[Case] = []
+            while waiting and len(_failures(cases)) < _ENOUGH_FAILURES and self._affords(waiting):
+                cases += await run_batch(rollouts, waiting[:size], candidate)
+                del waiting[:size]
+            self.passes |= {c.example.id: c for c in cases if c.success and not c.failure}
+            if _failures(cases):
+                number += 1
+                winner = await self._lesson(rollouts, candidate, cases, waiting[:size], number)
+                candidate = winner.guides if winner else candidate
+                self.losses = 0 if winner else self.losses + 1
+                epoch.raced = dict(sorted(epoch.raced.items()))
+            self._end_if_spent(waiting)
+        if candidate != harness.best and not await self._gate(epoch, candidate):
+            self.losses = losses + number
+        left = [e for e in self.examples if e.id not in self.passes and harness.can_roll_out(e)]
+        if not number and not any(group.unscored for group in epoch.groups):
+            self._end("The agent passes every example that was tried. Raise the pass mark.")
+        elif not left:
+            self._end("No example is left to learn from.")
+        elif epoch.number < harness.options.epochs:
+            self._end_if_spent(left)
+
+    def _affords(self, waiting: Sequence[Example]) -> bool:
+        """Return whether the effort allows a further batch, and a race after it."""
+        harness, options = self.harness, self.harness.options
+        spent = sum(epoch.spent for epoch in harness.history.epochs)
+        batch = sum(map(harness.can_roll_out, waiting[: options.groups_in_batch]))
+        if options.every_epoch or not spent or not batch:
+            return True
+        return spent + batch + _race_cost(options, harness.effort) <= harness.effort.rollouts
+
+    def _end_if_spent(self, waiting: Sequence[Example]) -> None:
+        # Logs cost no rollout, and those that are still unread may hold other lessons.
+        if not waiting or not all(map(self.harness.can_roll_out, waiting)):
+            return
+        if self.losses >= self.harness.effort.patience:
+            self._end(f"It had ceased to gain: {self.losses} lessons in a row were not kept.")
+        elif not self._affords(waiting):
+            self._end(f"The effort, {self.harness.options.effort}, was spent.")
+
+    def _end(self, reason: str) -> None:
+        self.harness.history.ended = self.harness.history.ended or reason
+
+    async def _lesson(
+        self,
+        rollouts: Rollouts,
+        guides: Guides,
+        cases: Sequence[Case],
+        unseen: Sequence[Example],
+        number: int,
+    ) -> Entrant | None:
+        """Have the curator word one lesson in several ways, and return the wording that wins."""
+        harness, epoch = self.harness, rollouts.epoch
+        harness.progress(stage := f"Epoch {epoch.number}: lesson {number}", 0, 2)
+        with scope(f"curator, batch {number}"):
+            lesson = await write_lesson(harness, guides, cases, _failures(cases), number)
+        epoch.edits += lesson.edits
+        harness.progress(stage, 1, 2)
+        winner = await self._race(rollouts, guides, lesson, unseen, number)
+        harness.progress(stage, 2, 2)
+        return winner
+
+    async def _race(
+        self,
+        rollouts: Rollouts,
+        guides: Guides,
+        lesson: Lesson,
+        unseen: Sequence[Example],
+        number: int,
+    ) -> Entrant | None:
+        can_run = self.harness.can_roll_out
+        failures = [case for case in lesson.cases if can_run(case.example)]
+        passes = [case for case in self.passes.values() if can_run(case.example)]
+        if not lesson.entrants:
+            return None
+        if not failures:  # They are all logs, so only the gate can try the lesson.
+            for entrant in lesson.entrants[1:]:
+                entrant.lose("logs cannot be raced, so the first wording was taken")
+            return lesson.entrants[0]
+        race = Race(rollouts, guides, failures, passes, [*filter(can_run, unseen)], number)
+        if (winner := await race.winner(lesson.entrants)) and (guard := self.race_guard):
+            before, objection = guard.rollouts, await guard.objection(winner.guides)
+            rollouts.epoch.spent += guard.rollouts - before
+            if objection:
+                winner.edit.fate, winner.edit.detail = "strangers", objection
+                return None
+        return winner
+
+    async def _gate(self, epoch: Epoch, candidate: Guides) -> bool:
+        harness = self.harness
+        decision = await harness.gate(
+            epoch,
+            candidate,
+            noise_margin=harness.options.noise_margin,
+            most_passes=harness.effort.gate_passes,
+        )
+        if (
+            decision.keep
+            and self.gate_guard
+            and (why := await self.gate_guard.objection(candidate))
+        ):
+            reason = f"{decision.reason}, but {why}"
+            decision = epoch.decision = decision.model_copy(
+                update={"keep": False, "reason": reason}
+            )
         if decision.keep:
             harness.best = candidate
-            epoch.settle("kept")
-        elif decision.harmful and harness.options.sequential_gate:
-            await _salvage(harness, epoch, decision)
-    epoch.settle("gate")
+        epoch.settle("kept" if decision.keep else "gate")
+        return decision.keep
 
 
-async def _salvage(harness: Harness, epoch: Epoch, lost: Decision) -> None:
-    """Gate each half of the edits alone, since one that does harm may hide others that help."""
-    halves = _halves([edit for edit in epoch.edits if edit.fate == "pending"])
-    for number, (name, edits) in enumerate(halves, 1):
-        candidate = harness.best
-        for edit in edits:
-            tool = tool_of(edit.guide)
-            candidate = with_guide(candidate, tool, editing.apply(guide_of(candidate, tool), edit))
-        half = Epoch(number=epoch.number)  # It only receives the gate's passes.
-        with scope(f"half {number}"):
-            decision = await harness.gate(half, candidate)
-        decision = decision.model_copy(update={"reason": f"{name} alone, {decision.reason}"})
-        if not decision.keep:
-            epoch.other_decisions.append(decision)
-            epoch.other_passes += [half.validation, *half.repeats]
-            continue
-        epoch.other_decisions.append(lost)
-        epoch.other_passes += [epoch.validation, *epoch.repeats]
-        epoch.validation, epoch.repeats, epoch.decision = half.validation, half.repeats, decision
-        harness.best = candidate
-        for edit in edits:
-            edit.fate = "kept"
-        return
-
-
-def _halves(edits: list[Edit]) -> list[tuple[str, list[Edit]]]:
-    """Split edits by guide, or within one guide by time. No half needs an edit of the other."""
-    if len(files := sorted({edit.guide for edit in edits})) > 1:
-        halves = files[: len(files) // 2], files[len(files) // 2 :]
-        return [(", ".join(half), [e for e in edits if e.guide in half]) for half in halves]
-    early, late = edits[: len(edits) // 2], edits[len(edits) // 2 :]
-    if not early:
-        return []
-    builds_on = {edit.new for edit in early} & {rule for edit in late for rule in edit.old}
-    if builds_on:
-        return [("the earlier edits", early)]
-    return [("the earlier edits", early), ("the later edits", late)]
+def _failures(cases: Sequence[Case]) -> list[Case]:
+    return [case for case in cases if case.failure]
 
 
 def calls(work: Workload) -> Calls:
     options = work.options
-    builds = work.groups * work.failure_rate**options.group_size if options.tracebuilder else 0
-    drafts = 3 if work.worst else 2
-    batch = min(work.examples, options.batch_size or BATCH_SIZE)
-    batches = options.epochs * math.ceil(work.examples / batch)
-    edits = batches * (1 + work.tools if options.tool_guides else 1)
-    last_trials = options.epochs * batch if options.trials and work.examples > batch else 0
+    if not options.race:
+        return paper.calls(work)
+    effort, batch = EFFORTS[options.effort], min(work.examples, options.groups_in_batch)
+    groups = batch * work.group_size(early_stop=options.early_stop)
+    builds = min(effort.builds, batch) if options.tracebuilder else 0
+    each = groups + _race_cost(options, effort) + BUILD * builds
+    lessons = options.epochs * work.examples / batch
+    if not options.every_epoch:
+        lessons = min(lessons, max(1, effort.rollouts / each))
+    gates = min(options.epochs, -(-lessons * batch // work.examples))
     repeated = options.sequential_gate and work.validation >= FEWEST_TO_TEST
-    # At worst a candidate and both its halves are tried to the end.
-    passes = (3 * len(BOUNDS) if work.worst else 2) if repeated else 1
+    passes = min(effort.gate_passes, 4 if work.worst else 2) if repeated else 1
+    rollouts = lessons * (each - (BUILD - 1) * builds) + (gates + 1) * work.validation * passes
     return [
-        *work.rollouts(work.group_size(early_stop=options.early_stop), passes, last_trials),
-        ("builder", builds * (1 + work.rounds + 2 * drafts), work.prompt),
-        ("judge", builds * drafts, 1000),
-        ("verifier", builds * drafts, work.prompt),
-        ("curator", edits, 1500 + batch * 1400),
-        ("curator", edits, 400 + batch * 150),
+        *work.calls_for(rollouts),
+        *work.builds(lessons * builds),
+        ("curator", lessons * batch * work.failure_rate, 2500),
+        ("curator", lessons, 3000 + CASES_SHOWN * 1400),
+        ("curator", 2 * lessons * effort.wordings, 1200),
     ]

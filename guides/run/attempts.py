@@ -9,7 +9,7 @@ from guides.format import Guides
 from tracebuilder.groups import Attempt
 from tracebuilder.runtime.errors import CallFailed, ReplyError
 from tracebuilder.runtime.limits import Limits
-from tracebuilder.traces import Example, Judge, NoAnswer, Task, Trace, Verdict
+from tracebuilder.traces import Example, Judge, NoAnswer, Step, Task, Trace, Verdict
 
 _EMPTY = ReplyError("The answer was empty.")
 
@@ -32,10 +32,16 @@ class Agent(Protocol):
     def is_greedy(self) -> bool:
         """Whether a second rollout would repeat the first, so that the gate need not make one."""
 
+    @property
+    def can_replay(self) -> bool:
+        """Whether it takes steps that are already made as it would take its own."""
+
     def tools(self, task: Task) -> Sequence[BaseTool]: ...
 
-    async def rollout(self, task: Task, guides: Guides) -> Trace:
+    async def rollout(self, task: Task, guides: Guides, made: Sequence[Step] = ()) -> Trace:
         """Answer once. The agent is given the task and not the example, so it has no reference.
+
+        It goes on from the steps in `made`, and its trace begins with them.
 
         Raises:
             ReplyError: Its reply was empty or garbled.
@@ -43,14 +49,16 @@ class Agent(Protocol):
         """
 
 
-async def attempt(agent: Agent, judge: Judge, example: Example, guides: Guides) -> Attempt:
+async def attempt(
+    agent: Agent, judge: Judge, example: Example, guides: Guides, made: Sequence[Step] = ()
+) -> Attempt:
     """Roll the agent out once, and score its answer.
 
     The agent's own empty or garbled reply scores 0, or guides could gain by derailing it on hard
     examples. An outage, a refusal or a failure of the judge leaves the attempt unscored.
     """
     try:
-        rollout = Attempt(trace=await agent.rollout(example.task, guides))
+        rollout = Attempt(trace=await agent.rollout(example.task, guides, made))
     except ReplyError as error:
         steps = error.steps if isinstance(error, NoAnswer) else ()
         rollout = Attempt(trace=Trace(steps=steps, answer=""), failure=error.note)

@@ -34,7 +34,7 @@ def rules_with_origins(folder: Path) -> list[dict[str, Any]]:
             known[edit.guide, edit.new] = {
                 "origin": "learned",
                 "epoch": epoch.number,
-                **edit.model_dump(include={"examples", "reason"}),
+                **edit.model_dump(include={"examples", "reason", "worth"}),
                 "replaced": edit.old,
                 "gate": epoch.decision.reason if epoch.decision else None,
             }

@@ -50,14 +50,22 @@ class Workload:
         size = self.options.group_size
         return sum(self.failure_rate**k for k in range(size)) if early_stop else size
 
-    def rollouts(self, group_size: float, passes: float = 1, others: int = 0) -> Calls:
-        """Return the calls for the groups, for some `others`, and for validation.
+    def rollouts(self, group_size: float) -> Calls:
+        """Return the calls for the groups, and for one pass of validation in each epoch."""
+        return self.calls_for(
+            self.groups * group_size + (self.options.epochs + 1) * self.validation
+        )
 
-        `passes` is the number of passes over the validation data under each set of guides.
-        """
-        validation = (self.options.epochs + 1) * self.validation * passes
-        count = self.groups * group_size + others + validation
-        return [("agent", count * (self.rounds + 1), self.prompt), ("judge", count, 1000)]
+    def calls_for(self, rollouts: float) -> Calls:
+        return [("agent", rollouts * (self.rounds + 1), self.prompt), ("judge", rollouts, 1000)]
+
+    def builds(self, count: float) -> Calls:
+        drafts = 3 if self.worst else 2
+        return [
+            ("builder", count * (1 + self.rounds + 2 * drafts), self.prompt),
+            ("judge", count * drafts, 1000),
+            ("verifier", count * drafts, self.prompt),
+        ]
 
 
 def estimate(calls: Calls, prices: Mapping[str, Price]) -> dict[str, Usage]:

@@ -1,7 +1,7 @@
 """The validation gate: is a candidate really better, or only lucky?"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean, stdev
 
 from tracebuilder.runtime.records import Record
@@ -14,7 +14,10 @@ BOUNDS = ((-0.2, 2.2), (0.4, 2.0), (0.9, 1.8), (1.4, 1.4))
 
 They are in standard errors, and keep under 10% of useless candidates: see `benchmarks/gate.py`.
 """
+TWO_PASSES = ((0.2, 1.9), (1.4, 1.4))
+"""The same for a test that may make only two passes."""
 
+Bounds = Sequence[tuple[float, float]]
 Scores = Mapping[str, float | None]
 """Each example's mean score by its id, or None where it is unscored."""
 
@@ -41,7 +44,12 @@ def paired(current: Scores, candidate: Scores) -> list[tuple[float, float]]:
 
 
 def decide(
-    current: Scores, candidate: Scores, *, noise_margin: bool = True, passes: int | None = None
+    current: Scores,
+    candidate: Scores,
+    *,
+    noise_margin: bool = True,
+    passes: int | None = None,
+    bounds: Bounds = BOUNDS,
 ) -> Decision:
     """Compare two sets of guides on the examples that were scored under both.
 
@@ -57,8 +65,8 @@ def decide(
     gain = fmean(gains)
     tested = noise_margin and pairs >= FEWEST_TO_TEST
     error = stdev(gains) / math.sqrt(pairs) if tested else 0.0
-    bounds = BOUNDS[passes - 1] if passes else (MARGIN, MARGIN)
-    lost, won = (bound * error + 1e-9 for bound in bounds)
+    leads = bounds[passes - 1] if passes else (MARGIN, MARGIN)
+    lost, won = (lead * error + 1e-9 for lead in leads)
     if tested:
         remark = f"noise alone could give {won:+.2f}"
     elif noise_margin:

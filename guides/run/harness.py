@@ -12,12 +12,15 @@ from langchain_core.tools import BaseTool
 
 from guides.format import Guides, to_files
 from guides.run.attempts import Agent, attempt
+from guides.run.effort import EFFORTS, Effort
 from guides.run.estimate import Calls, Workload
-from guides.run.gate import FEWEST_TO_TEST, Decision
+from guides.run.gate import BOUNDS, FEWEST_TO_TEST, TWO_PASSES, Decision
+from guides.run.guard import Guard
 from guides.run.history import Epoch, History, Options
 from guides.run.leaks import KnownAnswers, Screen
 from guides.run.validation import Validator
-from tracebuilder.groups import Attempt, Group, roll_out
+from tracebuilder.builder import Start, TraceBuilder
+from tracebuilder.groups import Attempt, Build, Group, roll_out
 from tracebuilder.runtime.chat import Model
 from tracebuilder.runtime.concurrency import Progress
 from tracebuilder.runtime.errors import Refusal, RoleFailed
@@ -43,6 +46,7 @@ class Teachers:
     """Terms of the trade, which the leak screen must not take for names."""
     private_actions: Collection[str] = ()
     """Names of actions that only some agents have. Guides go to any agent, so no rule has one."""
+    guard: Guard | None = None
 
 
 @dataclass
@@ -67,6 +71,10 @@ class Harness:
     @property
     def options(self) -> Options:
         return self.history.options
+
+    @property
+    def effort(self) -> Effort:
+        return EFFORTS[self.options.effort]
 
     @property
     def concurrency(self) -> int:
@@ -129,6 +137,26 @@ class Harness:
             early_stop=early_stop,
         )
 
+    def can_roll_out(self, example: Example) -> bool:
+        return example.id not in self.logged
+
+    async def build(self, example: Example, start: Start | None = None) -> Build:
+        """Have TraceBuilder reach an example's reference, from scratch or on from a failure."""
+        teachers, options = self.teachers, self.options
+        builder = TraceBuilder(
+            teachers.builder,
+            teachers.judge,
+            teachers.verifier,
+            self.agent.profile,
+            pass_mark=options.pass_mark,
+            max_rounds=options.max_rounds,
+            check_quotes=options.check_quotes,
+            check_guesses=options.check_guesses,
+        )
+        with scope("tracebuilder"):
+            toolbox = Toolbox(teachers.builder_tools(example.task), self.meter)
+            return await builder.build(example, toolbox, start)
+
     def record(self, epoch: Epoch, group: Group) -> None:
         """Note a finished group. Call this in the order of the data, from the epoch's scope."""
         epoch.groups.append(group)
@@ -165,7 +193,7 @@ class Harness:
         self.checkpoint()
 
     async def gate(
-        self, epoch: Epoch, candidate: Guides, *, noise_margin: bool = True, sequential: bool = True
+        self, epoch: Epoch, candidate: Guides, *, noise_margin: bool = True, most_passes: int = 4
     ) -> Decision:
         """Compare a candidate with the best guides so far, in further passes while it is close."""
         if not self.validation:
@@ -178,7 +206,7 @@ class Harness:
             self.best,
             candidate,
             noise_margin=noise_margin,
-            sequential=sequential and can_test and can_repeat,
+            bounds={2: TWO_PASSES, 4: BOUNDS}.get(most_passes) if can_test and can_repeat else None,
         )
         return epoch.decision
 

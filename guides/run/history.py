@@ -3,18 +3,31 @@
 from collections import Counter
 from collections.abc import Iterable
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
+from guides.run.effort import EffortName
 from guides.run.gate import Decision, paired
-from tracebuilder.groups import Attempt, Group, all_failed
+from tracebuilder.groups import Attempt, Cause, Group, all_failed
 from tracebuilder.runtime.budget import Usage
 from tracebuilder.runtime.records import Record
 
 FORMAT = 3
 
-EditFate = Literal["pending", "kept", "gate", "leak", "budget", "duplicate", "no change", "failed"]
+EditFate = Literal[
+    "pending",
+    "kept",
+    "gate",
+    "race",
+    "strangers",
+    "leak",
+    "pinned",
+    "budget",
+    "duplicate",
+    "no change",
+    "failed",
+]
 """What became of an edit. `pending` awaits the gate, `kept` won there and `gate` lost there.
 
 The others name the reason that it never reached the gate.
@@ -28,7 +41,12 @@ class Options(Record):
     """A run's options. Each can change the result, so a run refuses to resume under others."""
 
     method: str = "mememind"
+    effort: EffortName = "medium"
     epochs: int = Field(3, ge=1)
+    every_epoch: bool = False
+    """Whether the epochs were asked for by number, so that the effort does not cut them short."""
+    seed: int = 0
+    """What shuffles the examples."""
     group_size: int = Field(8, ge=1)
     pass_mark: float = 10
     full_marks: float = Field(15, gt=0)
@@ -47,9 +65,8 @@ class Options(Record):
     withhold_answers: bool = True
     noise_margin: bool = True
     sequential_gate: bool = True
-    partial_traces: bool = True
-    trials: bool = True
-    """Whether each batch runs under the edits so far, and not under the epoch's first guides."""
+    race: bool = True
+    """Whether failures are diagnosed and lessons raced. If not, the loop is the published one."""
     remind: bool = True
     """Whether the agent reads a tool's rules again after that tool's result."""
     screen_baselines: bool = True
@@ -57,6 +74,10 @@ class Options(Record):
     """The size limit of the shared guide's rules. Like the next two, it is in UTF-8 bytes."""
     tool_budget: int | None = Field(2000, ge=1)
     baseline_budget: int | None = Field(12000, ge=1)
+
+    @property
+    def groups_in_batch(self) -> int:
+        return self.batch_size or 10
 
 
 PAPER: dict[str, Any] = {
@@ -66,8 +87,7 @@ PAPER: dict[str, Any] = {
     "withhold_answers": False,
     "noise_margin": False,
     "sequential_gate": False,
-    "partial_traces": False,
-    "trials": False,
+    "race": False,
     "remind": False,
     "screen_baselines": False,
     "shared_budget": None,
@@ -91,6 +111,13 @@ def mean_of(values: Iterable[float | None]) -> float | None:
     return fmean(known) if known else None
 
 
+class Worth(Record):
+    """What an edit gained in a race's final: the mean over paired, fresh rollouts."""
+
+    gain: float
+    examples: int
+
+
 class Edit(BaseModel):
     """One proposed change to one guide: the rules in `old` give way to `new`."""
 
@@ -105,6 +132,7 @@ class Edit(BaseModel):
     """The examples that led to it in this epoch. It is empty where the curator cited none."""
     fate: EditFate = "pending"
     detail: str = ""
+    worth: Worth | None = None
 
 
 class Epoch(BaseModel):
@@ -113,18 +141,24 @@ class Epoch(BaseModel):
     number: int
     groups: list[Group] = Field(default_factory=list)
     edits: list[Edit] = Field(default_factory=list)
-    last_trial: Validation = Field(default_factory=dict)
-    """The rollouts that tried the last batch's edits, on the first batch's examples."""
+    read: list[str] = Field(default_factory=list)
+    """The examples whose failures the curator of a race was shown."""
+    raced: dict[str, Attempt] = Field(default_factory=dict)
+    """The races' rollouts that are in no group, by their example, guides and sample."""
+    spent: float = 0
+    """The effort that went on groups, builds, races and their guard cases, in rollouts."""
     validation: Validation = Field(default_factory=dict)
     repeats: list[Validation] = Field(default_factory=list)
     """Further passes under the candidate, made whenever a decision about it was close."""
     decision: Decision | None = None
-    other_decisions: list[Decision] = Field(default_factory=list)
-    """The decisions on other sets of this epoch's edits, after all of them together did harm."""
-    other_passes: list[Validation] = Field(default_factory=list)
-    """The passes behind those decisions."""
     guides: dict[str, str] = Field(default_factory=dict)
     """The files of the best guides at the epoch's end."""
+
+    # Only the histories of earlier releases have these: a trial of the last edits, and the gate's
+    # decisions and passes on halves of the edits.
+    last_trial: Validation = Field(default_factory=dict)
+    other_decisions: list[Decision] = Field(default_factory=list)
+    other_passes: list[Validation] = Field(default_factory=list)
 
     def settle(self, fate: EditFate) -> None:
         """Give this fate to every edit that is still pending."""
@@ -140,6 +174,7 @@ class Origin(BaseModel):
     batch: int
     examples: tuple[str, ...]
     reason: str
+    worth: Worth | None = None
 
 
 class History(BaseModel):
@@ -159,6 +194,31 @@ class History(BaseModel):
     usage: dict[str, Usage] = Field(default_factory=dict)
     stopped: str | None = None
     """Why the run ended early, if it did."""
+    ended: str | None = None
+    """Why the run was finished before its last epoch or example, if it was."""
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _migrate(cls, options: Any) -> Any:
+        """Read the options of a run from before races, two of which have gone."""
+        if not isinstance(options, dict) or "race" in options:
+            return options
+        return {k: v for k, v in options.items() if k not in ("trials", "partial_traces")} | {
+            "race": False
+        }
+
+    @property
+    def causes(self) -> dict[str, int]:
+        """How many diagnosed failures each cause had. A failure may have two."""
+        found = [group.diagnosis for group in self.groups if group.diagnosis]
+        counts = Counter[str](one.cause for one in found if not one.failure)
+        counts["not used"] += sum(one.also_not_used for one in found)
+        return {cause: counts[cause] for cause in get_args(Cause)}
+
+    @property
+    def causes_in_words(self) -> str:
+        counts = ", ".join(f"{cause} in {count}" for cause, count in self.causes.items())
+        return f"The evidence was {counts}."
 
     @property
     def groups(self) -> list[Group]:
@@ -209,6 +269,7 @@ class History(BaseModel):
         return {
             "groups": len(self.groups),
             "all_failure_groups": len(self.all_failure(self.groups)),
+            "failures": {cause.replace(" ", "_"): count for cause, count in self.causes.items()},
             "traces_built": recovered(self.groups),
             "unscored": sum(a.verdict is None for group in self.groups for a in group.attempts),
             "edits_kept": sum(edit.fate == "kept" for edit in self.edits),
@@ -220,6 +281,7 @@ class History(BaseModel):
             "gaps": [{"id": id, "needs": list(needs)} for id, needs in self.gaps().items()],
             "usage": usage.model_dump(),
             "stopped": self.stopped,
+            "ended": self.ended,
         }
 
     def _leaks(self) -> str:
@@ -234,6 +296,8 @@ class History(BaseModel):
         if not (kept := [decision for decision in decisions if decision.keep]):
             if decisions:
                 return "No edit beat the starting guides, so they are kept."
+            if any(edit.fate in ("race", "strangers") for edit in self.edits):
+                return f"No edit won its race, so the starting guides are kept.{self._leaks()}"
             if any(epoch.guides for epoch in self.epochs):
                 return (
                     f"No edit reached validation, so the starting guides are kept.{self._leaks()}"
@@ -265,7 +329,7 @@ class History(BaseModel):
                 rules = found.setdefault(edit.guide, {})
                 earlier = [origin for rule in edit.old for origin in rules.pop(rule, [])]
                 if edit.new:
-                    origin = edit.model_dump(include={"batch", "examples", "reason"})
+                    origin = edit.model_dump(include={"batch", "examples", "reason", "worth"})
                     rules[edit.new] = [*earlier, Origin(epoch=epoch.number, **origin)]
         return found
 

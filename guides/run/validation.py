@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from guides.format import Guides
-from guides.run.gate import Decision, decide
+from guides.run.gate import Bounds, Decision, decide
 from guides.run.history import Epoch, History, Validation, totals
 from tracebuilder.groups import Attempt
 from tracebuilder.runtime.concurrency import Progress, cancel, gather, in_order
@@ -81,9 +81,18 @@ class Validator:
         return self.history.baseline
 
     async def compare(
-        self, epoch: Epoch, best: Guides, candidate: Guides, *, noise_margin: bool, sequential: bool
+        self,
+        epoch: Epoch,
+        best: Guides,
+        candidate: Guides,
+        *,
+        noise_margin: bool,
+        bounds: Bounds | None,
     ) -> Decision:
-        """Make passes under both sets of guides until the result is clear, and record them."""
+        """Make passes under both sets of guides until the result is clear, and record them.
+
+        Without `bounds` there is one pass.
+        """
         stage = f"Epoch {epoch.number}: validation"
         _, repeats = self.history.best_passes
         tried: list[Validation] = []
@@ -107,7 +116,8 @@ class Validator:
                 totals(first, *repeats),
                 totals(*tried),
                 noise_margin=noise_margin,
-                passes=number if sequential else None,
+                passes=number if bounds else None,
+                bounds=bounds or (),
             )
             if not decision.close:
                 break

@@ -11,7 +11,7 @@ from langgraph.runtime import Runtime
 
 from memeagent.agent.policies.base import TurnPolicy, calls_tools
 from tracebuilder.runtime.errors import ReplyError
-from tracebuilder.toolbox import Toolbox
+from tracebuilder.toolbox import Toolbox, stored_outcomes
 from tracebuilder.traces import NoAnswer, Step, Trace
 
 
@@ -65,7 +65,7 @@ _GRAPH = (
     .add_node("act", _act)
     .add_node("use_tools", _use_tools)
     .add_node("force_answer", _force_answer)
-    .add_edge(START, "act")
+    .add_conditional_edges(START, _after_tools, ["act", "force_answer"])
     .add_conditional_edges("act", _after_act, ["use_tools", "force_answer", END])
     .add_conditional_edges("use_tools", _after_tools, ["act", "force_answer"])
     .add_edge("force_answer", END)
@@ -78,12 +78,19 @@ async def run_agent(
     toolbox: Toolbox,
     *,
     earlier: Sequence[Step] = (),
+    made: Sequence[Step] = (),
     max_rounds: int,
     on_step: Callable[[Step], None] | None = None,
 ) -> Trace:
-    """Run the loop once. The trace has the `earlier` steps too, and the last reply unparsed."""
-    start = _State(messages=policy.opening(), rounds=0, answer="")
-    context = _Context(policy, toolbox, max_rounds, on_step or (lambda step: None))
+    """Run the loop once. The trace has the `earlier` steps too, and the last reply unparsed.
+
+    `earlier` are in the policy's opening. `made` are rounds of an earlier rollout, to go on from.
+    """
+    made = [step for step in made if step.round]
+    outcomes = stored_outcomes(made, toolbox.meter.journal if toolbox.meter else None)
+    messages = policy.resumed(outcomes) if made else policy.opening()
+    start = _State(messages=messages, rounds=made[-1].round if made else 0, answer="")
+    context = _Context(policy, toolbox, max_rounds, on_step or (lambda step: None), list(made))
     try:
         state = await _GRAPH.ainvoke(start, context=context)
     except ReplyError as error:

@@ -75,6 +75,8 @@ class Job:
     on_step: Callable[[Step], None] | None = None
     steps: list[Step] = field(default_factory=list)
     """The calls that `search` has made."""
+    made: Sequence[Step] = ()
+    """The steps of an earlier rollout, which the loop goes on from."""
 
     @classmethod
     async def open(cls, agent: MemeAgent, meme: MemeInput, meter: Meter) -> Self:
@@ -197,6 +199,7 @@ class Job:
             policy,
             toolbox,
             earlier=[first.step] if first else [],
+            made=self.made,
             max_rounds=settings.max_rounds,
             on_step=self.on_step,
         )

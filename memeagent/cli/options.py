@@ -60,8 +60,9 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
         "a secret.",
     ),
     "preset": (Literal["paper"], None, "The published settings, with our additions off."),
-    "epochs": (int, "N", "Passes over the data. 3 by default."),
-    "group_size": (int, "N", "Rollouts of each example. 8 by default."),
+    "effort": (Literal["light", "medium", "heavy"], None, "How much to spend. medium by default."),
+    "epochs": (int, "N", "Passes over the data, whatever the effort. By default up to 3."),
+    "group_size": (int, "N", "Rollouts of each example. By default the effort decides."),
     "batch_size": (int, "N", "Groups for each edit. 10 by default."),
     "pass_mark": (
         float,
@@ -119,7 +120,7 @@ AGENT = (
     "max_rounds no_search_first"
 )
 LEARNING = (
-    "test preset limit epochs group_size batch_size pass_mark max_rounds no_early_stop "
+    "test effort preset limit epochs group_size batch_size pass_mark max_rounds no_early_stop "
     "no_tracebuilder no_tool_guides max_calls max_tokens max_cost dry_run fresh"
 )
 CALLS = "concurrency device timeout max_reply_tokens"

@@ -26,6 +26,9 @@ _FATES = {
     "kept": "kept",
     "gate": "lost at the gate",
     "pending": "not yet validated",
+    "race": "lost their race",
+    "strangers": "named strangers",
+    "pinned": "against a pinned rule",
     "leak": "refused as leaks",
     "budget": "over the size budget",
     "duplicate": "duplicates",
@@ -119,6 +122,7 @@ def print_learned(learned: Learned) -> None:
             "Groups",
             f"{summary['groups']}, of which {summary['all_failure_groups']} failed entirely",
         ),
+        *([("Failures", history.causes_in_words)] if any(history.causes.values()) else ()),
         ("Traces built", f"{summary['traces_built']} verified"),
         ("Edits", ", ".join(f"{fates[f]} {_FATES[f]}" for f in _FATES if fates[f]) or "none"),
         *(
@@ -144,6 +148,8 @@ def print_learned(learned: Learned) -> None:
         rows.append(("Gaps", f"{lacking} Fill in {gaps}, and add it to the library."))
     if failed := [edit.detail for edit in history.edits if edit.fate == "failed"]:
         rows.append(("Curator", failed[0]))
+    if history.ended:
+        rows.append(("Ended", history.ended))
     if summary["unscored"]:
         rows.append(("Unscored", f"{summary['unscored']} rollouts"))
     tokens = usage["prompt_tokens"] + usage["completion_tokens"]
@@ -207,6 +213,10 @@ def print_origins(rules: Sequence[Mapping[str, Any]]) -> None:
                 if rule["examples"]:
                     lines.append(f"From: {', '.join(rule['examples'])}")
                 lines += [f"In place of: {old}" for old in rule["replaced"]]
+                if worth := rule["worth"]:
+                    lines.append(
+                        "In its race: {gain:+.2f} points on {examples} examples".format(**worth)
+                    )
                 lines += [
                     f"The gate, on that epoch's kept edits together: {rule['gate'] or 'none'}"
                 ]

@@ -10,7 +10,7 @@ from memeagent.agent.answers import parse_answer
 from memeagent.agent.job import Job, Method
 from memeagent.models.profile import Profile
 from tracebuilder.runtime.errors import ReplyError
-from tracebuilder.traces import NoAnswer, Task, Trace
+from tracebuilder.traces import NoAnswer, Step, Task, Trace
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class MethodAgent:
     """Each meme's job, by its id. They are all for one model and one profile."""
     method: Method
     purpose: str = ""
+    can_replay = True
 
     @property
     def _any_job(self) -> Job:
@@ -41,8 +42,8 @@ class MethodAgent:
     def tools(self, task: Task) -> Sequence[BaseTool]:
         return self.jobs[task.id].tools()
 
-    async def rollout(self, task: Task, guides: Guides) -> Trace:
-        return await self.method(replace(self.jobs[task.id], guides=guides, steps=[]))
+    async def rollout(self, task: Task, guides: Guides, made: Sequence[Step] = ()) -> Trace:
+        return await self.method(replace(self.jobs[task.id], guides=guides, steps=[], made=made))
 
 
 def for_judging(method: Method) -> Method:

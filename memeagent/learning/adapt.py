@@ -25,7 +25,8 @@ from memeagent.learning.gaps import save_gaps
 from memeagent.learning.migration import PACKAGED, START
 from memeagent.learning.plan import Plan
 from memeagent.learning.running import Setup, learn_guides
-from memeagent.learning.skills import Skill
+from memeagent.learning.skills import Explaining, Skill
+from memeagent.learning.strangers import Strangers
 from memeagent.learning.testing import ALL_SEEN, SHARE, Share, TestSet
 from memeagent.models.defaults import code_for, default_concurrency, roles_in_use, stand_in_for
 from memeagent.models.roles import SAMPLING_TEMPERATURE
@@ -164,6 +165,7 @@ async def adapt(
                 builder_tools=lambda task: jobs[task.id].tools(locator=builder),
                 curator=meter.model("curator", await roles.model("curator", SAMPLING_TEMPERATURE)),
                 vocabulary=VOCABULARY,
+                guard=Strangers(jobs, skill.rollout) if isinstance(skill, Explaining) else None,
             )
             learner = MethodAgent(jobs, skill.rollout, skill.purpose)
             tested = [skill.example(meme, jobs[meme.id]) for meme in splits.test]

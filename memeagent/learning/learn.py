@@ -69,8 +69,9 @@ async def alearn(
     method: str = "mememind",
     preset: Literal["paper"] | None = None,
     limit: int | None = None,
-    epochs: int = 3,
-    group_size: int = 8,
+    effort: Literal["light", "medium", "heavy"] | None = None,
+    epochs: int | None = None,
+    group_size: int | None = None,
     batch_size: int | None = None,
     pass_mark: float = PASS_MARK,
     max_rounds: int = 5,
@@ -106,8 +107,10 @@ async def alearn(
         raise SetupError("pass_mark must be over 0, concurrency at least 1, and timeout over 0.")
     if logs is not None and isinstance(model, str):  # It names the model at `base_url`.
         settings["model"], model = model, None
-    loaded = load_settings(timeout=timeout, keep_facts=keep_facts, **settings)
-    plan = Plan.from_arguments(arguments | {"keep_facts": loaded.keep_facts}, full_marks=1)
+    loaded = load_settings(timeout=timeout, keep_facts=keep_facts, effort=effort, **settings)
+    plan = Plan.from_arguments(
+        arguments | loaded.model_dump(include={"keep_facts", "effort"}), full_marks=1
+    )
     given = GivenRoles(model, agent, judge, curator)
     check_output_folder(plan.out, guides)
     runnable = as_tools(tools, for_guides=True)

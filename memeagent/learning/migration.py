@@ -29,6 +29,7 @@ _LEFT_OUT_OF_FORMAT_1: dict[str, Any] = {
     "extra_body": None,
     "the tools": {},
 }
+_GROUP_SIZE_IN_FORMAT_1 = 8
 _DESCRIPTION_IN_FORMAT_1 = ("The meme has ", "The meme is a single picture")
 _PACKAGED_IN_FORMAT_1 = [
     ["a3c22b19d527486a", "55223196c1fe6bf6", "9d973302556f337f", "add8df7936dba3bc"],
@@ -50,6 +51,8 @@ def migrate_run(run: Path, facts: dict[str, Any]) -> None:
             old = _LEFT_OUT_OF_FORMAT_1 | old | _data_without_words(run, old)
         if facts[START] == PACKAGED and [*old[START].values()] in _PACKAGED_IN_FORMAT_1:
             old[START] = PACKAGED
+        if old.get("group_size") == _GROUP_SIZE_IN_FORMAT_1:  # It was the default, and has changed.
+            del old["group_size"]
         if (run / HISTORY).exists():
             shutil.copyfile(run / HISTORY, run / EARLIER_HISTORY)
         write_manifest(run, old, profiles={})

@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import Runnable
@@ -29,10 +29,10 @@ from memeagent.models.profile import Profile
 from tracebuilder.runtime.errors import CallFailed, RoleFailed, SetupError, described
 from tracebuilder.runtime.journal import Journal, current_scope, next_key
 from tracebuilder.runtime.meter import Meter
-from tracebuilder.runtime.prompts import clip, scrubbed
+from tracebuilder.runtime.prompts import as_data, clip, scrubbed
 from tracebuilder.runtime.streaks import FAILURES_IN_A_ROW, Streak
-from tracebuilder.toolbox import Toolbox
-from tracebuilder.traces import Task, Trace
+from tracebuilder.toolbox import Toolbox, recalled
+from tracebuilder.traces import Step, Task, Trace
 
 PROMPT = "Answer the user's question, using your tools where they help."
 PASS_MARK = 0.66
@@ -56,6 +56,7 @@ class CallersAgent:
     model_name: str = ""
     profile: Profile = field(default_factory=Profile)
     is_greedy = False
+    can_replay: ClassVar[bool] = False
 
     @property
     def description(self) -> str:
@@ -64,7 +65,7 @@ class CallersAgent:
     def tools(self, task: Task) -> Sequence[BaseTool]:
         return [with_injections(tool, task, self.context, self.store) for tool in self.given_tools]
 
-    async def rollout(self, task: Task, guides: Guides) -> Trace:
+    async def rollout(self, task: Task, guides: Guides, made: Sequence[Step] = ()) -> Trace:
         raise SetupError(NO_AGENT)
 
 
@@ -74,8 +75,9 @@ class PlainAgent(CallersAgent):
 
     client: Client
     max_rounds: int
+    can_replay = True
 
-    async def rollout(self, task: Task, guides: Guides) -> Trace:
+    async def rollout(self, task: Task, guides: Guides, made: Sequence[Step] = ()) -> Trace:
         toolbox = Toolbox(self.tools(task), self.meter)
         assignment = Assignment(
             system=f"{self.purpose}\n\n{guides.prompt(toolbox.tools)}".strip(),
@@ -84,7 +86,7 @@ class PlainAgent(CallersAgent):
         )
         model = self.meter.model("agent", self.client)
         policy = policy_for(self.profile)(model, toolbox, assignment)
-        return await run_agent(policy, toolbox, max_rounds=self.max_rounds)
+        return await run_agent(policy, toolbox, made=made, max_rounds=self.max_rounds)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +99,11 @@ class OwnAgent(CallersAgent):
     """A digest of `make`. A rollout that other code made is not replayed."""
     _failures: Streak = field(default_factory=lambda: Streak(FAILURES_IN_A_ROW))
 
-    async def rollout(self, task: Task, guides: Guides) -> Trace:
+    async def rollout(self, task: Task, guides: Guides, made: Sequence[Step] = ()) -> Trace:
+        if made:  # Its turns are its own, so it can be told of the steps only with the question.
+            told = recalled(made, lambda step: as_data(step.result))
+            trace = await self.rollout(_followed_by(task, told), guides)
+            return trace.model_copy(update={"steps": (*made, *trace.steps)})
         # The recorder is inside the reminders, so that a step holds only what the tool returned.
         recorder = Recorder()
         watched = map(recorder.watching, self.given_tools)
@@ -174,6 +180,15 @@ class OwnAgent(CallersAgent):
                 "graph, or a function from the question to the answer."
             )
         return await _called(agent, question)
+
+
+def _followed_by(task: Task, text: str) -> Task:
+    if len(task.content) == 1 and "text" in task.content[0]:
+        words = f"{task.words}\n\n{text}"
+        return task.model_copy(
+            update={"content": [{"type": "text", "text": words}], "words": words}
+        )
+    return task.model_copy(update={"content": [*task.content, {"type": "text", "text": text}]})
 
 
 async def _called(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from guides.optimizers import OPTIMIZERS
+from guides.run.effort import EFFORTS
 from guides.run.folder import run_folder_of
 from guides.run.harness import Optimizer
 from guides.run.history import PAPER, Options
@@ -34,9 +35,11 @@ class Plan:
             raise SetupError(f"There is no method {method!r} for this task. Choose from: {known}.")
         if not 0 <= given["pass_mark"] <= full_marks:
             raise SetupError(f"pass_mark must be from 0 to {full_marks}, the judge's full marks.")
-        named = {name: given[name] for name in Options.model_fields if name in given}
-        if is_paper(given["preset"]):
-            named |= PAPER
+        named = {name: given[name] for name in Options.model_fields if given.get(name) is not None}
+        named |= PAPER if is_paper(given["preset"]) else {"race": method == "mememind"}
+        named["every_epoch"] = "epochs" in named
+        if named["race"]:
+            named.setdefault("group_size", EFFORTS[given["effort"]].group_size)
         caps = {name: given[f"max_{name}"] for name in Caps.model_fields}
         return cls(
             Path(given["out"]).expanduser(),

@@ -1,7 +1,7 @@
 """A run's groups and validation rollouts, as the lists that its page shows."""
 
 from guides.optimizers.curator import traces_shown
-from guides.run.history import History, Options, Validation
+from guides.run.history import Epoch, History, Options, Validation
 from memeagent.evaluation.gain import Gain
 from memeagent.report.traces import TraceRow
 from tracebuilder.groups import Attempt, Group, all_failed
@@ -14,7 +14,7 @@ def run_sections(history: History) -> dict[str, list[TraceRow]]:
     sections = {"Starting guides: validation": _validation(0, history.baseline, *history.repeats)}
     for epoch in history.epochs:
         sections[f"Epoch {epoch.number}: groups"] = [
-            _row(f"e{epoch.number}-g{number}", group, history.options)
+            _row(f"e{epoch.number}-g{number}", group, history.options, epoch)
             for number, group in enumerate(epoch.groups, 1)
         ]
         rows = _validation(epoch.number, epoch.validation, *epoch.repeats)
@@ -44,7 +44,7 @@ def _validation(epoch: int, *passes: Validation) -> list[TraceRow]:
     ]
 
 
-def _row(anchor: str, group: Group, options: Options) -> TraceRow:
+def _row(anchor: str, group: Group, options: Options, epoch: Epoch) -> TraceRow:
     build = group.build
     steps = build.trace.steps if build and build.trace else ()
     tags = {
@@ -54,6 +54,14 @@ def _row(anchor: str, group: Group, options: Options) -> TraceRow:
         "guess": any(step.guessed for step in steps),
         "unscored": group.unscored,
     }
-    seen = traces_shown(group, options) if options.method == "mememind" else []
-    read = tuple(attempt for _, attempt in seen)
+    if group.cause:
+        tags[group.cause.replace(" ", "-")] = True
+    read = tuple(_read_by_curator(group, options, epoch))
     return TraceRow(anchor, group, tuple(tag for tag, applies in tags.items() if applies), read)
+
+
+def _read_by_curator(group: Group, options: Options, epoch: Epoch) -> list[Attempt]:
+    if options.race:
+        shown = [group.failure(options.pass_mark), group.success(options.pass_mark), group.build]
+        return [one for one in shown if one and group.example in epoch.read]
+    return [one for _, one in traces_shown(group, options) if options.method == "mememind"]

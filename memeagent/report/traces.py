@@ -50,6 +50,10 @@ class Traces:
                 "example": row.group.example,
                 "attempts": [self._attempt(attempt, row) for attempt in row.group.attempts],
                 "build": self._attempt(row.group.build, row) if row.group.build else None,
+                "diagnosis": row.group.diagnosis and row.group.diagnosis.model_dump(),
+                "followed": self._attempt(followed, row)
+                if (followed := row.group.build and row.group.build.followed)
+                else None,
                 "sides": row.sides,
             }
             for rows in self.sections.values()

@@ -15,6 +15,10 @@ _ASKS = {
     '"regions": [': "needs",
     '"unlisted": [': "checks",
     '"claims": [': "draft",
+    '"cause": "not used"': "finding",
+    '"wordings": [': "lesson",
+    '"pinned_rule": 0': "conflict",
+    '"text": "the new rule"': "rewording",
     '"action": "add"': "proposal",
     '"leaks": false': "screening",
 }
@@ -67,6 +71,11 @@ class Pupil:
         if f"You edit the guide to `{self.call[0]}`" in chat.text and TOOL_LESSON not in chat.text:
             return World.add(TOOL_LESSON, "Planning") | {"cases": [1]}
         return {"action": "none", "reason": "It is covered."}
+
+    finding, conflict, rewording = World.finding, World.conflict, World.rewording
+
+    def lesson(self, chat):
+        return World.teach() if LESSON in chat.text else World.teach(LESSON)
 
     def screening(self, chat):
         return {"reason": "It is general.", "leaks": False}

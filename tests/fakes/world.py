@@ -136,6 +136,23 @@ class World:
             return self.add(LESSON)
         return {"action": "none", "reason": "It is covered."}
 
+    def finding(self, chat):
+        return {"reason": "The tower was never looked up.", "cause": "not found"}
+
+    def lesson(self, chat):
+        return self.teach() if LESSON in chat.text else self.teach(LESSON)
+
+    def conflict(self, chat):
+        return {"pinned_rule": 0}
+
+    def rewording(self, chat):
+        return {"text": fenced("The rule", chat.text)}
+
+    @staticmethod
+    def teach(*texts, guide="shared.md", section="Principles", **more):
+        wordings = [{"guide": guide, "action": "add", "section": section, "text": t} for t in texts]
+        return {"reason": "It helps.", "cases": [1], "wordings": wordings, **more}
+
     def screening(self, chat):
         return {"reason": "It is general.", "leaks": False}
 

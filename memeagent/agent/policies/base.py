@@ -60,6 +60,9 @@ class TurnPolicy(Protocol):
     def opening(self) -> list[BaseMessage]:
         """Return the messages before the model's first turn."""
 
+    def resumed(self, made: Sequence[Outcome]) -> list[BaseMessage]:
+        """Return the messages before the model's next turn, after calls that are already made."""
+
     async def act(self, messages: list[BaseMessage], steps: Sequence[Step]) -> AIMessage:
         """Return tool calls, or the answer. A message with neither passes the turn to `answer`."""
 

@@ -6,11 +6,11 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from memeagent.agent.policies.base import Assignment, TurnPolicy, calls_tools
-from tracebuilder.runtime.chat import Model
+from tracebuilder.runtime.chat import Model, blocks_of
 from tracebuilder.runtime.errors import ReplyError
 from tracebuilder.runtime.limits import room_for_pictures
 from tracebuilder.runtime.prompts import Prompts, as_data
-from tracebuilder.toolbox import Outcome, Toolbox, picture_blocks
+from tracebuilder.toolbox import Outcome, Toolbox, picture_blocks, recalled
 from tracebuilder.traces import Step
 
 _PROMPTS = Prompts("memeagent")
@@ -36,6 +36,12 @@ class NativePolicy(TurnPolicy):
             content.append({"type": "text", "text": _PROMPTS.render("given", facts=facts)})
         system = SystemMessage(self.assignment.system)
         return [system, *self.assignment.demonstrations, HumanMessage([*content])]
+
+    def resumed(self, made: Sequence[Outcome]) -> list[BaseMessage]:
+        # Some providers refuse an assistant's turn that lacks the signed reasoning behind it.
+        *earlier, request = self.opening()
+        told = {"type": "text", "text": recalled([one.step for one in made], self.result_text)}
+        return [*earlier, HumanMessage([*blocks_of(request), *self._pictures(made), told])]
 
     async def act(self, messages: list[BaseMessage], steps: Sequence[Step]) -> AIMessage:
         if not self.toolbox.tools:

@@ -6,6 +6,7 @@ The tools are listed in its system prompt, and each reply is one JSON action und
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -16,7 +17,7 @@ from memeagent.models.wire import Json, add_call, call_schema, object_schema
 from tracebuilder.runtime.chat import Model, blocks_of, json_objects
 from tracebuilder.runtime.limits import Limits
 from tracebuilder.runtime.prompts import Prompts, as_data, escape_markup, to_json
-from tracebuilder.toolbox import Toolbox
+from tracebuilder.toolbox import Outcome, Toolbox
 from tracebuilder.traces import Step
 
 FINAL = "final_answer"
@@ -68,6 +69,16 @@ class PromptedPolicy(NativePolicy):
             question = _AFTER_REQUEST.format(" or ".join(self.toolbox.tools))
             ending = f"{question}\n{_naming_the_action(self.assignment.reminders.after_request)}"
         return [*earlier, _joined(request, HumanMessage(ending.rstrip()))]
+
+    def resumed(self, made: Sequence[Outcome]) -> list[BaseMessage]:
+        """Return the turns as they were taken. To such a model they are plain text."""
+        messages = self.opening()
+        for _, same_round in groupby(made, lambda outcome: outcome.step.round):
+            outcomes = list(same_round)
+            calls = [{"id": id, "name": s.tool, "args": s.arguments} for id, s, _ in outcomes]
+            messages.append(AIMessage(outcomes[0].step.thought, tool_calls=calls))
+            messages += self.report(outcomes)
+        return messages
 
     def first_result_text(self, step: Step) -> str:
         """Return the result without its rules, which this model heeds only at the very end."""
