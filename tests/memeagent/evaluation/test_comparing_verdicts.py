@@ -7,7 +7,7 @@ import pytest
 
 from tests.fakes.browser import PHONE, browser, fits_the_window
 from tests.fakes.commands import run
-from tests.fakes.world import LESSON
+from tests.fakes.world import LESSON, World
 from tests.memeagent.detection.test_detect import NO, REFUSAL, YES, call, labelled
 from tests.memeagent.report.test_report import words_in
 
@@ -92,3 +92,21 @@ def test_verdicts_that_a_release_scored_get_a_page():
     run("report", "old.jsonl")
 
     assert "The accuracy is 1.00 (n = 1, 1 unscored)" in words_in(Path("old.html"))
+
+
+def test_guides_for_verdicts_are_tested_and_know_their_memes(tmp_path, web):
+    world = World(tmp_path)
+    world.rollout = lambda chat: YES if LESSON in chat.system else NO
+    world.draft = lambda chat: {"answer": "Yes. It insults.", "claims": []}
+    data = labelled(tmp_path, [1] * 8)
+    options = ("--task", "offensive", "--json")
+    learning = ("--out", "learned", "--test", "25%", "--epochs", 1, "--group-size", 1)
+
+    test = call(world, "adapt", data, *options, *learning)[0].json["test"]
+    scores = call(world, "eval", data, *options, "--guides", "learned", "--against", "start")[
+        0
+    ].json
+
+    assert (test["n"], test["before"], test["after"]) == (2, 0, 15)
+    assert (scores["unseen"]["n"], scores["seen"]["n"]) == (2, 6)
+    assert scores["unseen"]["difference"]["scores"]["accuracy"] == 1

@@ -72,7 +72,8 @@ def test_the_page_names_the_guides_the_model_the_data_and_every_judge(world):
     assert "learned against the starting guides" in words
     assert f"learned fake-vl agent {world.validation} fake-vl, second" in words
     for judge in ("fake-vl", "second"):
-        assert f"Judged by {judge}, out of 15 learned: +6.00 a meme" in words
+        apart = "on memes that the guides were learned from"
+        assert f"Judged by {judge}, out of 15, {apart} learned: +6.00 a meme" in words
         assert f"Scores by {judge}" in words
     assert "second gave 12." in (world.folder / "page.html").read_text("utf-8")
 
