@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import memeagent
+from guides.run.folder import read_history
 from memeagent import RoleFailed, SetupError
 from tests.fakes.commands import run
 from tests.fakes.learner import LESSON, Pupil, role_of
@@ -200,3 +201,17 @@ def test_an_evaluation_that_is_stopped_resumes_and_scores_no_failure_as_zero(les
 def test_an_evaluation_that_lacks_something_says_what(more, said):
     with pytest.raises(SetupError, match=said):
         evaluate(**more)
+
+
+def test_keep_facts_is_a_keyword_a_flag_and_a_setting(server, monkeypatch):
+    def kept(out):
+        return read_history(Path(f"{out}.run")).options.keep_facts
+
+    write_logs()
+    run("learn", "logs.jsonl", "--out", "flag", "--base-url", server.base_url, "--keep-facts")
+    learn(server, plain_agent, out="default")
+    monkeypatch.setenv("MEMEAGENT_KEEP_FACTS", "1")
+    learn(server, plain_agent, out="setting")
+    learn(server, plain_agent, out="keyword", keep_facts=False)
+
+    assert [*map(kept, ("flag", "default", "setting", "keyword"))] == [True, False, True, False]
