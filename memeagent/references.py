@@ -12,15 +12,24 @@ from tooling.search import Sources
 from tooling.vision.duplicates import fingerprint, same_picture
 from tracebuilder.words import stems
 
-_EXTRAS = ("\n\nWhat the picture shows: ", "\n\nBackground: ")
+_EXTRAS = ("\n\nWhat the picture shows: ", "\n\nBackground: ", "\n\nChecklist:\n")
 _ANOTHER = "\n\nAnother reference: "
 _COPIED_RUN = 8
 _COPIED_SHARE = 0.9
 
 
 def full_reference(meme: Meme) -> str:
-    extras = zip(_EXTRAS, (meme.description, "; ".join(meme.background)), strict=True)
-    return _ANOTHER.join(meme.references) + "".join(label + text for label, text in extras if text)
+    """Return all of the answer key. The teachers read it, and the leak screen guards its words."""
+    checklist = "\n".join(map(str, meme.checklist if meme.references else ()))
+    extras = zip(_EXTRAS, (meme.description, "; ".join(meme.background), checklist), strict=True)
+    return _ANOTHER.join(explanations_of(meme)) + "".join(
+        label + text for label, text in extras if text
+    )
+
+
+def explanations_of(meme: Meme) -> tuple[str, ...]:
+    """Return a meme's reference explanations. Without any, its checklist stands in for one."""
+    return meme.references or ("\n".join(map(str, meme.checklist)),)
 
 
 def explanations_in(reference: str) -> list[str]:

@@ -52,7 +52,8 @@ def add(
     sources: Annotated[
         list[str],
         typer.Argument(
-            metavar="SOURCE...", help="Folders, files, a wiki's URL, memegen or imgflip."
+            metavar="SOURCE...",
+            help="Folders, files, hf://datasets/…, a table's or wiki's URL, memegen or imgflip.",
         ),
     ],
     entity_folders: Annotated[
@@ -69,10 +70,14 @@ def add(
 ) -> None:
     """Add pictures, notes, tables, a wiki or a public template collection."""
     from memeagent.search import open_library
+    from tooling.hub_datasets import Hub
     from tooling.library import add_sources, check_sources
+    from tooling.library.addresses import downloaded
 
     if entity_folders and no_entity_folders:
         raise SetupError("Give either --entity-folders or --no-entity-folders.")
+    with progress_bars() as progress:
+        sources = [*downloaded(sources, Hub(settings.offline, progress), settings.column)]
     check_sources(sources, offline=settings.offline)
     with (
         _workers(settings) as workers,

@@ -12,12 +12,12 @@ from memeagent.datasets import fields, telegram
 from memeagent.datasets.labels import SAY_WHICH, LabelColumn, Question
 from memeagent.datasets.picture_columns import picture_columns
 from memeagent.datasets.pictures import PictureFinder
-from tooling.tables import Chosen, Row, field_name, is_prose, read_table
+from tooling.tables import Chosen, Row, field_name, is_prose, parse_object, read_table
 from tracebuilder.runtime.errors import SetupError
 
 log = logging.getLogger(__name__)
 
-ROLES = ("image", "reference", "label", "text", "context", "id")
+ROLES = ("image", "reference", "label", "text", "context", "checklist", "id")
 
 Need = Literal["reference", "label", "picture", "post"]
 """What each row is read for. A `post` is a picture with its context."""
@@ -29,7 +29,9 @@ Taken = dict[str, list[str]]
 
 _SAMPLE = 200
 _ANSWERS = {"yes": 1, "no": 0}
+_ANSWER_KEYS = ("reference", "checklist")
 _MAY_REPEAT = ("reference", "text", "context")
+_MAY_BE_NONE = ("text", "context", "checklist")
 _QUALIFIERS = {"gold", "golden", "ground", "truth", "gt", "true", "final", "meme", "human", "is"}
 _WORDS = {
     "reference": {"explanation", "reference", "interpretation", "meaning", "rationale"},
@@ -63,8 +65,9 @@ def open_table(
     """
     stated = stated_answers(chosen)
     chosen = [(role, name) for role, name in chosen if role not in _ANSWERS]
-    known = {*fields.KNOWN, *(name for _, name in chosen if name)}
-    rows = telegram.as_posts(read_table(path, known=known))
+    nested = fields.NESTED.union(field_name(name) for _, name in chosen)
+    posts = telegram.as_posts(read_table(path, known=known_columns(chosen)))
+    rows = (_with_nested(row, nested) for row in posts)
     head = list(islice(rows, _SAMPLE))
     cells: Cells = {}
     for row in head:
@@ -87,18 +90,34 @@ def open_table(
     if question and need == "label":
         labels = LabelColumn(question, _subject(taken.get("label", ["label"])[0]), stated)
     head = [_renamed(row, taken, labels, finder) for row in head]
-    unread = [*dict.fromkeys(name for row in head for name in _unread(row, need))]
+    unread = [*dict.fromkeys(name for row in head for name in _unread(row, need, taken))]
     _ask_for_context(path, head, need, taken, unread)
     _say(path, taken, cells, need, finder, labels, unread)
 
     def rest() -> Iterator[Row]:
         for row in (_renamed(row, taken, labels, finder) for row in rows):
-            for name in _unread(row, need, but=unread):
+            for name in _unread(row, need, taken, but=unread):
                 log.warning("%s: %r is not read. --column ROLE=NAME reads it.", row.where, name)
                 unread.append(name)
             yield row
 
     return Table(chain(head, rest()), finder, list(cells))
+
+
+def known_columns(chosen: Chosen = ()) -> set[str]:
+    return {*fields.KNOWN, *(name for role, name in chosen if name and role not in _ANSWERS)}
+
+
+def _with_nested(row: Row, wanted: frozenset[str]) -> Row:
+    """Return a row in which the wanted parts of its objects are columns too."""
+    found = {
+        name: value
+        for column, cell in row.fields.items()
+        if isinstance(parts := parse_object(cell), dict)
+        for part, value in parts.items()
+        if (name := field_name(f"{column}.{part}")) in wanted
+    }
+    return replace(row, fields=found | row.fields) if found else row
 
 
 def stated_answers(chosen: Chosen) -> dict[str, int]:
@@ -119,7 +138,7 @@ def _given(path: Path, chosen: Chosen, cells: Cells) -> Taken:
                 f"--column {role}={name} cannot be used. Name each of {', '.join(ROLES)}, and "
                 f"repeat only {', '.join(_MAY_REPEAT)}."
             )
-        if cells and (name or role not in ("text", "context")) and field_name(name) not in cells:
+        if cells and (name or role not in _MAY_BE_NONE) and field_name(name) not in cells:
             raise SetupError(f"{path} has no column {name!r}. It has: {', '.join(cells)}.")
         taken.setdefault(role, []).extend([field_name(name)] if name else [])
     return taken
@@ -230,9 +249,9 @@ def _renamed(row: Row, taken: Taken, labels: LabelColumn | None, finder: Picture
     return row if row.problem else replace(row, fields=kept)
 
 
-def _unread(row: Row, need: Need, but: Sequence[str] = ()) -> Iterator[str]:
+def _unread(row: Row, need: Need, taken: Taken, but: Sequence[str] = ()) -> Iterator[str]:
     """Yield the columns that hold prose in this row which nothing reads."""
-    shown = ("text", "context") if need in ("label", "post") else ("text",)
+    shown = ("text", "context") if need in ("label", "post") or "context" in taken else ("text",)
     read = [
         next(filter(None, (fields.cell_texts(row.fields, n) for n in fields.COLUMNS[role])), [])
         for role in shown
@@ -258,7 +277,7 @@ def _ask_for_context(
     """Stop if no column is known to hold the post, and one that would be left out may hold it."""
     columns = {name for row in head for name in row.fields}
     # Beside a reference, other prose tends to give away the answer.
-    has_references = any(fields.serves(name, "reference") for name in columns)
+    has_references = any(fields.serves(c, role) for c in columns for role in _ANSWER_KEYS)
     if need not in ("label", "post") or "context" in columns or (need == "post" and has_references):
         return
     has_pictures = columns.intersection(fields.COLUMNS["image"]) or any(row.key for row in head)
@@ -288,6 +307,8 @@ def _say(
     """Log which column serves each role, unless every column already has its role's name."""
     roles = ["image", need, "text", *(["context"] if need in ("label", "post") else []), "id"]
     usual = {r: [*filter(cells.get, fields.COLUMNS[r])][:1] for r in roles if r in fields.COLUMNS}
+    if need == "reference":
+        usual["checklist"] = [name for name in fields.COLUMNS["checklist"] if name in cells][:1]
     columns = {role: names for role, names in (usual | taken).items() if names}
     more = [f"pictures in {finder.place}"] if finder.place else []
     if labels and labels.is_negated:

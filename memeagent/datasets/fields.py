@@ -12,7 +12,7 @@ from tooling.tables import parse_cell
 from tracebuilder.runtime.errors import SetupError
 
 # The first name of each is ours. The rest are common, or come from MemeIntent, PunMemeCN,
-# MemeCap and MultiOFF.
+# MemeCap, MultiOFF and MemeBench.
 COLUMNS = {
     "id": ("id", "meme_id", "post_id"),
     "image": (
@@ -21,13 +21,14 @@ COLUMNS = {
     ),
     "reference": (
         *("reference", "references", "explanation", "explanations", "reference_explanation"),
-        *("meme_explanation", "meme_captions", "intents", "intent"),
+        *("meme_explanation", "meme_captions", "intents", "intent", "checked_gt"),
     ),
-    "background": ("background", "bks"),
+    "background": ("background", "bks", "knowledge_facts"),
+    "checklist": ("checklist", "eval_checklist"),
     "description": ("description", "image_caption", "img_captions"),
-    "text": ("text", "ocr_text", "caption_1", "sentence", "caption"),
-    "language": ("language", "lang"),
-    "category": ("category", "meme_type"),
+    "text": ("text", "ocr_text", "caption_1", "sentence", "caption", "visual_ocr"),
+    "language": ("language", "lang", "meta_language"),
+    "category": ("category", "meme_type", "meta_domain"),
     "source": ("source", "source_url", "url", "link"),
     "label": ("label",),
     "context": ("context", "post_text", "tweet_text", "message_text", "tweet", "message", "post"),
@@ -36,6 +37,8 @@ COLUMNS = {
     "fact_keys": ("fact_keys",),
 }
 KNOWN = frozenset(name for names in COLUMNS.values() for name in names)
+NESTED = frozenset({"knowledge_facts", "visual_ocr", "meta_language", "meta_domain"})
+"""The names that are also looked for inside an object, as `meta_language` is in `meta`."""
 
 _NUMBERED_REFERENCE = re.compile(r"(?:reference|explanation)s?_?\d+")
 _BULLET = re.compile(r"^\s*[*•-](?:\s+|$)")
@@ -60,11 +63,23 @@ def references(fields: Fields) -> tuple[str, ...]:
 def background(fields: Fields) -> tuple[str, ...]:
     """Return the background statements: one for each item of a list or each line of a cell."""
     texts = [text for name in COLUMNS["background"] for text in _listed(fields, name)]
-    lines = [_BULLET.sub("", line).strip() for text in texts for line in text.split("\n")]
+    lines = [line for text in texts for line in _lines(text)]
     # MemeCap's references often explain the post's title together with the picture.
     if "meme_captions" in fields:
         lines += [f"It was posted under the title: {title}" for title in _texts(fields, "title")]
-    return tuple(filter(None, lines))
+    return tuple(lines)
+
+
+def statements(fields: Fields, name: str) -> list[str]:
+    """Return the items of a list, each on one line, or else the lines of a cell."""
+    texts = _listed(fields, name)
+    if isinstance(parse_cell(fields.get(name)), list):
+        return [" ".join(text.split()) for text in texts]
+    return [line for text in texts for line in _lines(text)]
+
+
+def _lines(text: str) -> list[str]:
+    return [*filter(None, (_BULLET.sub("", line).strip() for line in text.split("\n")))]
 
 
 def words(fields: Fields) -> str:

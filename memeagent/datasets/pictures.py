@@ -6,6 +6,7 @@ import unicodedata
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
+from tooling.tables.downloaded import check_may_name
 from tooling.vision.pictures import PICTURE_SUFFIXES
 from tracebuilder.runtime.errors import SetupError
 
@@ -35,6 +36,11 @@ class PictureFinder:
 
         Only a bare name is also looked for in `images` folders: `cats/1.png` is not `images/1.png`.
         """
+        found = self._find(written)
+        check_may_name(self._folder, found)
+        return found
+
+    def _find(self, written: str) -> Path:
         if re.match(r"(?i)https?://|data:", written):
             raise SetupError("the picture is a URL. Download it and give its path instead.")
         name = PurePosixPath(written.replace("\\", "/"))

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memeagent.datasets import fields
-from memeagent.datasets.columns import open_table
+from memeagent.datasets.columns import known_columns, open_table
 from memeagent.datasets.inputs import expand
 from memeagent.datasets.pictures import PictureFinder
+from tooling.hub_datasets import Hub, is_address
 from tooling.tables import TABLE_SUFFIXES, Chosen, Row
+from tooling.tables.shards import shards_of
 from tracebuilder.runtime.errors import SetupError
 
 
@@ -23,7 +25,14 @@ class Post(NamedTuple):
 
 
 def is_table(source: str) -> bool:
-    return Path(source).suffix.lower() in TABLE_SUFFIXES and os.path.isfile(source)  # noqa: PTH113
+    path = Path(source)
+    return path.suffix.lower() in TABLE_SUFFIXES and os.path.isfile(shards_of(path)[0])  # noqa: PTH113
+
+
+def downloaded(sources: Iterable[str], hub: Hub, columns: Chosen = ()) -> list[str]:
+    """Return the sources, with the downloaded table or folder in place of each address."""
+    known = known_columns(columns)
+    return [str(hub.local(source, known)) if is_address(source) else source for source in sources]
 
 
 def posts_in(sources: Iterable[str], context: str, columns: Chosen = ()) -> Iterator[Post]:

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from memeagent.datasets import fields
-from memeagent.datasets.columns import Need, Table, open_table, stated_answers
+from memeagent.datasets.checklists import checklist
+from memeagent.datasets.columns import Need, Table, known_columns, open_table, stated_answers
 from memeagent.datasets.inputs import load
 from memeagent.datasets.labels import LabelColumn, Question
 from memeagent.datasets.pictures import PictureFinder
 from memeagent.datasets.records import Dataset, Meme
+from tooling.hub_datasets import Hub
 from tooling.languages import detect_language, language_code
 from tooling.tables import TABLE_SUFFIXES, Chosen, Row, read_text
 from tooling.vision.pictures import find_pictures
@@ -26,8 +28,9 @@ def read_dataset(
     columns: Chosen = (),
     question: Question | None = None,
     limit: int | None = None,
+    hub: Hub | None = None,
 ) -> Dataset:
-    """Read a table or a folder, as far as the first `limit` memes that can be used.
+    """Read a table, a folder or an address, as far as the first `limit` memes that can be used.
 
     A row is usable when its picture loads and it has what is needed. The others go to `problems`.
     Name and fact keys are read only if `keyed`, and then every usable row must have them.
@@ -35,7 +38,7 @@ def read_dataset(
     Raises:
         SetupError: The file cannot be read, no row is usable, or a row's keys are not.
     """
-    path = _metadata_of(Path(path))
+    path = _metadata_of((hub or Hub()).local(path, known_columns(columns)))
     if path.is_dir():
         labels = question and LabelColumn(question, "", stated_answers(columns))
         table = Table(_folder_rows(path, need, labels), PictureFinder(path), [])
@@ -46,11 +49,13 @@ def read_dataset(
             f"{path} is evidence data, as in MEMEX: it marks sentences of a passage and has "
             f"no {need} for a meme. Give a data set with the columns 'image' and {need!r}."
         )
+    # Beside a reference, a column called "context" tends to hold the answer.
+    has_posts = need == "label" or any(role == "context" for role, _ in columns)
     memes: dict[str, Meme] = {}
     problems, bad_keys, answered = [], [], 0
     for row in table.rows:
         try:
-            meme = _meme(row, table, need, question)
+            meme = _meme(row, table, need, question, has_posts)
             if first := memes.get(meme.id):
                 raise SetupError(f"repeats the id {meme.id!r} of {first.where}. Give each its own.")
             load(meme.image)
@@ -84,7 +89,7 @@ def _metadata_of(path: Path) -> Path:
     return tables[0] if tables else path
 
 
-def _meme(row: Row, table: Table, need: Need, question: Question | None) -> Meme:
+def _meme(row: Row, table: Table, need: Need, question: Question | None, has_posts: bool) -> Meme:
     if row.problem:
         raise SetupError(row.problem)
     named, *more = fields.pictures(row.fields) or [""]
@@ -95,9 +100,10 @@ def _meme(row: Row, table: Table, need: Need, question: Question | None) -> Meme
     if not picture:
         raise SetupError("names no picture. Give its path under 'image'.")
     references, label = fields.references(row.fields), fields.label(row.fields, question)
-    if need == "reference" and label and not references:
+    items = checklist(row.fields) if need == "reference" else ()
+    if need == "reference" and label and not (references or items):
         raise SetupError("has a label but no reference. Give --task, or add a 'reference'.")
-    if not {"reference": references, "label": label}.get(need, picture):
+    if not {"reference": references or items, "label": label}.get(need, picture):
         raise SetupError(f"has no {need}. Give one under {need!r}.")
     text = fields.words(row.fields)
     return Meme(
@@ -113,8 +119,8 @@ def _meme(row: Row, table: Table, need: Need, question: Question | None) -> Meme
         category=fields.one(row.fields, "category"),
         source=fields.source(row.fields),
         label=label,
-        # Beside a reference, a column called "context" tends to hold the answer.
-        context=fields.context(row.fields) if need == "label" else "",
+        checklist=items,
+        context=fields.context(row.fields) if has_posts else "",
         note=fields.one(row.fields, "note") if need == "label" else "",
         where=row.where,
     )

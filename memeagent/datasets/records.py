@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from pydantic import Field
+
 from tracebuilder.runtime.records import Record
 
 LONGEST_CONTEXT = 8000
@@ -11,8 +13,22 @@ Keys = tuple[tuple[str, ...], ...]
 """For each character in a meme, the spellings that count."""
 
 
+class Item(Record):
+    """One thing that a right explanation does."""
+
+    dimension: str
+    """The part of the checklist that it belongs to, such as `identity`."""
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.dimension}: {self.text}"
+
+
 class Meme(Record):
-    """One example. Its references, background, description, label and keys are the answer."""
+    """One example.
+
+    Its references, background, description, checklist, label and keys are the answer.
+    """
 
     id: str
     image: Path
@@ -31,8 +47,9 @@ class Meme(Record):
     """The meme's class for detection, in lower case."""
     name_keys: Keys = ()
     fact_keys: Keys = ()
+    checklist: tuple[Item, ...] = Field((), exclude_if=lambda items: not items)
     context: str = ""
-    """The text of the post. Like the note, it is read only for detection."""
+    """The text of the post. Beside a reference, it is read only if the user names its column."""
     note: str = ""
     """A reviewer's reason for the label."""
     where: str = ""
@@ -40,7 +57,7 @@ class Meme(Record):
 
     @property
     def reference(self) -> str:
-        """The first reference. It is empty only in a data set that was read for its labels."""
+        """The first reference. A row with a label or a checklist need not have one."""
         return self.references[0] if self.references else ""
 
 

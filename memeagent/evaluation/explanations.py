@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,11 @@ from memeagent.batch.memes import read_memes, work_through
 from memeagent.datasets import Meme
 from memeagent.evaluation import demonstrations, metrics
 from memeagent.evaluation.judges import GivenJudge, choose_judge, judge_named, open_judge
+from memeagent.evaluation.judges.checklist import (
+    ChecklistVerdict,
+    checklist_scores,
+    checklist_verdict,
+)
 from memeagent.evaluation.judges.keys import KeysJudge, summarise_keys
 from memeagent.evaluation.judges.model import ModelJudge
 from memeagent.evaluation.judges.similarity import SimilarityJudge, warn_about_proxy
@@ -29,14 +34,15 @@ from memeagent.explanation.methods import METHODS, method_named
 from memeagent.explanation.qrc import BACKGROUNDS
 from memeagent.intervals import summarise
 from memeagent.models.roles import Choice
-from memeagent.references import full_reference
+from memeagent.references import explanations_of, full_reference
 from memeagent.settings import Settings
 from memeagent.starting_guides import load_guides
 from tooling.hub import require
+from tooling.hub_datasets import Hub, as_written
 from tracebuilder.runtime.concurrency import Progress, quietly
 from tracebuilder.runtime.errors import CallFailed, SetupError
 from tracebuilder.runtime.journal import scope
-from tracebuilder.traces import Example, Judge, Step, Trace
+from tracebuilder.traces import Example, Judge, Step, Trace, Verdict
 
 log = logging.getLogger(__name__)
 
@@ -82,6 +88,14 @@ class Conditions(BaseModel):
     judges: list[str] = []
 
 
+class Checked(BaseModel):
+    """A meme's checklist as it was judged. An item passes if every model that judged passed it."""
+
+    scores: dict[str, float]
+    items: list[dict[str, str | bool]]
+    """Each item's `dimension` and `text`, and whether it `passed`."""
+
+
 class Scored(BaseModel):
     """One meme under one set of guides."""
 
@@ -90,6 +104,7 @@ class Scored(BaseModel):
     tool_calls: int = 0
     scores: dict[str, dict[str, FiniteFloat]] = {}
     """The scores by judge. A judge that could not score it is missing."""
+    checklist: Checked | None = None
     background: list[str] = []
     metrics: dict[str, float] = {}
     failures: list[str] = []
@@ -118,7 +133,8 @@ async def evaluate(
     solved = demonstrations.as_messages(shown)
     given = [judge_named(settings, name) for name in dict.fromkeys(options.judges or [None])]
     keyed = any(isinstance(judge, KeysJudge) for judge in given)
-    memes = read_memes(options.data, settings.column, None if shown else options.limit, keyed=keyed)
+    limit, hub = None if shown else options.limit, Hub(settings.offline, progress)
+    memes = read_memes(options.data, settings.column, limit, keyed=keyed, hub=hub)
     memes = demonstrations.unseen(memes, shown)[: options.limit]
     guides = options.guides or load_guides()
     checksums = await asyncio.to_thread(lambda: [checksum_of(meme.image) for meme in memes])
@@ -149,6 +165,9 @@ async def evaluate(
         chosen = [await choose_judge(agent.roles, judge) for judge in given]
         if any(isinstance(judge, SimilarityJudge) for judge in chosen):
             warn_about_proxy(memes)
+        checkers = [judge.name for judge in chosen if isinstance(judge, Choice)]
+        if not checkers and any(meme.checklist for meme in memes):
+            log.warning("Only a model can judge the rows' checklists. Name a --judge-model.")
         files = [to_files(one) for one in (guides, options.against) if one]
         facts = {
             "method": options.method,
@@ -171,7 +190,7 @@ async def evaluate(
     conditions = Conditions(
         model=spent["model"],
         method=options.method,
-        data=str(options.data),
+        data=as_written(options.data),
         judges=[judge.name for judge in chosen],
     )
     for row, sha256 in zip(rows, checksums, strict=True):
@@ -187,6 +206,7 @@ async def evaluate(
     summary = {
         **by_judge[0],
         **next(({"keys": report["keys"]} for report in by_judge if "keys" in report), {}),
+        "checklist": _checklist_report(memes, rows, checkers),
         "other_judges": by_judge[1:],
         "metrics": summarise([row.metrics or None for row in rows]),
         "method": options.method,
@@ -233,24 +253,47 @@ async def _score(
     if trace := first.trace:
         row.explanation, row.background = trace.answer, list(trace.background)
         row.tool_calls, row.steps = len(trace.steps), list(trace.steps)
+    checks: list[Verdict | None] = []
     for judge, one in zip(judges, attempts, strict=True):
-        if verdict := one.verdict:
+        verdict = one.verdict
+        if meme.checklist and isinstance(judge, ModelJudge):
+            if verdict and not isinstance(verdict, ChecklistVerdict):  # The answer was empty.
+                failed = checklist_verdict(meme.checklist, [False] * len(meme.checklist))
+                verdict = failed.model_copy(update={"feedback": verdict.feedback})
+            checks.append(verdict)
+        if verdict:
             parts = verdict.scores if len(verdict.scores) > 1 else {}
             row.scores[judge.name] = {**parts, "total": verdict.total}
             row.feedback[judge.name] = verdict.feedback
+    row.checklist = _checked(meme, checks)
     return row
+
+
+def _checked(meme: Meme, verdicts: Sequence[Verdict | None]) -> Checked | None:
+    """Return what the judges together made of a checklist, or `None` if one gave no verdict."""
+    decisions = [one.passed for one in verdicts if isinstance(one, ChecklistVerdict)]
+    if not decisions or len(decisions) < len(verdicts):
+        return None
+    passed = [all(votes) for votes in zip(*decisions, strict=True)]
+    return Checked(
+        scores=checklist_scores(meme.checklist, passed),
+        items=[
+            item.model_dump() | {"passed": is_passed}
+            for item, is_passed in zip(meme.checklist, passed, strict=True)
+        ],
+    )
 
 
 async def _measure(
     job: Job, options: EvalOptions, meme: Meme, row: Scored, judges: Sequence[Judge]
 ) -> None:
     """Add the measures other than the judges' scores to a row."""
-    text, found = row.explanation or "", row.metrics
-    found["rouge_l"] = metrics.rouge(text, meme.references)
+    text, found, references = row.explanation or "", row.metrics, explanations_of(meme)
+    found["rouge_l"] = metrics.rouge(text, references)
     if not text:  # A garbled reply counts as 0 here too.
         found |= {name: 0.0 for name in ("bertscore", "clipscore") if name in options.metrics}
     if text and "bertscore" in options.metrics:
-        found["bertscore"] = await asyncio.to_thread(metrics.bertscore, text, meme.references)
+        found["bertscore"] = await asyncio.to_thread(metrics.bertscore, text, references)
     if text and "clipscore" in options.metrics:
         model, picture = metrics.clip_model(job.agent.sources.library), job.context.load()
         found["clipscore"] = await asyncio.to_thread(metrics.clipscore, model, picture, text)
@@ -270,9 +313,31 @@ async def _measure(
 
 def _report(memes: Sequence[Meme], rows: Sequence[Scored], judge: Judge | Choice) -> dict[str, Any]:
     """Return one judge's figures: overall, by language and category, and against other guides."""
-    scores = [row.scores.get(judge.name) for row in rows]
     figures = summarise_keys if isinstance(judge, KeysJudge) else summarise
-    report = {"judge": judge.name, "proxy": isinstance(judge, SimilarityJudge), **figures(scores)}
+    found = _figures(memes, rows, lambda row: row.scores.get(judge.name), figures)
+    return {"judge": judge.name, "proxy": isinstance(judge, SimilarityJudge), **found}
+
+
+def _checklist_report(
+    memes: Sequence[Meme], rows: Sequence[Scored], judges: list[str]
+) -> dict[str, Any] | None:
+    """Return the same figures for the memes that have a checklist, or `None` if none was judged."""
+    rows = [row for meme, row in zip(memes, rows, strict=True) if meme.checklist]
+    if not rows or not judges:
+        return None
+    memes = [meme for meme in memes if meme.checklist]
+    found = _figures(memes, rows, lambda row: row.checklist.scores if row.checklist else None)
+    return {"judges": judges, **found}
+
+
+def _figures(
+    memes: Sequence[Meme],
+    rows: Sequence[Scored],
+    scores_of: Callable[[Scored], Parts],
+    figures: Callable[[Sequence[Parts]], dict[str, Any]] = summarise,
+) -> dict[str, Any]:
+    scores = [scores_of(row) for row in rows]
+    report = figures(scores)
     for aspect in ("language", "category"):
         values = [getattr(meme, aspect) for meme in memes]
         report[f"by_{aspect}"] = {
@@ -280,7 +345,7 @@ def _report(memes: Sequence[Meme], rows: Sequence[Scored], judge: Judge | Choice
             for value in sorted(set(values) - {""})
         }
     if any(row.against for row in rows):
-        others = [row.against.scores.get(judge.name) if row.against else None for row in rows]
+        others = [scores_of(row.against) if row.against else None for row in rows]
         report["against"] = figures(others)
         report["difference"] = figures(differences(scores, others))
     return report

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
+from tooling.hub_datasets import CARD
 from tooling.library.catalogues import template_text
 from tooling.library.entries import SourceEntry, SourceProblem, storable
 from tooling.library.rows import (
@@ -20,6 +21,7 @@ from tooling.library.rows import (
     title_from_name,
 )
 from tooling.tables import TABLE_SUFFIXES, Chosen, read_text
+from tooling.tables.downloaded import address_of
 from tooling.vision.frames import VIDEO_SUFFIXES
 from tooling.vision.pictures import PICTURE_SUFFIXES
 from tracebuilder.runtime.errors import SetupError
@@ -77,6 +79,8 @@ def read_folder(
         )
     # A named pipe would never finish being read. A dangling link is named later.
     paths = [path for path in paths if is_readable_kind(path) and not path.is_fifo()]
+    if address_of(folder):  # A data set's card is about the set, and is no entry of it.
+        paths = [path for path in paths if path != folder / CARD]
     if not paths and not unreadable:
         yield SourceProblem(
             f"{folder} holds no pictures, notes (.txt, .md) or tables (.jsonl, .csv)."

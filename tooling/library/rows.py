@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tooling.library.entries import Entry, SourceEntry, SourceProblem, digest, storable
 from tooling.tables import Chosen, Row, field_name, parse_cell, read_table
+from tooling.tables.downloaded import address_of, check_may_name
 from tracebuilder.runtime.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,14 @@ _COLUMNS = {
     "entity": ("entity", "character"),
     "image": ("image", "picture", "img", "image_path", "image_url", "file_name", "filename"),
 }
-_KNOWN = frozenset(name for names in _COLUMNS.values() for name in names)
+_MEANINGS = ("meaning", "meanings", "definition")
+"""The columns that make a table a glossary."""
+_OF_GLOSSARIES = {
+    "title": ("meme", "slang", "expression", "idiom"),
+    "text": (*_MEANINGS, "origin", "etymology", "usage", "example", "examples"),
+    "kind": ("type_en",),
+}
+"""Further names for each role, which have it only in a glossary."""
 _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f]")
 _SAMPLE = 200
 _WORDS = re.compile(r"(?is)(?!https?://|(?:true|false)$|\S+\.\w{2,4}$).*?[^\W\d_]")
@@ -48,7 +56,7 @@ def read_rows(path: Path, chosen: Chosen = ()) -> Iterator[SourceEntry | SourceP
     seen: Counter[str] = Counter()
     row = None
     try:
-        rows = read_table(path, known={*_KNOWN, *(name for _, name in chosen)})
+        rows = read_table(path, known=known_columns(chosen))
         head = list(islice(rows, _SAMPLE))
         columns = _columns(path, head, chosen)
         for row in chain(head, rows):
@@ -68,6 +76,10 @@ def read_rows(path: Path, chosen: Chosen = ()) -> Iterator[SourceEntry | SourceP
             yield SourceProblem(f"{path} has no rows. Give a file with one entry a row.")
 
 
+def known_columns(chosen: Chosen = ()) -> set[str]:
+    return {*chain(*_COLUMNS.values()), *_MEANINGS, *(name for _, name in chosen)}
+
+
 def _columns(path: Path, head: list[Row], chosen: Chosen) -> Columns:
     """Return the columns that serve each role, and warn of any column of prose that is left out."""
     cells: dict[str, list[str]] = defaultdict(list)
@@ -81,7 +93,11 @@ def _columns(path: Path, head: list[Row], chosen: Chosen) -> Columns:
             raise SetupError(f"{path} has no column {name!r}. It has: {', '.join(cells)}.")
         given[role].append(field_name(name))
     named = set(chain(*given.values()))
-    columns: Columns = {r: [n for n in names if n not in named] for r, names in _COLUMNS.items()}
+    more = _OF_GLOSSARIES if any(map(cells.get, _MEANINGS)) else {}
+    columns: Columns = {
+        role: [name for name in (*names, *more.get(role, ())) if name not in named]
+        for role, names in _COLUMNS.items()
+    }
     columns |= given
     used = {*chain(*columns.values()), *_NOT_KNOWLEDGE}
     spare = [name for name in cells if name not in used and any(map(_WORDS.match, cells[name]))]
@@ -125,7 +141,10 @@ def _record(row: Row, columns: Columns, path: Path) -> SourceEntry | SourceProbl
     def first(column: str) -> str:
         return next(map(as_text, values(column)), "")
 
-    picture = _picture(first("image"), path.parent)
+    try:
+        picture = _picture(first("image"), path.parent)
+    except SetupError as error:
+        return SourceProblem(f"{where}: {error}")
     text = "\n".join(dict.fromkeys(map(as_text, values("text"))))
     entity = _whole_number(first("entity"))
     title = first("title") or title_from_name(key or "") or entity
@@ -214,7 +233,7 @@ def slug(title: str) -> str:
 
 
 def source_name(path: Path) -> str:
-    return storable(str(path.resolve()))
+    return address_of(path) or storable(str(path.resolve()))
 
 
 def _whole_number(cell: str) -> str:
@@ -227,4 +246,7 @@ def _picture(cell: str, folder: Path) -> Path | str | None:
         return cell or None
     path = folder / storable(cell.replace("\\", "/"))
     # A `filename` column may as well name the document that the row came from.
-    return None if path.suffix.lower() in {".txt", ".md", ".pdf", ".html"} else path
+    if path.suffix.lower() in {".txt", ".md", ".pdf", ".html"}:
+        return None
+    check_may_name(folder, path)
+    return path

@@ -52,7 +52,16 @@ def is_prose(text: str) -> bool:
 
 def parse_cell(value: Any) -> Any:
     """The list that a cell holds, as JSON or as pandas writes it. Other values pass through."""
-    if isinstance(value, str) and value.startswith("[") and value.endswith("]"):
+    return _parsed(value, "[", "]")
+
+
+def parse_object(value: Any) -> Any:
+    """The object that a cell holds, as JSON or as pandas writes it. Other values pass through."""
+    return parsed if isinstance(parsed := _parsed(value, "{", "}"), dict) else value
+
+
+def _parsed(value: Any, opening: str, closing: str) -> Any:
+    if isinstance(value, str) and value.startswith(opening) and value.endswith(closing):
         for parse in (json.loads, ast.literal_eval):
             try:
                 with warnings.catch_warnings(action="ignore"):

@@ -6,8 +6,7 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from platformdirs import user_cache_path
-
+from tooling.tables.downloaded import cache_folder
 from tracebuilder.runtime.files import write_atomically
 
 
@@ -31,7 +30,6 @@ def unwrapped(value: Any) -> Any:
     with suppress(UnicodeDecodeError):
         if b"\0" not in value:  # Some databases save their text as bytes.
             return value.decode()
-    folder = user_cache_path("memeagent", appauthor=False) / "pictures"
-    if not (file := folder / hashlib.sha256(value).hexdigest()[:32]).exists():
+    if not (file := cache_folder("pictures") / hashlib.sha256(value).hexdigest()[:32]).exists():
         write_atomically(file, value)
     return StoredPicture(file)

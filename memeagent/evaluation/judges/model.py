@@ -6,6 +6,8 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from memeagent.agent.job import PROMPTS
+from memeagent.datasets import Meme
+from memeagent.evaluation.judges.checklist import judge_checklist
 from tracebuilder.runtime.chat import Model, ask, bounded
 from tracebuilder.traces import Example, Verdict
 
@@ -23,7 +25,10 @@ class Scores(BaseModel):
 
 @dataclass(frozen=True)
 class ModelJudge:
-    """A model as the judge. It reads only text, so any language model will do."""
+    """A model as the judge. It reads only text, so any language model will do.
+
+    A meme that has a checklist is judged by that instead.
+    """
 
     name: str
     model: Model
@@ -32,6 +37,8 @@ class ModelJudge:
 
     async def __call__(self, example: Example, answer: str) -> Verdict:
         words, reference = example.task.words, example.reference
+        if isinstance(meme := example.rubric, Meme) and meme.checklist:
+            return await judge_checklist(self.model, meme, words, answer)
         prompt = PROMPTS.render("judge", words=words, reference=reference, answer=answer)
         reply = (await ask(self.model, Scores, prompt)).model_dump()
         reasons = (

@@ -15,7 +15,7 @@ import numpy as np
 from memeagent.datasets import Meme
 from memeagent.evaluation import FULL_MARKS
 from memeagent.models.defaults import SIMILARITY
-from memeagent.references import explanations_in
+from memeagent.references import explanations_in, explanations_of
 from tooling.embedders import sentence_encoder
 from tooling.embedders.base import Vectors
 from tracebuilder.runtime.errors import CallFailed
@@ -88,7 +88,7 @@ class SimilarityJudge:
 
 def warn_about_proxy(memes: Sequence[Meme]) -> None:
     log.info("Scores come from a sentence-embedding proxy, which cannot tell right from wrong.")
-    if unknown := [m for m in memes if not sentence_encoder().knows_script(m.reference)]:
+    if unknown := [m for m in memes if not sentence_encoder().knows_script(explanations_of(m)[0])]:
         log.warning(
             "The proxy was not trained on the script of %d references, such as %s. "
             "They are left unscored: name a --judge-model.",

@@ -119,7 +119,7 @@ def test_a_workbook_is_read_from_its_one_table():
 
 @pytest.mark.parametrize("wrap", [lambda data: data, lambda data: {"bytes": data, "path": None}])
 def test_parquet_holds_its_pictures(wrap, monkeypatch, tmp_path):
-    monkeypatch.setattr("tooling.tables.stored.user_cache_path", lambda *_, **__: tmp_path)
+    monkeypatch.setattr("tooling.tables.downloaded.user_cache_path", lambda *_, **__: tmp_path)
     picture("a.png")
     rows = [{"png": wrap(Path("a.png").read_bytes()), "label": label} for label in (1, 0)]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "set.parquet")
