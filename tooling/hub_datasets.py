@@ -1,5 +1,6 @@
 """Data sets on Hugging Face, named as `hf://datasets/OWNER/NAME[@REVISION][/PATH]`."""
 
+import asyncio
 import logging
 import math
 import os
@@ -9,11 +10,12 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
-from tooling.tables import TABLE_SUFFIXES, parse_cell, read_table
+from tooling.tables import TABLE_SUFFIXES, Row, parse_cell, read_table
 from tooling.tables.shards import all_shards, split_name
 from tooling.vision.pictures import PICTURE_SUFFIXES
 from tracebuilder.runtime.concurrency import Progress, quietly
@@ -47,17 +49,29 @@ def as_written(source: str | os.PathLike[str]) -> str:
     return re.sub(":/+", "://", text.replace("\\", "/"), count=1) if is_address(text) else text
 
 
+def _running_task() -> asyncio.Task[Any] | None:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return None
+
+
 @dataclass(frozen=True)
 class Hub:
     """How data sets are fetched. With `offline`, only what was downloaded before can be read."""
 
     offline: bool = False
     progress: Progress = quietly
+    task: asyncio.Task[Any] | None = field(default_factory=_running_task)
+    """The task that waits for the data. Downloads end when it is cancelled, as Ctrl-C does."""
 
-    def local(self, source: str | os.PathLike[str], known: Collection[str] = ()) -> Path:
+    def local(
+        self, source: str | os.PathLike[str], known: Collection[str] = (), rows: int | None = None
+    ) -> Path:
         """Return the table or folder at an address, downloaded. A path is returned as it is.
 
-        Only the pictures that the table names come with it. `known` is as for `read_table`.
+        Only the pictures that the table names, or its first `rows`, come with it. `known` is as
+        for `read_table`.
 
         Raises:
             SetupError: The address is missing or gated, or the download did not finish.
@@ -74,7 +88,8 @@ class Hub:
             if first.suffix.lower() not in TABLE_SUFFIXES:
                 return repository.folder / address.path_in_repo
             table = all_shards(first) if len(files) > 1 else first
-            repository.download(_pictures_named(table, repository.sizes, known))
+            if pictures := [f for f in repository.sizes if _suffix(f) in PICTURE_SUFFIXES]:
+                repository.download(_named(pictures, islice(read_table(table, known=known), rows)))
             return table
 
 
@@ -153,6 +168,8 @@ class _Repository:
 
         def count(file: str, so_far: float) -> None:
             nonlocal done
+            if self._hub.task and self._hub.task.cancelling():
+                raise asyncio.CancelledError
             with counting:
                 more = max(min(int(so_far), self.sizes[file]) - arrived[file], 0)
                 arrived[file] += more
@@ -254,11 +271,10 @@ def _tables(files: Iterable[str]) -> dict[str, list[str]]:
     return {n: f for n, f in tables.items() if PurePosixPath(n).stem == "metadata"} or tables
 
 
-def _pictures_named(table: Path, sizes: Mapping[str, int], known: Collection[str]) -> list[str]:
-    """Return the pictures whose stem is in a cell of the table, or is the name of a row."""
-    pictures = [file for file in sizes if _suffix(file) in PICTURE_SUFFIXES]
+def _named(pictures: list[str], rows: Iterable[Row]) -> list[str]:
+    """Return the pictures whose stem is in a cell of these rows, or is the name of one."""
     stems = set()
-    for row in read_table(table, known=known) if pictures else ():
+    for row in rows:
         for cell in map(parse_cell, (row.key, *row.fields.values())):
             for item in cell if isinstance(cell, list) else [cell]:
                 name = PurePosixPath(str(item).strip().replace("\\", "/").casefold())

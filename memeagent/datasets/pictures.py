@@ -69,6 +69,9 @@ class PictureFinder:
         except (SetupError, OSError):
             return None
 
+    def forget_listings(self) -> None:
+        self._listings.clear()
+
     def _by_stem(self, folder: Path) -> dict[str, list[Path]]:
         if folder not in self._listings:
             listing = self._listings[folder] = defaultdict(list)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from memeagent.datasets import fields
@@ -11,13 +12,15 @@ from memeagent.datasets.inputs import load
 from memeagent.datasets.labels import LabelColumn, Question
 from memeagent.datasets.pictures import PictureFinder
 from memeagent.datasets.records import Dataset, Meme
-from tooling.hub_datasets import Hub
+from tooling.hub_datasets import Hub, is_address
 from tooling.languages import detect_language, language_code
 from tooling.tables import TABLE_SUFFIXES, Chosen, Row, read_text
 from tooling.vision.pictures import find_pictures
 from tracebuilder.runtime.errors import SetupError
 
 _PROBLEMS_SHOWN = 5
+_SPARE_ROWS = 20
+"""For how many rows beyond a limit the pictures are downloaded at first, in case some are bad."""
 
 
 def read_dataset(
@@ -38,7 +41,9 @@ def read_dataset(
     Raises:
         SetupError: The file cannot be read, no row is usable, or a row's keys are not.
     """
-    path = _metadata_of((hub or Hub()).local(path, known_columns(columns)))
+    fetch = partial((hub or Hub()).local, path, known_columns(columns))
+    fetched = limit + _SPARE_ROWS if limit and is_address(path) else None
+    path = _metadata_of(fetch(fetched))
     if path.is_dir():
         labels = question and LabelColumn(question, "", stated_answers(columns))
         table = Table(_folder_rows(path, need, labels), PictureFinder(path), [])
@@ -53,7 +58,10 @@ def read_dataset(
     has_posts = need == "label" or any(role == "context" for role, _ in columns)
     memes: dict[str, Meme] = {}
     problems, bad_keys, answered = [], [], 0
-    for row in table.rows:
+    for number, row in enumerate(table.rows):
+        if number == fetched:
+            fetch()
+            table.finder.forget_listings()
         try:
             meme = _meme(row, table, need, question, has_posts)
             if first := memes.get(meme.id):

@@ -22,6 +22,7 @@ from memeagent.datasets import Meme
 from memeagent.evaluation import demonstrations, metrics
 from memeagent.evaluation.judges import GivenJudge, choose_judge, judge_named, open_judge
 from memeagent.evaluation.judges.checklist import (
+    OVERALL,
     ChecklistVerdict,
     checklist_scores,
     checklist_verdict,
@@ -327,6 +328,8 @@ def _checklist_report(
         return None
     memes = [meme for meme in memes if meme.checklist]
     found = _figures(memes, rows, lambda row: row.checklist.scores if row.checklist else None)
+    # Rows may differ in their dimensions, which all come before the overall scores.
+    found["scores"] = dict(sorted(found["scores"].items(), key=lambda one: one[0] in OVERALL))
     return {"judges": judges, **found}
 
 

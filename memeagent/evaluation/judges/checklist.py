@@ -14,6 +14,8 @@ from tracebuilder.runtime.chat import Model, ask, bounded
 from tracebuilder.runtime.errors import ReplyError
 from tracebuilder.traces import Verdict
 
+OVERALL = ("checklist_score", "overall_correctness", "complete_vikr", "item_share")
+
 _NOT_NEEDED = "visual"
 """The dimension that an answer may fail and still be correct overall."""
 _FOR_CORRECTNESS = 10
@@ -100,10 +102,6 @@ def checklist_scores(items: Sequence[Item], passed: Sequence[bool]) -> dict[str,
     for item, is_passed in zip(items, passed, strict=True):
         dimensions[item.dimension] = dimensions.get(item.dimension, True) and is_passed
     needed = [is_passed for name, is_passed in dimensions.items() if name != _NOT_NEEDED]
-    return {
-        **{name: float(is_passed) for name, is_passed in dimensions.items()},
-        "checklist_score": float(sum(dimensions.values())),
-        "overall_correctness": float(all(needed or passed)),
-        "complete_vikr": float(all(passed)),
-        "item_share": fmean(passed),
-    }
+    overall = (sum(dimensions.values()), all(needed or passed), all(passed), fmean(passed))
+    scores = (*dimensions.items(), *zip(OVERALL, overall, strict=True))
+    return {name: float(score) for name, score in scores}

@@ -1,5 +1,6 @@
 """Data sets that are named by a Hugging Face address."""
 
+import asyncio
 import io
 import logging
 from pathlib import Path, PureWindowsPath
@@ -194,6 +195,27 @@ def test_half_a_download_is_never_read_and_the_same_command_finishes_it(drawings
 
     assert references(ADDRESS) == ["On a.", "On b."]
     assert drawings.downloads == ["images/b.png"]
+
+
+@pytest.mark.parametrize(("bad", "downloaded"), [(0, 22), (25, 30)])
+def test_a_limit_downloads_little_more_than_the_rows_that_it_takes(hub, bad, downloaded):
+    names = [f"n{number}" for number in range(30)]
+    rows = [{"image": f"{n}.jpg", "reference": None if n in names[:bad] else n} for n in names]
+    hub.publish("lab/drawings", {"rows.jsonl": rows} | pictures(*names))
+
+    assert [meme.reference for meme in read_dataset(ADDRESS, limit=2).memes] == names[bad:][:2]
+    assert len(hub.downloads) == 1 + downloaded
+
+
+async def test_a_cancelled_command_stops_downloading(drawings):
+    async def read():
+        task = asyncio.current_task()
+        read_dataset(ADDRESS, hub=Hub(progress=lambda *_: task.cancel()))
+
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.create_task(read())
+
+    assert drawings.downloads == ["metadata.jsonl"]
 
 
 def test_a_downloaded_set_is_read_while_the_hub_is_down(drawings):

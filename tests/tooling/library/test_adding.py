@@ -268,19 +268,19 @@ def test_offline_fetches_no_picture_that_a_row_links_to(library, collections, tm
 
 
 def test_the_only_other_column_of_words_is_the_text(library, tmp_path, caplog):
-    (tmp_path / "notes.csv").write_text("title,year,meaning\nKettle,2019,Disappointment\n")
+    (tmp_path / "notes.csv").write_text("title,year,gist\nKettle,2019,Disappointment\n")
     with caplog.at_level("INFO"):
         add(library, tmp_path / "notes.csv")
 
     assert [entry.text for entry in library.entries()] == ["Disappointment"]
-    assert "text from 'meaning'" in caplog.text
+    assert "text from 'gist'" in caplog.text
 
 
 def test_several_columns_of_prose_are_named_and_can_be_chosen(library, tmp_path, caplog):
-    (table := tmp_path / "notes.csv").write_text("title,meaning,origin\nA,It is cold,It was hot\n")
+    (table := tmp_path / "notes.csv").write_text("title,gist,origin\nA,It is cold,It was hot\n")
 
-    assert "'meaning' or 'origin'. Give --column" in add(library, table).problems[0]
-    add(library, table, columns=[("text", "meaning"), ("text", "origin")])
+    assert "'gist' or 'origin'. Give --column" in add(library, table).problems[0]
+    add(library, table, columns=[("text", "gist"), ("text", "origin")])
     assert [entry.text for entry in library.entries()] == ["It is cold\nIt was hot"]
 
     add(library, write_rows(tmp_path / "more.jsonl", {"text": "B", "origin": "It was hot"}))
