@@ -65,7 +65,7 @@ async def judge_checklist(model: Model, meme: Meme, words: str, answer: str) -> 
             raise
         raise ReplyError(
             f"The judge answered the checklist only in part: {faults[-1]}. "
-            "Run the command again, or name a stronger --judge-model."
+            "If that happens often, name a stronger --judge-model."
         ) from None
     passed = {decision.item for decision in reply.items if decision.passed}
     return checklist_verdict(meme.checklist, [number in passed for number in numbers])

@@ -167,6 +167,21 @@ def test_a_checklist_answered_in_part_is_unscored_and_tried_again(world, address
     assert len(world.chats("Checklist")) == asked + 1
 
 
+def test_adapt_takes_no_checklist_answered_in_part_for_a_failure(world, address):
+    world.checklist = lambda chat: {
+        "items": decide(chat)["items"][
+            : 6 if RIGHT in chat.text.split("The explanation:")[1] else 3
+        ]
+    }
+    summary = run("adapt", address, "--out", "learned", "--epochs", 1, "--json").json
+
+    attempts = [attempt for group in world.history().groups for attempt in group.attempts]
+    assert {attempt.total for attempt in attempts} <= {15, None}
+    assert all("only in part" in one.failure for one in attempts if one.total is None)
+    assert summary["unscored"] > 0
+    assert summary["all_failure_groups"] == 0
+
+
 def test_a_judge_that_is_told_what_it_left_out_may_finish(world, address):
     world.checklist = lambda c: {"items": decide(c)["items"][: 6 if "out 6" in c.text else 5]}
 
