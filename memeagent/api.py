@@ -30,6 +30,7 @@ from memeagent.explanation.methods import method_named
 from memeagent.learning.plan import Plan, check_limit, is_paper
 from memeagent.settings import load_settings
 from memeagent.starting_guides import load_guides
+from tooling.hub_datasets import Hub
 from tracebuilder.runtime.concurrency import Progress, blocking, quietly
 from tracebuilder.runtime.errors import SetupError
 from tracebuilder.runtime.records import checked
@@ -235,9 +236,10 @@ async def aadapt(
     loaded = load_settings(
         tools, max_rounds=max_rounds, effort=effort, **settings | _settings_of(preset)
     )
-    skill: skills.Skill = skills.Explaining(judge_named(loaded))
+    hub = Hub(loaded.offline, progress or quietly)
+    skill: skills.Skill = skills.Explaining(judge_named(loaded), hub=hub)
     if task or policy:
-        skill = skills.Detecting(choose_policy(task, policy), record_prompt)
+        skill = skills.Detecting(choose_policy(task, policy), record_prompt, hub)
     start = given_guides(loaded, guides)
     test = loaded.test if test is None else test
     tested = testing.share_in(test) or _path(test)

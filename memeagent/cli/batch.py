@@ -16,18 +16,20 @@ from guides.run.folder import digest
 from memeagent.batch.results import ResultsFile
 from memeagent.batch.running import Batch, ClusterBatch, Failure, Recipe
 from memeagent.cli.options import BAD_INPUT, FAILED
-from memeagent.cli.terminal import note, print_json
-from memeagent.datasets.posts import is_table, posts_in
+from memeagent.cli.terminal import note, print_json, progress_bars
+from memeagent.datasets.posts import downloaded, is_table, posts_in
 from memeagent.report.figures import money
 from memeagent.settings import Settings
 from memeagent.starting_guides import load_guides
+from tooling.hub_datasets import Hub, is_address
 from tracebuilder.runtime.budget import Usage
 
 Result = TypeVar("Result", bound=BaseModel)
 
 
 def are_several(images: Sequence[str]) -> bool:
-    return len(images) > 1 or is_table(images[0]) or os.path.isdir(images[0])  # noqa: PTH112
+    first, *others = images
+    return bool(others) or is_address(first) or is_table(first) or os.path.isdir(first)  # noqa: PTH112
 
 
 def results_file(
@@ -57,6 +59,9 @@ async def stream(
 
     With an `order` of rows, results are still saved as they come, but printed at the end.
     """
+    if any(map(is_address, images)):
+        with progress_bars() as progress:
+            images = downloaded(images, Hub(settings.offline, progress), settings.column)
     counts: Counter[str] = Counter()
     began, spent = time.monotonic(), Usage()
     held: list[tuple[dict[str, Any], Result | Failure]] = []

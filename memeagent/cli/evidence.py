@@ -145,9 +145,14 @@ def _sentences(context: str) -> list[str]:
 
 
 def _read(path: Path) -> "Evidence":
+    from memeagent.datasets.fields import KNOWN
     from memeagent.evidence.reader import read_evidence
+    from memeagent.settings import load_settings
+    from tooling.hub_datasets import Hub
 
-    evidence = read_evidence(path)
+    with progress_bars() as progress:
+        table = Hub(load_settings().offline, progress).local(path, KNOWN)
+    evidence = read_evidence(table)
     for problem in evidence.problems[:_PROBLEMS_SHOWN]:
         note(f"Warning: {problem}", "yellow")
     if evidence.problems:

@@ -21,7 +21,8 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Data = Annotated[
-    Path, typer.Argument(help="A table (JSONL, JSON, CSV, Excel, Parquet), or a folder.")
+    Path,
+    typer.Argument(help="A table (JSONL, JSON, CSV, Excel, Parquet), a folder, or hf://datasets/…"),
 ]
 Images = Annotated[
     list[str],
@@ -106,7 +107,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "top_k": (int, "N", "For rag: the most snippets to use. 5 by default."),
     "web": (list[str], "PROVIDER", "wikipedia, a wiki's URL, tavily, serpapi or ddgs. Repeatable."),
     "upload_images": (bool, None, "Let pictures go to Google Lens or Jina."),
-    "offline": (bool, None, "No web search and no uploads."),
+    "offline": (bool, None, "No web search, no uploads, and no download of data."),
     "concurrency": (int, "N", "Model calls at once: 8, or 1 for Ollama and the embedded model."),
     "device": (str, "NAME", "Where models of our own run: auto, cpu, mps, cuda or cuda:N."),
     "ray": (str, "ADDRESS", "Run on a Ray cluster: auto, or its head's HOST:PORT."),

@@ -242,7 +242,7 @@ def print_estimate(estimate: Mapping[str, Any]) -> None:
 
 
 def print_scores(summary: Mapping[str, Any]) -> None:
-    for report in (summary, *summary.get("other_judges", ())):
+    for report in (summary, *summary.get("other_judges", ()), *_halves(summary.get("checklist"))):
         parts = list(report["scores"])
         groups = {"all": report, **report.get("by_language", {}), **report.get("by_category", {})}
         groups |= _compared(report)
@@ -250,6 +250,8 @@ def print_scores(summary: Mapping[str, Any]) -> None:
             groups |= {kind: report[kind], **_compared(report[kind], f"{kind}: ")}
         if "judge" in report:
             say(f"Judge: {PROXY if report['proxy'] else report['judge']}", "bold")
+        if "judges" in report:
+            say(f"Checklist, judged by {' and '.join(report['judges'])}", "bold")
         print_table(
             ("", "n", "unscored", *parts),
             [
@@ -279,6 +281,14 @@ def print_scores(summary: Mapping[str, Any]) -> None:
 
 def _compared(figures: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return {prefix + name: figures[name] for name in ("against", "difference") if name in figures}
+
+
+def _halves(checklist: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """Return a checklist's dimensions and its four overall scores, each to fit one table."""
+    if not checklist:
+        return []
+    scores = list(checklist["scores"].items())
+    return [checklist | {"scores": dict(half)} for half in (scores[:-4], scores[-4:]) if half]
 
 
 def note_failures(rows: Sequence[Mapping[str, Any]]) -> None:

@@ -16,6 +16,7 @@ from memeagent.agent.answers import Source, heading, hits_of, sources_of
 from memeagent.agent.job import Job, work_on
 from memeagent.agent.meme import MemeInput
 from memeagent.agent.request import UserRequest
+from memeagent.datasets.fields import KNOWN
 from memeagent.detection import discuss, mind, patterns
 from memeagent.detection.agent import rollout
 from memeagent.detection.patterns import PatternBase
@@ -24,6 +25,7 @@ from memeagent.detection.ruling import Ruling, parse_ruling, rule
 from memeagent.explanation import qrc
 from memeagent.search import embedder_of
 from memeagent.settings import Settings
+from tooling.hub_datasets import Hub, is_address
 from tracebuilder.runtime.budget import Usage
 from tracebuilder.runtime.errors import Refusal, ReplyError, SetupError
 from tracebuilder.runtime.records import Record
@@ -125,7 +127,8 @@ class Detector:
                 raise SetupError(f"--method {name} and {flag} go together. Give both or neither.")
         # Workers start in a folder of their own.
         self.patterns, self.pool = (
-            p.absolute() if p and settings.ray else p for p in (patterns, pool)
+            p.absolute() if p and settings.ray and not is_address(p) else p
+            for p in (patterns, pool)
         )
         self._run = METHODS[method]
         if settings.tools and method != "agent":
@@ -137,7 +140,8 @@ class Detector:
         if self.patterns:
             self._run = partial(self._run, base=PatternBase.load(self.patterns, self.policy))
         elif self.pool:
-            pool = await asyncio.to_thread(mind.Pool.load, self.pool, embedder_of(settings))
+            source = Hub(settings.offline).local(self.pool, KNOWN)
+            pool = await asyncio.to_thread(mind.Pool.load, source, embedder_of(settings))
             self._run = partial(self._run, pool=pool)
 
     async def rollout(self, job: Job) -> Trace:

@@ -13,6 +13,7 @@ from memeagent.datasets import Meme
 from memeagent.detection import patterns
 from memeagent.detection.policies import Policy, label_of, labelled
 from memeagent.settings import Settings
+from tooling.hub_datasets import Hub
 from tooling.tables import Chosen
 from tracebuilder.runtime.concurrency import Progress, quietly
 from tracebuilder.runtime.errors import CallFailed, SetupError
@@ -21,10 +22,10 @@ log = logging.getLogger(__name__)
 
 
 def read_labelled(
-    path: Path, columns: Chosen, policy: Policy, limit: int | None = None
+    path: Path, columns: Chosen, policy: Policy, limit: int | None = None, hub: Hub | None = None
 ) -> list[Meme]:
     """Return the rows whose label answers the policy's question."""
-    memes = read_memes(path, columns, limit, need="label", question=policy.labels)
+    memes = read_memes(path, columns, limit, need="label", question=policy.labels, hub=hub)
     return labelled(memes, policy)
 
 
@@ -40,7 +41,7 @@ async def build_patterns(
     if out.is_file() or (out / patterns.FILE).exists():
         raise SetupError(f"{out} is a file or already holds patterns. Give a new folder.")
     out.mkdir(parents=True, exist_ok=True)
-    memes = read_labelled(data, settings.column, policy, limit)
+    memes = read_labelled(data, settings.column, policy, limit, Hub(settings.offline, progress))
 
     async def draw(meme: Meme, job: Job) -> patterns.Pattern:
         return await patterns.draw_pattern(job, policy, label_of(meme, policy) or 0, meme.note)

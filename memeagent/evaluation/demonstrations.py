@@ -54,6 +54,8 @@ def save(memes: Sequence[Meme], folder: Path) -> list[str]:
     others = [p for p in folder.glob("[!.]*") if p.name != DEMONSTRATIONS]
     if others or folder.is_file():
         raise SetupError(f"{folder} holds other things. Give a new folder for the demonstrations.")
+    if not (memes := [meme for meme in memes if meme.references]):
+        raise SetupError("A demonstration needs a reference, and these rows have only checklists.")
     chosen = [
         Demonstration(
             id=meme.id,

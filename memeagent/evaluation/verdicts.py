@@ -25,6 +25,7 @@ from memeagent.evaluation.method_agent import MethodAgent
 from memeagent.evaluation.seen import Marks, report_apart, warn_of_seen
 from memeagent.settings import Settings
 from memeagent.starting_guides import load_guides
+from tooling.hub_datasets import Hub
 from tracebuilder.runtime.concurrency import Progress, quietly
 from tracebuilder.runtime.errors import CallFailed
 from tracebuilder.runtime.journal import scope
@@ -54,7 +55,7 @@ async def evaluate(
     With a second side, each meme is ruled on under that too, for a paired difference.
     """
     policy, judge = detector.policy, LabelJudge(detector.policy)
-    memes = read_labelled(data, settings.column, policy, limit)
+    memes = read_labelled(data, settings.column, policy, limit, Hub(settings.offline, progress))
     await detector.prepare(settings)
     marks = Marks.of_guides(*(side.guides for side in sides))
     seen = await asyncio.to_thread(

@@ -46,6 +46,8 @@ Meme, template, caption, image, picture, photo, sticker, screenshot, panel, emoj
 watermark, internet, reference, background, cartoon, anime, comic, game, film, satire, satirize,
 satirise, irony, sarcasm, parody, pun, wordplay, homophone, homophonic, idiom, slang, pinyin,
 juxtaposition, metaphor, punchline, English, Chinese, Mandarin, Japanese, Bengali.
+Correctly, accurately: identify, recognize, recognise, describe, explain, mention, note, link,
+connect, interpret, understand, capture, convey, transcribe.
 表情包 梗 梗图 模板 图片 文字 字幕 配文 谐音 谐音梗 同音 双关 一语双关 发音 读音 相似 成语 俗语
 歇后语 网络用语 流行语 幽默 调侃 讽刺 自嘲 字面 意思 含义 表达 角色 卡通 形象 中文 汉字 英文
 """

@@ -1,7 +1,7 @@
 """What the meme agent can be taught: to explain from references, or to detect from labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from memeagent.explanation.methods import METHODS
 from memeagent.learning.domain import meme_task
 from memeagent.references import full_reference
 from memeagent.settings import MAX_ROUNDS
+from tooling.hub_datasets import Hub
 from tooling.tables import Chosen
 from tooling.tools import definitions
 from tracebuilder.runtime.errors import ReplyError
@@ -32,6 +33,7 @@ from tracebuilder.traces import Example, NoAnswer, Trace
 class Explaining:
     judge: GivenJudge
     method: Method = METHODS["agent"]
+    hub: Hub = field(default_factory=Hub)
 
     name = EXPLAIN
     recorded_agent = None
@@ -45,7 +47,7 @@ class Explaining:
         return isinstance(self.judge, KeysJudge)
 
     def read(self, path: Path, columns: Chosen, limit: int | None = None) -> list[Meme]:
-        return read_memes(path, columns, limit, keyed=self.needs_keys)
+        return read_memes(path, columns, limit, keyed=self.needs_keys, hub=self.hub)
 
     def example(self, meme: Meme, job: Job) -> Example:
         return Example(task=meme_task(job), reference=full_reference(meme), rubric=meme)
@@ -65,6 +67,7 @@ class Detecting:
     policy: Policy
     record_prompt: bool = False
     """Whether a policy of the user's own may be written into the guides folder."""
+    hub: Hub = field(default_factory=Hub)
 
     needs_keys = False
 
@@ -91,7 +94,7 @@ class Detecting:
         return f"{work} whether it is {self.policy.adjective}."
 
     def read(self, path: Path, columns: Chosen, limit: int | None = None) -> list[Meme]:
-        return read_labelled(path, columns, self.policy, limit)
+        return read_labelled(path, columns, self.policy, limit, self.hub)
 
     def example(self, meme: Meme, job: Job) -> Example:
         task = meme_task(detection.asking(job, self.policy))

@@ -69,10 +69,10 @@ def serve(handler, tls=None):
             for name, value in headers.items():
                 self.send_header(name, value)
             self.end_headers()
-            for piece in body:
+            for piece in body if self.command != "HEAD" else ():
                 self.wfile.write(piece)
 
-        do_GET = do_POST = answer
+        do_GET = do_HEAD = do_POST = answer
 
         def log_message(self, *args):
             pass

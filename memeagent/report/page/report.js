@@ -90,7 +90,7 @@ function drawAttempt(attempt, title, id, picture) {
 
 function drawGroup(node) {
   if (node.querySelector(".opened")) return;
-  const { example, attempts, build, sides } = data.groups[node.id];
+  const { example, attempts, build, followed, diagnosis, sides } = data.groups[node.id];
   const { pictures = [], task, words, reference } = examples.get(example) ?? {};
   const about = el(
     "div.stack",
@@ -98,9 +98,13 @@ function drawGroup(node) {
     task && part("Task", el("p.text", task)),
     words && part("Its words", el("p.text", words)),
     reference && part("Reference", el("p.text", reference)),
+    diagnosis && part(`The evidence was ${diagnosis.cause}`,
+      el("p.text", diagnosis.failure ?? diagnosis.reason),
+      el("ul.rules", diagnosis.quotes.map((quote) => el("li.text", quote)))),
   );
   const drawn = attempts.map((attempt, index) =>
     drawAttempt(attempt, sides[index] ?? `Rollout ${index + 1}`, `${node.id}-r${index + 1}`, pictures[0]));
+  if (followed) drawn.unshift(drawAttempt(followed, "The agent, from the built steps", `${node.id}-followed`, pictures[0]));
   if (build) drawn.unshift(drawAttempt(build, "Built trace", `${node.id}-built`, pictures[0]));
   for (const attempt of drawn.slice(0, sides.length || 1)) attempt.open = true;
   const paired = sides.length > 1;
