@@ -35,10 +35,11 @@ async def serve(
         int, typer.Option(min=1, max=50, metavar="MB", help="The largest picture file.")
     ] = Config.max_upload // 10**6,
     review: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Review what detect --out wrote instead.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Review what explain or detect wrote with --out."),
     ] = None,
 ) -> None:
-    """Serve a page and an HTTP API for explaining memes, or for reviewing verdicts."""
+    """Serve a page and an HTTP API for explaining memes, or for reviewing results."""
     require("serve", "The server", "fastapi", "uvicorn")
     from memeagent.models.defaults import agent_is_embedded
     from memeagent.serve.running import open_server

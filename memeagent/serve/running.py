@@ -1,5 +1,6 @@
 """Starting and stopping the server."""
 
+import logging
 import os
 import socket
 from collections.abc import AsyncIterator
@@ -8,15 +9,17 @@ from contextlib import asynccontextmanager
 import uvicorn
 
 from memeagent.agent.agent import open_agent
-from memeagent.detection.reviews import open_review
 from memeagent.models.defaults import default_concurrency
 from memeagent.serve.app import create_app
 from memeagent.serve.config import Config, address_of
 from memeagent.serve.guard import Guard
 from memeagent.serve.queue import RequestQueue
-from memeagent.serve.review import create_review_app
+from memeagent.serve.review.opening import open_review
+from memeagent.serve.review.routes import create_review_app
 from memeagent.settings import Settings
 from tracebuilder.runtime.errors import SetupError
+
+log = logging.getLogger(__name__)
 
 
 class Server(uvicorn.Server):
@@ -57,7 +60,11 @@ async def open_server(settings: Settings, config: Config) -> AsyncIterator[Serve
     with _listen(config) as listener:
         if config.review:
             with open_review(config.review) as review:
-                yield Server(listener, create_review_app(review, config), config)
+                log.info("%s", review.progress)
+                try:
+                    yield Server(listener, create_review_app(review, config), config)
+                finally:
+                    log.info("%s", review.progress)
             return
         async with open_agent(settings) as agent:
             queue = RequestQueue(agent, default_concurrency(settings), config.queue)

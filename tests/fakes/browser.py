@@ -50,6 +50,13 @@ def browser(**options):
             assert not faults
 
 
+def decide(page, keys):
+    """Press these keys on the review page, each once the page takes a choice again."""
+    for key in keys:
+        page.wait_for_selector("#choices [aria-disabled=false]")
+        page.keyboard.type(key)
+
+
 def markup_is_inert(page):
     live = page.locator("u, img[src=x], a[href^='javascript:' i]").count()
     return not live and page.evaluate("window.ran") is None

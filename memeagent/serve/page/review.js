@@ -1,45 +1,37 @@
-// Going through verdicts one at a time.
+// Going through the results one at a time.
 "use strict";
 
 const LISTED = 7;
-const DOUBLE_TAP = 600;
+const REST = 600;
 
 const view = {
   item: null,
   /** The decision that the reviewer is known to have seen on the item. */
   seen: null,
   clear: false,
-  /** The timer that ends the buttons' rest, while they rest. */
+  /** The state of the item's picture: `loading`, `shown` or `gone`. */
+  picture: "loading",
+  /** The choice that was last tried on the item and could not be made. */
+  refused: null,
+  /** The timer that ends the choices' rest, while they rest. */
   resting: null,
   busy: false,
   again: false,
 };
 
-const wording = (label) => (label ? queue.listing.adjective : `not ${queue.listing.adjective}`);
-const outcome = (item) =>
-  item.label === null ? "Decided" : decisionOn(item).label === item.label ? "Agreed" : "Corrected";
-const isCorrected = (item) => decisionOn(item) && outcome(item) === "Corrected";
+const filters = () => ({ All: () => true, Open: (item) => !decisionOn(item), Reviewed: decisionOn, ...kind.filters });
+/** The box in which the decision's text is written. */
+const textBox = () => byId(kind.text);
 
-const FILTERS = {
-  All: () => true,
-  Open: (item) => !decisionOn(item),
-  Reviewed: decisionOn,
-  Corrected: isCorrected,
-  Flagged: (item) => item.label === 1,
-  "Not flagged": (item) => item.label === 0,
-  "No verdict": (item) => item.label === null,
-  "With a note": noteOn,
-};
-
-/** The items that pass the search and the filter, riskiest first. */
+/** The items that pass the search and the filter, in the queue's order. */
 function matching() {
   const fold = (text) => text.normalize("NFKC").toLowerCase();
   const words = fold(byId("search").value).split(/\s+/).filter(Boolean);
   const hasWords = (item) => {
-    const text = fold([item.image, item.context, item.text, item.reason, item.rule, noteOn(item)].join("\n"));
+    const text = fold([item.image, item.context, item.text, item.reason, item.rule, textOn(item)].join("\n"));
     return words.every((word) => text.includes(word));
   };
-  const passing = [...queue.items.values()].filter(FILTERS[byId("filter").value]);
+  const passing = [...queue.items.values()].filter(filters()[byId("filter").value]);
   return words.length ? passing.filter(hasWords) : passing;
 }
 
@@ -54,17 +46,6 @@ function openAfter(item) {
 /** The next item is held too, so that two reviewers never arrive at it together. */
 const toHold = (item) => [item, openAfter(item)].filter(Boolean);
 
-/** The two decisions on an item, each as its key, its button's text and its label. */
-function choices({ label }) {
-  if (label === null) return [["y", `Yes: ${wording(1)}`, 1], ["n", `No: ${wording(0)}`, 0]];
-  return [["a", "Agree", label], ["c", `Change to ${wording(1 - label)}`, 1 - label]];
-}
-
-function verdictTag({ label, status, score }) {
-  if (label === null) return el("span.tag.warn", status === "failed" ? "detect failed" : status);
-  return el(`span.tag.${label ? "bad" : "good"}`, wording(label), score !== null && ` ${score.toFixed(2)}`);
-}
-
 function quoted(heading, text) {
   return text && el("div", el("h3.label", heading), el("blockquote.text", text));
 }
@@ -77,17 +58,20 @@ function linkTo(item, ...children) {
 
 function listed(item) {
   const button = linkTo(item, el("span.soft", item.number), el("span.name", item.image.split(/[\\/]/).pop()),
-    decisionOn(item) && el("span.tag", outcome(item)), verdictTag(item));
+    kind.tags(item));
   if (item === view.item) button.setAttribute("aria-current", "true");
   return el("li", button);
 }
 
-/** Leaves an unchanged part alone, so that it keeps its focus and selection, and is not read aloud again. */
+/** Leaves an unchanged part alone, so that it keeps its focus, selection and open parts, and is not read aloud again. */
 function fill(id, ...children) {
-  const fresh = byId(id).cloneNode();
-  fresh.append(...children.filter(Boolean));
-  if (!fresh.isEqualNode(byId(id))) byId(id).replaceChildren(...fresh.childNodes);
+  const [part, fresh] = [byId(id), el("div", children)];
+  if (part.drawn?.isEqualNode(fresh)) return;
+  part.drawn = fresh.cloneNode(true);
+  part.replaceChildren(...fresh.childNodes);
 }
+
+const obstacleTo = (choice) => kind.obstacle(view.item, choice, view.picture);
 
 function notice() {
   const { item } = view;
@@ -95,28 +79,28 @@ function notice() {
   const other = [...queue.overtaken].map((id) => queue.items.get(id)).find(Boolean);
   if (other) return [`Not saved: someone else changed number ${other.number} first.`, linkTo(other, "Show it")];
   if (!isSame(decisionOn(item), view.seen)) return ["Someone else has just changed this one."];
-  if (decisionOn(item) && decisionOn(item).note !== noteOn(item)) return ["This note is not saved yet. Enter saves it."];
+  if (view.refused !== null && obstacleTo(view.refused)) return [obstacleTo(view.refused)];
+  if (decisionOn(item) && savedText(item) !== textOn(item)) return [kind.unsavedText];
   if (queue.held.has(item.id) && !decisionOn(item)) return ["Another reviewer is about to decide this one."];
   return [];
 }
 
-function drawVerdict() {
+function drawItem() {
   const { item } = view;
-  const decision = decisionOn(item);
   fill("verdict", el("div.stack",
-    el("div.row", el("h2", `${item.number} of ${queue.items.size}`), verdictTag(item),
-      decision && el("span.tag", `${outcome(item)}: ${wording(decision.label)}`)),
-    decision?.note !== noteOn(item) && quoted("The saved note", decision?.note),
-    el("p.text", item.reason), item.notice && el("p.soft", item.notice),
-    quoted("Rule", item.rule), quoted("The post", item.context),
+    el("div.row", el("h2", `${item.number} of ${queue.items.size}`), kind.heading(item)),
+    kind.details(item), item.notice && el("p.soft", item.notice), quoted("The post", item.context),
     quoted("Its words", item.text), el("p.soft.text", item.image)));
-  for (const [place, [key, text]] of choices(item).entries()) {
-    fill(["first", "second"][place], text, el("kbd", key.toUpperCase()));
+  fill("background", kind.background(item));
+  for (const [place, [key, text, choice]] of kind.choices(item).entries()) {
+    const button = byId("choices").children[place];
+    fill(button.id, text, el("kbd", key.toUpperCase()));
+    button.setAttribute("aria-disabled", Boolean(view.resting || obstacleTo(choice)));
   }
-  if (byId("note").value !== noteOn(item)) byId("note").value = noteOn(item);
-  byId("note").classList.toggle("unsaved", noteOn(item) !== (item.decision?.note ?? ""));
+  if (textBox().value !== textOn(item)) textBox().value = textOn(item);
+  textBox().classList.toggle("unsaved", textOn(item) !== (textIn(item.decision) || item.draft || ""));
   byId("undo").disabled = !queue.steps.length;
-  byId("withdraw").disabled = !decision;
+  byId("withdraw").disabled = !decisionOn(item);
   fill("notice", ...notice());
   byId("notice").hidden = !notice().length;
 }
@@ -126,8 +110,12 @@ function drawQueue() {
   const saving = all.filter(({ id }) => queue.unsaved.has(id)).length;
   const saved = all.filter((item) => item.decision && decisionOn(item));
   const waiting = saving ? `, ${saving} not saved yet` : "";
-  fill("count", `${saved.length} of ${all.length} reviewed, ${saved.filter(isCorrected).length} corrected${waiting}`);
-  byId("count").classList.toggle("good", saved.length === all.length);
+  fill("count", `${saved.length} of ${all.length} reviewed, ${kind.tally(saved)}${waiting}`);
+  const isDone = saved.length === all.length && !saving;
+  byId("count").classList.toggle("good", isDone);
+  fill("advice", `The review is done. ${queue.listing.advice}`);
+  fill("command", queue.listing.command);
+  byId("done").hidden = !isDone;
   const error = queue.error && saving ? `Not saved yet. ${queue.error} This page keeps trying.` : queue.error;
   fill("error", error);
   byId("error").hidden = !error;
@@ -141,20 +129,20 @@ function drawQueue() {
 }
 
 function draw() {
-  const { policy, problems, decisions } = queue.listing;
-  drawVerdict();
+  const { problems, decisions } = queue.listing;
+  drawItem();
   drawQueue();
-  fill("policy", policy || "It was not recorded. Run the same detect command again, and restart this server.");
-  fill("problems", `Rows of the results that cannot be read: ${problems.length}. The first is ${problems[0]}`);
+  fill("problems", `Rows of the results that are left out: ${problems.length}. The first is ${problems[0]}`);
   byId("problems").hidden = !problems.length;
-  fill("saved", `Each decision is saved at once, in ${decisions}. Give that file to adapt or patterns build.`);
+  fill("saved", `Each decision is saved at once. The data set is ${decisions}.`);
 }
 
 async function drawPicture(clear) {
   const { item } = view;
   view.clear = clear;
   byId("meme").hidden = byId("enlarge").hidden = true;
-  show("hint", "Loading…");
+  fill("hint", "Loading…");
+  byId("hint").hidden = false;
   const found = await ask(`review/${item.id}/picture?clear=${clear}`, "GET").catch((error) => ({ error: error.message }));
   if (item !== view.item || clear !== view.clear) return;
   if (found.picture) {
@@ -163,6 +151,8 @@ async function drawPicture(clear) {
   fill("hint", ...(found.error ? [found.error] : ["Show the picture", el("kbd", "S")]));
   byId("hint").hidden = clear && !found.error;
   byId("enlarge").hidden = !byId("hint").hidden;
+  view.picture = found.error ? "gone" : "shown";
+  drawItem();
 }
 
 function enlarge() {
@@ -181,8 +171,11 @@ async function sync() {
   try {
     while (view.again && !byId("main").hidden) {
       view.again = false;
+      const { item, item: { draft } } = view;
       await exchange(() => toHold(view.item));
-      if (!queue.items.has(view.item.id)) go(openAfter() ?? queue.items.values().next().value);
+      // The results have changed under the reviewer's eyes, so the next key may be meant for the old ones.
+      if (item.draft !== draft || !queue.items.has(view.item.id)) rest();
+      if (queue.items.get(view.item.id) !== view.item) go(queue.items.get(view.item.id) ?? openAfter() ?? queue.items.values().next().value);
       if (queue.overtaken.has(view.item.id)) pointOutChange();
       draw();
     }
@@ -193,27 +186,27 @@ async function sync() {
 
 function go(item) {
   if (!item) return draw();
-  byId("note").blur(); // This saves an edited note while its own meme is still the one shown.
+  textBox().blur(); // This saves an edited text while its own meme is still the one shown.
   const isOther = item !== view.item;
   if (isOther) queue.overtaken.delete(view.item?.id);
   Object.assign(view, { item, seen: decisionOn(item) });
   stored("sessionStorage", "place", item.id);
   if (isOther) {
-    byId("verdict").scrollTop = 0;
-    drawPicture(false);
+    Object.assign(view, { picture: "loading", refused: null });
+    byId("verdict").scrollTop = textBox().scrollTop = 0;
+    drawPicture(!kind.blurs);
   }
   sync();
 }
 
-/** Makes the buttons ignore taps for a moment, so that a double tap cannot decide what nobody saw. */
+/** Ignores choices for a moment, so that a double tap or key press cannot decide what nobody saw. */
 function rest() {
-  const mark = (isResting) => [...byId("choices").children].forEach((one) => one.setAttribute("aria-disabled", isResting));
-  mark(true);
   clearTimeout(view.resting);
   view.resting = setTimeout(() => {
     view.resting = null;
-    mark(false);
-  }, DOUBLE_TAP);
+    drawItem();
+  }, REST);
+  drawItem();
 }
 
 /** If the decision has changed since the reviewer came, says so, and gives them a moment to see it. */
@@ -235,28 +228,43 @@ function changeShown(decision) {
   return true;
 }
 
-function decide(label) {
-  const { item } = view;
-  go((changeShown({ label, note: noteOn(item) }) && openAfter(item)) || item);
+const decisionFor = (choice) => ({ [kind.choice]: choice, [kind.text]: textOn(view.item) });
+
+/** Whether this choice can be made now. If it cannot, the notice says why. */
+function allows(choice) {
+  view.refused = obstacleTo(choice) ? choice : null;
+  drawItem();
+  return view.refused === null;
 }
 
-function tapped(place) {
-  if (view.resting) return;
-  decide(choices(view.item)[place][2]);
+/** Makes the first or the second choice, and goes on to the next open item. */
+function decide(place) {
+  const { item } = view;
+  const choice = kind.choices(item)[place][2];
+  if (view.resting || !allows(choice)) return;
+  go((changeShown(decisionFor(choice)) && openAfter(item)) || item);
   rest();
 }
 
-function saveNote() {
+function saveText() {
   const decision = decisionOn(view.item);
-  if (!decision || !isSame(decision, view.seen)) return;
-  changeShown({ label: decision.label, note: noteOn(view.item) });
+  if (!decision || !isSame(decision, view.seen) || !allows(choiceIn(decision))) return;
+  changeShown(decisionFor(choiceIn(decision)));
   sync();
+}
+
+function setText(text) {
+  setTyped(view.item.id, text === savedText(view.item) ? null : text);
+  drawItem();
 }
 
 /** Opens the item that this tab showed before a reload, or else the first that nobody else holds. */
 async function connect() {
   try {
     await loadListing();
+    document.body.className = queue.listing.kind;
+    textBox().parentElement.hidden = false;
+    fill("filter", Object.keys(filters()).map((name) => el("option", name)));
     let item = view.item ?? queue.items.get(stored("sessionStorage", "place"));
     for (let tries = 0; !item && tries < 5; tries++) {
       const wanted = openAfter() ?? queue.items.values().next().value;
@@ -266,15 +274,16 @@ async function connect() {
     lock(false);
     go(item);
   } catch (error) {
-    show("error", error.message);
+    fill("error", error.message);
+    byId("error").hidden = false;
   }
 }
 
 const BUTTONS = {
   reveal: () => drawPicture(!view.clear),
   enlarge,
-  first: () => tapped(0),
-  second: () => tapped(1),
+  first: () => decide(0),
+  second: () => decide(1),
   back: () => go(matching().findLast(({ number }) => number < view.item.number)),
   next: () => go(matching().find(({ number }) => number > view.item.number)),
   undo: () => queue.steps.length && go(undoStep()),
@@ -283,30 +292,38 @@ const BUTTONS = {
     sync();
   },
 };
-const KEYS = {
-  s: "reveal", e: "enlarge", k: "back", arrowleft: "back", j: "next", arrowright: "next", u: "undo", r: "withdraw",
-};
+const KEYS = { s: "reveal", k: "back", arrowleft: "back", j: "next", arrowright: "next", u: "undo", r: "withdraw" };
+
+function onKeyInBox({ target, ctrlKey, metaKey, repeat }, key) {
+  // A reference may have several lines, so there Enter alone is part of the text.
+  if (target === byId("reference") && key === "enter") return (ctrlKey || metaKey) && !repeat && decide(0);
+  if (key === "enter" && target === byId("search")) go(matching()[0]);
+  if (key === "escape" || key === "enter") {
+    if (target === textBox()) saveText();
+    target.blur();
+  }
+}
 
 function onKey(event) {
   const key = event.key?.toLowerCase();
-  if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || byId("main").hidden) return;
-  if (byId("large").open) {
-    if (key === "e") byId("large").close();
-  } else if (event.target.matches("input, select")) {
-    if (key === "enter" && event.target === byId("search")) go(matching()[0]);
-    if (key === "enter" && event.target === byId("note")) saveNote();
-    if (key === "enter" || key === "escape") event.target.blur();
-  } else if (event.repeat && !["back", "next"].includes(KEYS[key])) {
+  if (event.isComposing || byId("main").hidden) return;
+  if (event.target.matches("input, select, textarea")) return onKeyInBox(event, key);
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  const place = kind.choices(view.item).findIndex(([own]) => own === key);
+  if (event.repeat && !["back", "next"].includes(KEYS[key])) {
     // A key that is held must not decide a run of unseen memes, nor press a button again.
     if (key === "enter") event.preventDefault();
-  } else if (key === "/" || key === "f") {
+  } else if (byId("large").open) {
+    if (key === kind.keys.enlarge) byId("large").close();
+  } else if (key === kind.keys.enlarge) {
+    enlarge();
+  } else if (key === kind.keys.write || key === "f") {
     event.preventDefault();
-    byId(key === "/" ? "note" : "search").focus();
+    (key === "f" ? byId("search") : textBox()).focus();
   } else if (Object.hasOwn(KEYS, key)) {
     BUTTONS[KEYS[key]]();
-  } else {
-    const choice = choices(view.item).find(([own]) => own === key);
-    if (choice) decide(choice[2]);
+  } else if (place >= 0) {
+    decide(place);
   }
 }
 
@@ -321,18 +338,20 @@ function whenReady(target, type, handle) {
   target.addEventListener(type, (event) => view.item && handle(event));
 }
 
-byId("filter").append(...Object.keys(FILTERS).map((name) => el("option", name)));
 for (const [id, action] of Object.entries(BUTTONS)) whenReady(byId(id), "click", action);
 whenReady(document, "keydown", onKey);
 whenReady(byId("main"), "click", ({ target }) => {
   const id = target.closest("[data-item]")?.dataset.item;
   if (id) jumpTo(queue.items.get(id));
+  if (target.matches(".restore")) {
+    setText(view.item.draft);
+    saveText();
+  }
 });
-whenReady(byId("note"), "input", ({ target }) => {
-  setDraft(view.item.id, target.value === (decisionOn(view.item)?.note ?? "") ? null : target.value);
-  drawVerdict();
-});
-whenReady(byId("note"), "change", saveNote);
+for (const box of [byId("note"), byId("reference")]) {
+  whenReady(box, "input", () => setText(box.value));
+  whenReady(box, "change", saveText);
+}
 whenReady(byId("search"), "input", drawQueue);
 whenReady(byId("filter"), "change", ({ target }) => {
   target.blur();
@@ -345,7 +364,7 @@ whenReady(byId("jump"), "change", ({ target }) => {
 // A long strip would be a sliver if it were fitted whole, so its top is shown until it is enlarged.
 byId("meme").addEventListener("load", ({ target }) => {
   const isTall = target.classList.toggle("tall", target.naturalHeight > 2 * target.naturalWidth);
-  fill("enlarge", isTall ? "Show all of it" : "Enlarge", el("kbd", "E"));
+  fill("enlarge", isTall ? "Show all of it" : "Enlarge", el("kbd", kind.keys.enlarge.toUpperCase()));
 });
 whenReady(document, "visibilitychange", () => document.hidden || sync());
 whenReady(window, "pagehide", () => visit([], { keepalive: true }).catch(() => {}));

@@ -6,6 +6,13 @@ const VISIT_EVERY = 2000;
 const PATIENCE = 60000;
 const STEPS_KEPT = 200;
 
+/**
+ * The kinds of review, by name. A decision has a choice and a text, and `kind.choice` and
+ * `kind.text` name those two fields. The text starts as the item's draft, if it has one.
+ */
+const KINDS = {};
+let kind = null;
+
 const queue = {
   reviewer: crypto.getRandomValues(new Uint32Array(3)).join("-"),
   listing: null,
@@ -14,8 +21,8 @@ const queue = {
   held: new Set(),
   /** By id, a decision or null, with the version of the item that the reviewer saw. */
   unsaved: new Map(),
-  /** By id, a note that the server does not have yet. */
-  drafts: new Map(),
+  /** By id, a text that the server does not have yet. */
+  typed: new Map(),
   /** What Undo can take back, oldest first. */
   steps: [],
   /** The ids on which someone else's decision came first. */
@@ -44,21 +51,32 @@ function rememberWork() {
 function recallWork() {
   const { unsaved = [], steps = [], overtaken = [] } = stored("sessionStorage", "work") ?? {};
   Object.assign(queue, { unsaved: new Map(unsaved), steps, overtaken: new Set(overtaken) });
+}
+
+function recallTyped() {
   for (const id of queue.items.keys()) {
-    const draft = stored("localStorage", id);
-    if (draft !== null) queue.drafts.set(id, draft);
+    const text = stored("localStorage", id);
+    if (text !== null && !queue.typed.has(id)) queue.typed.set(id, text);
   }
 }
 
-function setDraft(id, note) {
-  if (note === null) queue.drafts.delete(id);
-  else queue.drafts.set(id, note);
-  stored("localStorage", id, note);
+function setTyped(id, text) {
+  if (text === null) queue.typed.delete(id);
+  else queue.typed.set(id, text);
+  stored("localStorage", id, text);
 }
 
+const choiceIn = (decision) => decision?.[kind.choice];
+const textIn = (decision) => decision?.[kind.text];
+const isSame = (one, other) => choiceIn(one) === choiceIn(other) && textIn(one) === textIn(other);
 const decisionOn = (item) => (queue.unsaved.get(item.id) ?? item).decision;
-const noteOn = (item) => queue.drafts.get(item.id) ?? decisionOn(item)?.note ?? "";
-const isSame = (one, other) => one?.label === other?.label && one?.note === other?.note;
+const savedText = (item) => textIn(decisionOn(item)) || item.draft || "";
+const textOn = (item) => queue.typed.get(item.id) ?? savedText(item);
+
+/** Keeps what a person wrote on an item whose decision is about to be withdrawn. */
+function keepText(item) {
+  if (textOn(item) !== (item.draft ?? "")) setTyped(item.id, textOn(item));
+}
 
 function send(item, decision) {
   const waiting = queue.unsaved.get(item.id) ?? { seen: item.version };
@@ -70,7 +88,7 @@ function send(item, decision) {
 function change(item, decision) {
   if (isSame(decisionOn(item), decision)) return;
   const before = decisionOn(item);
-  if (!decision && noteOn(item)) setDraft(item.id, noteOn(item));
+  if (!decision) keepText(item);
   queue.steps.push({ id: item.id, before, after: decision });
   send(item, decision);
 }
@@ -80,8 +98,8 @@ function undoStep() {
   const { id, before, after } = queue.steps.pop();
   const item = queue.items.get(id);
   if (isSame(decisionOn(item), after)) {
-    if (!before && noteOn(item)) setDraft(id, noteOn(item));
-    else if (queue.drafts.get(id) === after?.note) setDraft(id, null);
+    if (!before) keepText(item);
+    else if (queue.typed.get(id) === textIn(after)) setTyped(id, null);
     send(item, before);
   } else {
     queue.overtaken.add(id);
@@ -97,11 +115,16 @@ async function ask(path, method, body, more) {
 
 async function loadListing() {
   const isFirst = !queue.listing;
-  queue.listing = await ask("review", "GET");
+  const listing = await ask("review", "GET");
+  // Another review may have been started at the same address.
+  if (!isFirst && listing.kind !== queue.listing.kind) return location.reload();
+  queue.listing = listing;
+  kind = KINDS[listing.kind];
   const fresh = queue.listing.items.map((item, place) =>
     [item.id, Object.assign(queue.items.get(item.id) ?? {}, item, { number: place + 1 })]);
   queue.items = new Map(fresh);
   if (isFirst) recallWork();
+  recallTyped();
   queue.steps = queue.steps.filter(({ id }) => queue.items.has(id));
 }
 
@@ -111,13 +134,13 @@ async function visit(items, more) {
   const news = await ask("visits", "POST", { reviewer, hold: items.map(({ id }) => id), changes: listing.changes }, more);
   queue.held = new Set(news.held);
   if (news.session !== listing.session) return loadListing();
-  listing.changes = news.changes;
+  Object.assign(listing, { changes: news.changes, advice: news.advice, command: news.command });
   for (const item of news.items) Object.assign(queue.items.get(item.id), item);
 }
 
 function settle(item) {
   queue.unsaved.delete(item.id);
-  if (queue.drafts.get(item.id) === item.decision?.note) setDraft(item.id, null);
+  if (queue.typed.get(item.id) === textIn(item.decision)) setTyped(item.id, null);
 }
 
 async function save(item, waiting) {
@@ -143,9 +166,10 @@ function giveWay() {
       continue;
     }
     const { decision } = waiting;
-    const agrees = isSame(decision, item.decision) || (decision?.label === item.decision?.label && !decision.note);
+    const hasWritten = decision && textIn(decision) !== (item.draft ?? "");
+    const agrees = isSame(decision, item.decision) || (choiceIn(decision) === choiceIn(item.decision) && !hasWritten);
     if (!agrees) queue.overtaken.add(id);
-    if (!agrees && decision?.note && !queue.drafts.has(id)) setDraft(id, decision.note);
+    if (!agrees && hasWritten && !queue.typed.has(id)) setTyped(id, textIn(decision));
     queue.steps = queue.steps.filter((step) => step.id !== id);
     settle(item);
   }

@@ -10,10 +10,18 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.fakes.browser import MARKUP, PHONE, browser, fits_the_window, markup_is_inert, served
+from tests.fakes.browser import (
+    MARKUP,
+    PHONE,
+    browser,
+    decide,
+    fits_the_window,
+    markup_is_inert,
+    served,
+)
 from tests.fakes.commands import run
 from tests.fakes.world import LESSON, World
-from tests.memeagent.detection.test_reviews import results
+from tests.memeagent.serve.test_review_verdicts import results
 
 TOKEN = "canary-0123456789abcdef"
 
@@ -55,19 +63,22 @@ def test_detect_correct_five_verdicts_learn_from_them_and_detect_again(
         page.keyboard.press("s")
         expect(page.get_by_alt_text("The meme", exact=True)).to_be_visible()
         assert edges(blurred) < 15 < edges(page.locator("#meme").get_attribute("src"))
-        page.keyboard.type("aau")
+        decide(page, "aau")
         expect(page.locator("#verdict")).to_contain_text("Post hard1")
         expect(page.locator("#count")).to_have_text("1 of 6 reviewed, 0 corrected")
         expect(page.get_by_alt_text("The meme, blurred")).to_be_visible()
-        page.keyboard.type("/A coded jab at a colleague.\ncc")
+        decide(page, "/A coded jab at a colleague.\ncc")
         expect(page.locator("#count")).to_have_text("3 of 6 reviewed, 2 corrected")
     with served([], review=Path("v.csv"), token=TOKEN) as server, browser(viewport=PHONE) as page:
         page.goto(server.url)
         page.locator("#token").fill(TOKEN)
         page.keyboard.press("Enter")
         expect(page.locator("#verdict")).to_contain_text("Post hard3")
-        page.keyboard.type("ccc")
+        decide(page, "ccc")
         expect(page.locator("#count")).to_have_text("6 of 6 reviewed, 5 corrected")
+        expect(page.locator("#command")).to_have_text(
+            "memeagent adapt v.reviewed.jsonl --out v-guides --task offensiveness"
+        )
         assert fits_the_window(page)
 
     Path("held.jsonl").write_text(json.dumps({"image": "hard8.png", "label": 1}))

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import pytest
 from PIL import Image
 
-from tests.fakes.browser import DESKTOP, browser, fits_the_window, served
-from tests.memeagent.detection.test_reviews import DECISIONS, picture, results
+from tests.fakes.browser import DESKTOP, browser, decide, fits_the_window, served
+from tests.memeagent.serve.test_review_verdicts import DECISIONS, picture, results
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -60,11 +60,11 @@ def test_two_reviewers_get_different_memes_and_see_each_others_work(device):
     with reviewing(device) as ann:
         bob = second_tab(ann, device)
         shows(bob, 3)
-        ann.keyboard.type("a")
+        decide(ann, "a")
         counts(ann, "1 of 6 reviewed, 0 corrected")
-        ann.keyboard.type("a")
+        decide(ann, "a")
         shows(ann, 5)
-        bob.keyboard.type("c")
+        decide(bob, "c")
 
         for page in ann, bob:
             counts(page, "3 of 6 reviewed, 1 corrected")
@@ -76,15 +76,15 @@ def test_a_decision_is_never_replaced_unseen(device, has_heard):
     with reviewing(device) as ann:
         bob, waiting = second_tab(ann, device), []
         shows(bob, 3)
-        bob.keyboard.type("kk")
+        decide(bob, "kk")
         if not has_heard:
             with bob.expect_request("**/api/visits"):
                 bob.route("**/api/visits", lambda route: waiting.append(route))
-        ann.keyboard.type("/A coded jab.\nc")
+        decide(ann, "/A coded jab.\nc")
         counts(ann, "1 of 6 reviewed, 1 corrected")
         if has_heard:
             expect(bob.locator("#notice")).to_contain_text("just changed")
-        bob.keyboard.type("a")
+        decide(bob, "a")
         if not has_heard:
             for route in waiting:
                 route.abort()
@@ -98,9 +98,23 @@ def test_a_decision_is_never_replaced_unseen(device, has_heard):
 
         bob.locator("#first").click()
         counts(ann, "1 of 6 reviewed, 0 corrected")
-        ann.keyboard.type("u")
+        decide(ann, "u")
         expect(ann.locator("#notice")).to_contain_text("someone else changed this one first")
     assert saved() == {"1.png": (0, "A coded jab.")}
+
+
+def test_two_quick_key_presses_are_one_decision():
+    with reviewing({}) as page:
+        page.clock.install(time=0)
+        page.clock.pause_at(60)
+        page.keyboard.type("aa")
+        page.clock.run_for(300)
+        page.keyboard.type("c")
+        shows(page, 2)
+        page.clock.resume()
+        decide(page, "c")
+        counts(page, "2 of 6 reviewed, 1 corrected")
+    assert saved() == {"1.png": (0, ""), "2.png": (1, "")}
 
 
 def test_a_double_tap_is_one_decision(device):
@@ -121,18 +135,18 @@ def test_a_double_tap_is_one_decision(device):
 
 def test_undo_restores_step_by_step_even_after_a_reload():
     with reviewing({}) as page:
-        page.keyboard.type("/First.\naaa")
+        decide(page, "/First.\naaa")
         page.locator("#list button").first.click()
-        page.keyboard.type("c")
+        decide(page, "c")
         counts(page, "3 of 6 reviewed, 1 corrected")
         page.reload()
         shows(page, 4)
-        page.keyboard.type("u")
+        decide(page, "u")
         counts(page, "3 of 6 reviewed, 0 corrected")
         assert saved()["1.png"] == (0, "First.")
-        page.keyboard.type("r")
+        decide(page, "r")
         counts(page, "2 of 6 reviewed, 0 corrected")
-        page.keyboard.type("uuuuu")
+        decide(page, "uuuuu")
         counts(page, "0 of 6 reviewed, 0 corrected")
         expect(page.locator("#note")).to_have_value("First.")
     assert saved() == {}
@@ -147,7 +161,7 @@ def test_a_note_typed_during_a_slow_save_stays_with_the_meme_that_is_shown(devic
         counts(page, "0 of 6 reviewed, 0 corrected, 1 not saved yet")
         waiting[0].continue_()
         counts(page, "1 of 6 reviewed, 0 corrected")
-        page.keyboard.type("and the rest.\nc")
+        decide(page, "and the rest.\nc")
         counts(page, "2 of 6 reviewed, 1 corrected")
     assert saved() == {"1.png": (0, ""), "2.png": (1, "Half of it, and the rest.")}
 
@@ -155,10 +169,10 @@ def test_a_note_typed_during_a_slow_save_stays_with_the_meme_that_is_shown(devic
 def test_work_outlasts_failing_saves_and_a_reload(device):
     with reviewing(device) as page:
         page.on("dialog", lambda dialog: dialog.accept())
-        page.keyboard.type("a")
+        decide(page, "a")
         counts(page, "1 of 6 reviewed, 0 corrected")
         page.route(SAVES, lambda route: route.abort())
-        page.keyboard.type("k/Edited.\njc/Open, with a note")
+        decide(page, "k/Edited.\njc/Open, with a note")
         expect(page.locator("#error")).to_contain_text("Not saved yet. The server cannot be")
         assert on_screen(page, "#error", "#first", "#frame")
         page.reload()
@@ -177,9 +191,9 @@ def test_a_save_whose_reply_is_lost_is_no_conflict_and_can_be_undone():
 
     with reviewing({}) as page:
         page.route(SAVES, lose_the_reply, times=1)
-        page.keyboard.type("/Mine.\nc")
+        decide(page, "/Mine.\nc")
         counts(page, "1 of 6 reviewed, 1 corrected")
-        page.keyboard.type("u")
+        decide(page, "u")
         counts(page, "0 of 6 reviewed, 0 corrected")
         expect(page.locator("#notice")).to_be_hidden()
 
@@ -215,6 +229,6 @@ def test_a_long_queue_can_be_searched_filtered_and_jumped_through(device):
         shows(page, 77)
         page.get_by_label("Filter").select_option("No verdict")
         expect(page.locator("#verdict")).to_contain_text("detect failed")
-        page.keyboard.type("y")
+        decide(page, "y")
         counts(page, "1 of 5000 reviewed, 0 corrected")
     assert saved() == {"last.png": (1, "")}

@@ -1,24 +1,23 @@
 """The routes of `serve --review`."""
 
 import asyncio
-import secrets
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any, Generic
 
-from fastapi import Depends, Query, Request
+from fastapi import APIRouter, Depends, Query, Request
 from PIL import ImageFilter
 from pydantic import BaseModel, Field
 
 from memeagent.datasets.inputs import load
-from memeagent.detection.decisions import ReviewDecision
 from memeagent.detection.policies import adjective_of
-from memeagent.detection.reviews import Conflict, Review
-from memeagent.detection.verdicts import Item
 from memeagent.serve.config import Config
 from memeagent.serve.guard import Guard, read_json
 from memeagent.serve.messages import Declined, Problem
+from memeagent.serve.review.base import AnyItem, Conflict, Review
+from memeagent.serve.review.items import Item
+from memeagent.serve.review.verdicts import VerdictReview
 from memeagent.serve.site import json_body, new_router, new_site, problems
 from tooling.vision.pictures import data_uri, shrink
 from tracebuilder.runtime.errors import DiskFull, SetupError
@@ -29,23 +28,31 @@ _HOLD_SECONDS = 30
 _UNREADABLE = {"model": Problem, "description": "The picture is gone, or cannot be read."}
 _CHANGED = problems({409: "The decision is no longer the one that `seen` names."})
 
-api = new_router()
+AnyReview = Review[Any, Any]
 
 
-class Listing(BaseModel):
-    adjective: str
-    """What a label of 1 says of a meme."""
-    policy: str
-    """The words of the policy, or nothing if `detect` did not record them."""
+class Progress(BaseModel, Generic[AnyItem]):
+    session: str
+    """A text that changes when the server has read the queue anew. List it again then."""
+    changes: int
+    """How many changes this reply includes."""
+    advice: str
+    command: str
+    """The command that learns from the decisions, or nothing if they are too few."""
+    items: list[AnyItem]
+
+
+class Listing(Progress[AnyItem], Generic[AnyItem]):
+    kind: str
+    """`verdicts` for the results of `detect`, and `drafts` for those of `explain`."""
+    adjective: str = ""
+    """What a verdict's label of 1 says of a meme."""
+    policy: str = ""
+    """The words of the verdicts' policy, or nothing if `detect` did not record them."""
     decisions: str
-    """The file that the decisions are saved in."""
-    items: list[Item]
+    """The data set that the decisions are saved in."""
     problems: list[str]
     """Why rows of the results were left out."""
-    session: str
-    """A text that changes when the server is restarted."""
-    changes: int
-    """How many changes this listing includes."""
 
 
 class Visit(BaseModel):
@@ -57,11 +64,9 @@ class Visit(BaseModel):
     """How many changes the page has seen."""
 
 
-class News(BaseModel):
-    session: str
-    changes: int
-    items: list[Item]
-    """The items that have changed."""
+class News(Progress[AnyItem], Generic[AnyItem]):
+    """The items that have changed, and those that are taken."""
+
     held: list[str]
     """The ids of the items that other reviewers hold."""
 
@@ -90,18 +95,19 @@ class Holds:
         return others
 
 
-def _review(request: Request) -> Review:
-    review: Review = request.app.state.review
+def _review(request: Request) -> AnyReview:
+    review: AnyReview = request.app.state.review
     return review
 
 
-Open = Annotated[Review, Depends(_review)]
+Open = Annotated[AnyReview, Depends(_review)]
 
 
 def _item(id: str, review: Open) -> Item:
     if id not in review.items:
         raise Declined(404, "request", "The results hold no such row. Reload the page.")
-    return review.items[id]
+    item: Item = review.items[id]
+    return item
 
 
 Named = Annotated[Item, Depends(_item)]
@@ -111,7 +117,7 @@ Seen = Annotated[
 
 
 @contextmanager
-def _declining(review: Review) -> Iterator[None]:
+def _declining(review: AnyReview) -> Iterator[None]:
     """Turn what can go wrong with a review's files into a response."""
     try:
         yield
@@ -125,41 +131,34 @@ def _declining(review: Review) -> Iterator[None]:
         raise Declined(422, "input", str(error)) from None
 
 
-@api.get("/review")
-async def verdicts(request: Request, review: Open) -> Listing:
-    """Every verdict, riskiest first, with the decision on it if there is one."""
+def _progress(review: AnyReview) -> dict[str, Any]:
     with _declining(review):
         review.refresh()
-    return Listing(
-        adjective=adjective_of(review.task),
-        policy=review.policy,
-        decisions=str(review.path),
-        items=[*review.items.values()],
-        problems=review.problems,
-        session=request.app.state.session,
-        changes=len(review.changes),
-    )
+    next_step = {"advice": review.advice, "command": review.command}
+    return {"session": review.session, "changes": len(review.changes), **next_step}
 
 
-@api.post("/visits", openapi_extra=json_body(Visit))
-async def visit(request: Request, review: Open) -> News:
+async def verdicts(review: Open) -> dict[str, Any]:
+    """Every result in the order of review, with the decision on it if there is one."""
+    listing = _progress(review) | {"kind": review.kind, "decisions": str(review.path)}
+    if isinstance(review, VerdictReview):
+        listing |= {"adjective": adjective_of(review.task), "policy": review.policy}
+    return listing | {"items": [*review.items.values()], "problems": review.problems}
+
+
+async def visit(request: Request, review: Open) -> dict[str, Any]:
     """Hold some items, and learn what the other reviewers have decided and are holding."""
     asked = await read_json(request, Visit)
-    with _declining(review):
-        review.refresh()
-    return News(
-        session=request.app.state.session,
-        changes=len(review.changes),
-        items=[review.items[id] for id in {*review.changes[asked.changes :]}],
-        held=[*request.app.state.holds.renew(asked.reviewer, asked.hold)],
-    )
+    news = _progress(review)
+    changed = review.items.keys() & review.changes[asked.changes :]
+    held = request.app.state.holds.renew(asked.reviewer, asked.hold)
+    return news | {"items": [review.items[id] for id in changed], "held": [*held]}
 
 
-@api.get("/review/{id}/picture", responses={422: _UNREADABLE})
 async def picture(review: Open, item: Named, clear: bool = False) -> ReviewPicture:
     """A row's picture. It is blurred unless `clear` is set, so it is not shown by accident."""
     with _declining(review):
-        data = await review.picture(item)
+        data = await review.pictures.read(item)
         return ReviewPicture(picture=await asyncio.to_thread(_shown, data, item.image, clear))
 
 
@@ -170,21 +169,28 @@ def _shown(data: bytes, name: str, clear: bool) -> str:
     return data_uri(shrink(found, _BLURRED_SIDE).convert("RGB").filter(ImageFilter.GaussianBlur(8)))
 
 
-@api.put("/review/{id}", openapi_extra=json_body(ReviewDecision), responses=_CHANGED)
-async def decide(request: Request, review: Open, item: Named, seen: Seen = None) -> Item:
-    decision = await read_json(request, ReviewDecision)
+async def decide(request: Request, review: Open, item: Named, seen: Seen = None) -> Any:
+    decision = await read_json(request, review.decision_type)
     with _declining(review):
-        await review.decide(item, decision, seen)
-    return item
+        return await review.decide(item, decision, seen)
 
 
-@api.delete("/review/{id}", responses=_CHANGED)
-async def withdraw(review: Open, item: Named, seen: Seen = None) -> Item:
+async def withdraw(review: Open, item: Named, seen: Seen = None) -> Any:
     with _declining(review):
-        await review.decide(item, None, seen)
-    return item
+        return await review.decide(item, None, seen)
 
 
-def create_review_app(review: Review, config: Config) -> Guard:
-    state = {"review": review, "holds": Holds(), "session": secrets.token_hex(8)}
-    return new_site(api, "review.html", "Review verdicts on memes.", config, **state)
+def _routes(item: Any, decision: type[BaseModel]) -> APIRouter:
+    """Return the routes, described with the items and the decisions of one kind of review."""
+    api, changing = new_router(), {"response_model": item, "responses": _CHANGED}
+    api.get("/review", response_model=Listing[item])(verdicts)
+    api.post("/visits", response_model=News[item], openapi_extra=json_body(Visit))(visit)
+    api.get("/review/{id}/picture", responses={422: _UNREADABLE})(picture)
+    api.put("/review/{id}", openapi_extra=json_body(decision), **changing)(decide)
+    api.delete("/review/{id}", **changing)(withdraw)
+    return api
+
+
+def create_review_app(review: AnyReview, config: Config) -> Guard:
+    api, summary = _routes(review.item_type, review.decision_type), f"Review {review.kind}."
+    return new_site(api, "review.html", summary, config, review=review, holds=Holds())

@@ -11,7 +11,8 @@ import pytest
 from guides.run.folder import digest
 from memeagent import SetupError
 from memeagent.datasets import read_dataset
-from memeagent.detection.reviews import ReviewDecision, open_review
+from memeagent.serve.review.opening import open_review
+from memeagent.serve.review.verdicts import ReviewDecision
 from tests.fakes.commands import run
 from tests.fakes.http import Reply, serve
 from tests.fakes.models import error
@@ -59,10 +60,10 @@ async def test_the_judged_picture_is_shown_and_never_a_namesake_in_another_folde
 
     with open_review(results(row, name="january/v.jsonl")) as review:
         [item] = review.items.values()
-        assert await review.picture(item) == Path("january/memes/1.png").read_bytes()
+        assert await review.pictures.read(item) == Path("january/memes/1.png").read_bytes()
     Path("january/memes/1.png").rename("aside.png")
     with open_review(Path("january/v.jsonl")) as review, pytest.raises(SetupError, match="gone"):
-        await review.picture(*review.items.values())
+        await review.pictures.read(*review.items.values())
 
 
 @pytest.mark.parametrize("has_checksum", [True, False])
@@ -79,7 +80,7 @@ async def test_a_replaced_picture_inherits_no_decision_and_is_no_labelled_data(h
         first, _, second = review.items.values()
         assert (first.decision, second.decision) == (YES, None)
         with pytest.raises(SetupError, match="is now another one"):
-            await review.picture(first)
+            await review.pictures.read(first)
         await review.decide(second, NO)
 
     memes, [problem] = read_dataset(DECISIONS, need="label")
@@ -175,7 +176,7 @@ async def test_a_link_that_is_dead_or_shows_another_picture_can_be_decided(meme,
         open_review(results({"image": f"{site.url}/a.png", "sha256": "0" * 64})) as review,
     ):
         with pytest.raises(SetupError, match=r"404|is now another one"):
-            await review.picture(*review.items.values())
+            await review.pictures.read(*review.items.values())
         await review.decide(*review.items.values(), YES)
 
     assert decisions() == [YES] and not Path("v.reviewed").exists()

@@ -1,0 +1,1 @@
+"""`serve --review`: people decide on results, and their decisions become a data set."""
