@@ -64,7 +64,8 @@ async def open_server(settings: Settings, config: Config) -> AsyncIterator[Serve
                 try:
                     yield Server(listener, create_review_app(review, config), config)
                 finally:
-                    log.info("%s", review.progress)
+                    if not review.is_done:
+                        log.info("%s The same command resumes.", review.progress)
             return
         async with open_agent(settings) as agent:
             queue = RequestQueue(agent, default_concurrency(settings), config.queue)

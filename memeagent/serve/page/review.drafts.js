@@ -43,9 +43,9 @@ KINDS.drafts = (() => {
     heading: (item) => [...tags(item), item.draft && textOn(item) !== item.draft && el("button.restore", "Restore the draft")],
     details: (item) => [
       item.status === "failed" && el("p.text", `${item.reason} Run the same explain command again, and its draft appears here. Or write the reference yourself.`),
-      item.unidentified.length > 0 && el("p.notice.warn.text", `The model did not identify: ${item.unidentified.join("; ")}`),
     ],
-    background: ({ draft, sources, entities, translation }) => [
+    background: ({ draft, sources, entities, unidentified, translation }) => [
+      unidentified.length > 0 && el("p.notice.warn.text", `The model did not identify: ${unidentified.join("; ")}`),
       titled("Sources", "ul.plain.sources", sources.map((source) => hitView(source))),
       draft && !sources.length && el("p.soft", "No source backs this draft. It rests on the model alone."),
       titled("Who and what", "ul.plain.row", entities.map((entity) => el("li.entity.text", entity))),

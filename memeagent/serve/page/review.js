@@ -88,9 +88,10 @@ function notice() {
 function drawItem() {
   const { item } = view;
   fill("verdict", el("div.stack",
-    el("div.row", el("h2", `${item.number} of ${queue.items.size}`), kind.heading(item)),
+    el("div.row", el("h2", `${item.number} of ${queue.items.size}`), kind.heading(item),
+      Object.assign(el("span.soft.name", item.image), { title: item.image })),
     kind.details(item), item.notice && el("p.soft", item.notice), quoted("The post", item.context),
-    quoted("Its words", item.text), el("p.soft.text", item.image)));
+    quoted("Its words", item.text)));
   fill("background", kind.background(item));
   for (const [place, [key, text, choice]] of kind.choices(item).entries()) {
     const button = byId("choices").children[place];
@@ -173,9 +174,13 @@ async function sync() {
       view.again = false;
       const { item, item: { draft } } = view;
       await exchange(() => toHold(view.item));
+      const current = queue.items.get(view.item.id);
       // The results have changed under the reviewer's eyes, so the next key may be meant for the old ones.
-      if (item.draft !== draft || !queue.items.has(view.item.id)) rest();
-      if (queue.items.get(view.item.id) !== view.item) go(queue.items.get(view.item.id) ?? openAfter() ?? queue.items.values().next().value);
+      if (item.draft !== draft || !current) rest();
+      // If the page moved on from someone who is writing, their next letters would be choices.
+      if (current !== view.item && document.activeElement !== textBox()) {
+        go(current ?? openAfter() ?? queue.items.values().next().value);
+      }
       if (queue.overtaken.has(view.item.id)) pointOutChange();
       draw();
     }

@@ -22,6 +22,7 @@ from tests.memeagent.serve.test_review_verdicts import picture
 RESULTS, DATA = Path("d.jsonl"), Path("d.reviewed.jsonl")
 REJECT = DraftDecision(accepted=False, reference="Nonsense.")
 WEB = "web-7eda8441f7"
+SAMPLES = Path(__file__).parents[2] / "formats"
 
 
 def drafted(name, look=None, **more):
@@ -242,7 +243,7 @@ async def test_the_data_set_can_be_moved_with_its_pictures_and_keeps_a_linked_on
 
 @pytest.mark.parametrize("name", ["explained.csv", "explained.jsonl"])
 async def test_results_without_checksums_can_be_reviewed(name):
-    shutil.copy(Path(__file__).parents[2] / "formats/62681c6/results" / name, name)
+    shutil.copy(SAMPLES / "62681c6" / "results" / name, name)
     picture("hard1.png", "hard1")
 
     await accept_all(Path(name))
@@ -277,3 +278,12 @@ def test_files_that_cannot_be_reviewed_are_left_as_they_are(row, stored, message
         decisions(results(drafted("a.png", **row)))
 
     assert DATA.read_text() == stored
+
+
+def test_decisions_of_format_1_open():
+    folder = shutil.copytree(SAMPLES / "1" / "references", Path("stored"))
+
+    with open_review(folder / "drafts.csv") as review:
+        found = [(item.decision.accepted, item.edited) for item in review.items.values()]
+
+    assert found == [(False, False), (True, False), (True, True)]
