@@ -11,10 +11,10 @@ from guides.run.folder import read_history
 from memeagent import load_guides
 from memeagent.detection.patterns import PatternBase
 from memeagent.detection.policies import choose_policy
-from memeagent.detection.reviews import open_review
 from memeagent.evaluation import demonstrations
 from memeagent.evidence import encoders
 from memeagent.evidence.storage import load_ranker
+from memeagent.serve.review.opening import open_review
 from tests.fakes.commands import run
 from tests.fakes.world import LESSON
 from tests.memeagent.evidence.test_evidence import PICTURE, HashedPieces

@@ -74,6 +74,8 @@ def open_table(
         for name in row.fields:
             cells.setdefault(name, []).extend(fields.cell_texts(row.fields, name))
     taken = _given(path, chosen, cells)
+    if fields.is_reviewed_draft(cells):
+        taken.setdefault("context", ["context"])
     finder, pictures = picture_columns(path, cells, next(iter(taken.get("image", ())), None))
     if fields.is_evidence(list(cells)) and need != "post":
         return Table(iter(()), finder, list(cells))

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from memeagent.datasets.labels import Question
@@ -169,6 +169,11 @@ def _keys(fields: Fields, name: str) -> Keys:
 def keyword(text: str) -> str:
     """A label or a code without its case, a closing full stop or full-width letters."""
     return unicodedata.normalize("NFKC", text).lower().rstrip(".。")
+
+
+def is_reviewed_draft(columns: Collection[str]) -> bool:
+    """Whether `serve --review` wrote these references, whose `context` is always the post."""
+    return "draft_digest" in columns
 
 
 def is_evidence(columns: list[str]) -> bool:

@@ -56,6 +56,7 @@ def read_dataset(
         )
     # Beside a reference, a column called "context" tends to hold the answer.
     has_posts = need == "label" or any(role == "context" for role, _ in columns)
+    has_posts = has_posts or fields.is_reviewed_draft(table.columns)
     memes: dict[str, Meme] = {}
     problems, bad_keys, answered = [], [], 0
     for number, row in enumerate(table.rows):
@@ -177,7 +178,8 @@ def _folder_rows(folder: Path, need: Need, labels: LabelColumn | None) -> Iterat
 
 def _check_is_the_reviewed_picture(row: Row, picture: Path) -> None:
     """Raise `SetupError` if a row is a reviewer's decision on a picture that has been replaced."""
-    wanted = row.fields.get("sha256") if "detected" in row.fields else None
+    is_reviewed = "detected" in row.fields or fields.is_reviewed_draft(row.fields)
+    wanted = row.fields.get("sha256") if is_reviewed else None
     if wanted and hashlib.sha256(picture.read_bytes()).hexdigest() != wanted:
         raise SetupError(
             f"{picture} is no longer the picture that was reviewed. Put that one back."

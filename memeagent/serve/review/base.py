@@ -106,10 +106,11 @@ class Review(ABC, Generic[AnyItem, Decision]):
     @property
     def command(self) -> str:
         """The command that learns from the decisions, or "" if they are too few for it."""
-        if len(self._files[0].rows) < 2:
+        if (count := len(self._files[0].rows)) < 2:
             return ""
         out = self.results.with_name(f"{self.results.stem}-guides")
-        return shlex.join(["memeagent", "adapt", str(self.path), "--out", str(out), *self._flags])
+        flags = [*self._flags, "--test", "30%"] if count > 2 else self._flags
+        return shlex.join(["memeagent", "adapt", str(self.path), "--out", str(out), *flags])
 
     @property
     def advice(self) -> str:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from memeagent.detection.reviews import Review
 from memeagent.learning.logs import read_logs
+from memeagent.serve.review.verdicts import VerdictReview
 from tests.fakes.commands import run
 from tests.fakes.models import fake_models
 from tests.fakes.world import draw
@@ -58,7 +58,7 @@ def test_a_csv_holds_no_command_or_formula_and_still_resumes():
 def test_verdicts_that_a_spreadsheet_saved_with_decimal_commas_can_be_reviewed():
     Path("verdicts.csv").write_text("image;task;status;label;score\na.png;sarcasm;decided;1;0,9\n")
 
-    assert [item.score for item in Review(Path("verdicts.csv")).items.values()] == [0.9]
+    assert [item.score for item in VerdictReview(Path("verdicts.csv")).items.values()] == [0.9]
 
 
 def test_a_logs_roles_may_be_in_any_case():

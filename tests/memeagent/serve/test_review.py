@@ -77,7 +77,7 @@ def test_detect_correct_five_verdicts_learn_from_them_and_detect_again(
         decide(page, "ccc")
         expect(page.locator("#count")).to_have_text("6 of 6 reviewed, 5 corrected")
         expect(page.locator("#command")).to_have_text(
-            "memeagent adapt v.reviewed.jsonl --out v-guides --task offensiveness"
+            "memeagent adapt v.reviewed.jsonl --out v-guides --task offensiveness --test 30%"
         )
         assert fits_the_window(page)
 

@@ -129,9 +129,11 @@ async def test_the_results_of_explain_become_references_that_eval_takes(world, o
     }
     assert json.loads(DATA.read_text().splitlines()[0])["context"] == "@bob look"
     del world.rollout
+    asked = len(world.chats("rollout"))
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
     await asyncio.to_thread(run, "eval", ".." / DATA, *model)
+    assert any("@bob look" in chat.text for chat in world.chats("rollout")[asked:])
     judged = [chat.text for chat in world.chats("Scores")]
     assert len(judged) == 2 and any("A person wrote this." in text for text in judged)
 
@@ -220,6 +222,15 @@ async def test_a_replaced_picture_cannot_be_accepted_and_its_new_draft_takes_its
     await accept_all(results(old, new))
 
     assert references() == {"a.png": ("It is new.", False)}
+
+
+async def test_a_picture_that_is_replaced_after_its_review_is_left_out_of_the_data_set():
+    await accept_all(results(drafted("a.png"), drafted("b.png")))
+    picture("a.png", "another")
+
+    [meme], [problem] = read_dataset(DATA)
+
+    assert meme.image.name == "b.png" and "no longer the picture that was reviewed" in problem
 
 
 async def test_copies_are_reviewed_once_for_each_post_and_a_renamed_picture_keeps_its_reference():

@@ -48,7 +48,7 @@ def bare_folder():
     return len(pictures)
 
 
-def test_from_a_bare_folder_to_guides(world, monkeypatch):
+def test_from_a_bare_folder_to_guides_and_a_test_score(world, monkeypatch):
     def answer(chat):
         if not chat.results:
             return World.rollout(world, chat)
@@ -76,7 +76,9 @@ def test_from_a_bare_folder_to_guides(world, monkeypatch):
 
     assert [edited for _, edited in references().values()] == [False] + [True] * (count - 2)
     assert LESSON in Path("d-guides/shared.md").read_text("utf-8")
-    assert learned["all_failure_groups"] > 0
+    test = learned["test"]
+    assert (test["n"], test["before"], test["after"]) == (round(0.3 * (count - 1)), 3, 12)
+    assert test["gain"] == 9 and test["interval"][0] > 0
 
 
 def test_a_draft_is_accepted_edited_rejected_and_undone(device):
