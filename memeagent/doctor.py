@@ -194,12 +194,17 @@ async def _library(settings: Settings, tell: Tell) -> None:
 
 async def _provider(settings: Settings, name: str, tell: Tell) -> None:
     async with aclosing(open_web(settings, [name])) as web:
-        found = {"words": await web.search_words("trolley problem meme")}
+        found = {}
+        if web.can_search_words:
+            found["words"] = await web.search_words("trolley problem meme")
         if web.can_search_pictures:
-            found["pictures"] = await web.search_picture(_test_card())
+            found["pictures"] = await web.search_picture(
+                _test_card(), similar=not web.can_name_people
+            )
+    check = "its key and the connection" if web.can_search_words else "the connection"
     for kind, (hits, notes) in found.items():
         if notes:
-            tell(CheckResult("FAIL", name, f"{' '.join(notes)} Check its key and the connection."))
+            tell(CheckResult("FAIL", name, f"{' '.join(notes)} Check {check}."))
         elif hits or kind == "pictures":
             tell(CheckResult("ok", name, f"searches {kind}"))
         else:

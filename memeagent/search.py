@@ -12,7 +12,7 @@ from tooling.embedders.base import PictureEmbedder
 from tooling.library.library import Library
 from tooling.search import Sources
 from tooling.web.cache import Cache
-from tooling.web.providers import PROVIDERS
+from tooling.web.providers import GROUPS, PROVIDERS
 from tooling.web.search import Web
 from tooling.web.urls import Domains
 
@@ -41,8 +41,11 @@ def embedder_of(settings: Settings) -> PictureEmbedder:
 
 def web_providers(settings: Settings) -> tuple[str, ...]:
     """Return the web providers that the settings name, or else those with a key. Offline, none."""
-    keyed = [p.service for p in PROVIDERS if p.default_url and settings.accounts[p.service].key]
-    return () if settings.offline else settings.web or tuple(keyed)
+    if settings.offline:
+        return ()
+    named = [member for name in settings.web for member in GROUPS.get(name, (name,))]
+    paid = [p.service for p in PROVIDERS if p.default_url and p.key_use == "required"]
+    return tuple(named or (name for name in paid if settings.accounts[name].key))
 
 
 def open_web(settings: Settings, providers: Sequence[str]) -> Web:

@@ -41,7 +41,7 @@ class Sources:
         self._library_pictures = bool(self.library and self.library.has_pictures)
         self._unchecked = ""
         """Why pictures cannot be checked for people, once that is known."""
-        self.has_words = bool(self.library or self.web)
+        self.has_words = bool(self.library or (self.web and self.web.can_search_words))
         self.has_pictures = self._library_pictures or bool(
             self.web and self.web.can_search_pictures
         )
@@ -62,7 +62,10 @@ class Sources:
         if self.library:
             pictures = "with pictures" if self._library_pictures else "text only"
             library = f"a library of {self.library.summary()} ({pictures})"
-        return f"{library}; {'the web' if self.web else 'no web'}"
+        web = "no web"
+        if self.web:
+            web = "the web" if self.web.can_search_words else "the web, by picture only"
+        return f"{library}; {web}"
 
     async def warm_up(self) -> None:
         """Load the sentence encoder and the text index, for which a first search would wait."""
@@ -103,26 +106,26 @@ class Sources:
         self, web: Web, picture: Image.Image, similar: bool, limit: int
     ) -> Found:
         """Search the web by picture. It is sent whole, so any person in it bars all look-alikes."""
-        similar = similar and not await asyncio.to_thread(self._may_show_person, picture)
-        hits, notes = await web.search_picture(picture, similar=similar, limit=limit)
-        return Found([hit for hit in hits if similar or hit.match != "similar"], notes)
+        person = await asyncio.to_thread(self._shows_person, picture) if similar else False
+        if person is None and web.can_name_people:
+            warn_once(
+                log,
+                "The web is searched for copies only, because photographs of people cannot be told "
+                f"from other pictures. {self._unchecked}",
+            )
+        return await web.search_picture(picture, similar=similar, shows_person=person, limit=limit)
 
-    def _may_show_person(self, picture: Image.Image) -> bool:
-        """Return whether the picture holds a photograph of a person, or cannot be checked."""
+    def _shows_person(self, picture: Image.Image) -> bool | None:
+        """Return whether the picture holds a photograph of a person, or `None` if it is unknown."""
         if self.library and self.library.is_hosted:
             self._unchecked = "Local models are not run beside a hosted embedder."
         if not self._unchecked:
             try:
-                return likeness.figure_encoder().shows_person(picture)
+                return bool(likeness.figure_encoder().shows_person(picture))
             except (SetupError, ModelUnavailable) as error:
                 # A download that failed is not tried again for every picture.
                 self._unchecked = str(error)
-        warn_once(
-            log,
-            "The web is searched for copies only, because photographs of people cannot be told "
-            f"from other pictures. {self._unchecked}",
-        )
-        return True
+        return None
 
     async def in_full(self, id: str) -> Hit | None:
         """Return the library's entry of that id, with all that is written of it and its entity."""

@@ -52,7 +52,7 @@ def fake_serpapi(pages=PAGES, *, pictures=PICTURES, copies=(), key=KEY, failures
         return Reply({"search_metadata": {"status": "Success"}, **found})
 
     def answer(request):
-        form = _form(request) if request.method == "POST" else {}
+        form = form_of(request) if request.method == "POST" else {}
         if (request.query.get("api_key") or form.get("api_key", b"").decode()) != key:
             return Reply({"error": "Invalid API key."}, 401)
         if failures:
@@ -66,7 +66,7 @@ def fake_serpapi(pages=PAGES, *, pictures=PICTURES, copies=(), key=KEY, failures
     return serve(answer)
 
 
-def _form(request):
+def form_of(request):
     head = f"Content-Type: {request.headers['Content-Type']}\r\n\r\n".encode()
     return {
         part.get_param("name", header="Content-Disposition"): part.get_payload(decode=True)

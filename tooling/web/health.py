@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from threading import Lock
 from typing import TypeVar
 
 import httpx
 
-from tooling.web.providers.base import Refused
+from tooling.web.providers.base import Provider, Refused, Unsuitable
 from tooling.web.results import Raw
 from tracebuilder.runtime.errors import SearchError
 from tracebuilder.runtime.retries import retried
@@ -22,13 +25,18 @@ REST_SECONDS = 60.0
 Result = TypeVar("Result")
 Call = Callable[[], Awaitable[list[Raw]]]
 
+_busy: dict[str, Lock] = {}
+"""A lock for each address that takes one request at a time. All threads and loops share it."""
+
 
 class Health:
     """One provider's record of failures, which decides whether it is still called."""
 
-    def __init__(self, name: str, *, timed: bool = True) -> None:
-        self._name, self._timed = name, timed
+    def __init__(self, provider: Provider) -> None:
+        self._name, self._timed = provider.name, not provider.waits_its_turn
+        self._lock = _busy.setdefault(provider.url, Lock()) if provider.one_at_a_time else None
         self._refusal = ""
+        self._refused_until = 0.0
         self._failures = 0
         self._rest_until = 0.0
         self._warned = False
@@ -39,17 +47,26 @@ class Health:
         Raises:
             SearchError: The call failed or was not made. The message is short and holds no key.
         """
-        if self._refusal:
+        # The turn comes first, so that calls in the queue are not sent after a refusal.
+        async with _holding(self._lock):
+            return await self._run(call)
+
+    async def _run(self, call: Callable[[], Awaitable[Result]]) -> Result:
+        if time.monotonic() < self._refused_until:
             raise SearchError(self._refusal)
         if time.monotonic() < self._rest_until:
             raise SearchError("it keeps failing and is left alone for a minute")
         try:
             async with asyncio.timeout(TIMEOUT if self._timed else None):
                 results = await retried(call)()
+        except Unsuitable:
+            raise
         except Refused as error:
             if not self._refusal:
-                log.warning("Web search with %s is off for this run: %s.", self._name, error)
+                span = "this run" if math.isinf(error.seconds) else "now"
+                log.warning("Web search with %s is off for %s: %s.", self._name, span, error)
             cause = self._refusal = str(error)
+            self._refused_until = time.monotonic() + error.seconds
         except Exception as error:  # Several clients, and replies of any shape.
             cause = _cause(error)
             self._count_failure(cause)
@@ -66,6 +83,18 @@ class Health:
         self._failures += 1
         if self._failures >= FAILURES_BEFORE_REST:
             self._rest_until = time.monotonic() + REST_SECONDS
+
+
+@asynccontextmanager
+async def _holding(lock: "Lock | None") -> AsyncIterator[None]:
+    """Hold a lock that other threads share, without blocking this one's event loop."""
+    while lock and not lock.acquire(blocking=False):
+        await asyncio.sleep(0.02)
+    try:
+        yield
+    finally:
+        if lock:
+            lock.release()
 
 
 def _cause(error: Exception) -> str:

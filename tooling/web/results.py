@@ -9,6 +9,7 @@ from typing import NamedTuple
 import httpx
 
 from tooling.hits import Hit, Match
+from tooling.vision.boxes import Box
 from tooling.web.urls import Domains, host_of, page_key, web_url
 
 MAX_TITLE = 200
@@ -35,6 +36,11 @@ class Raw(NamedTuple):
     picture_url: object = None
     match: Match | None = None
     licence: object = None
+    subject: str = ""
+    """What identifies a result that is not a page, such as a character. It needs no URL."""
+    box: Box | None = None
+    """The part of the query that matched, in thousandths of its width and height."""
+    confident: bool = False
 
 
 def one_line(text: str) -> str:
@@ -74,17 +80,21 @@ def to_hits(results: Iterable[Raw], origin: str, *, secret: str, pictures: bool)
     hits = []
     for result in results:
         picture = link(result.picture_url)
-        url = link(result.url) or picture
-        if url is None or (pictures and picture is None):
+        url = link(result.url) or (None if result.subject else picture)
+        title = plain(result.title, MAX_TITLE) or (url and host_of(url))
+        identity = one_line(result.subject) or (url and page_key(url))
+        if not identity or not title or (pictures and picture is None):
             continue
         hits.append(
             Hit(
-                id="web-" + hashlib.sha256(page_key(url).encode()).hexdigest()[:10],
-                title=plain(result.title, MAX_TITLE) or host_of(url),
+                id="web-" + hashlib.sha256(identity.encode()).hexdigest()[:10],
+                title=title,
                 text=plain(result.text, MAX_TEXT),
-                url=str(url),
+                url=str(url) if url else None,
                 origin=origin,
                 match=result.match,
+                confident=result.confident,
+                box=result.box,
                 licence=plain(result.licence, MAX_TITLE) or None,
                 picture_url=str(picture) if picture else None,
             )
@@ -105,7 +115,9 @@ def merge(rankings: Sequence[Sequence[Hit]], domains: Domains, limit: int) -> li
             scores[page] = scores.get(page, 0) + _RANK_OFFSET / (_RANK_OFFSET + rank)
         for hit in wanted:
             versions = pages.get(hit.id, hit), hit
-            pages[hit.id] = max(versions, key=lambda one: (one.match == "copy", len(one.text)))
+            pages[hit.id] = max(
+                versions, key=lambda one: (one.match == "copy", one.confident, len(one.text))
+            )
     best = sorted(scores, key=lambda page: -scores[page])[:limit]
     return [pages[page].model_copy(update={"score": scores[page]}) for page in best]
 
@@ -116,4 +128,4 @@ def _is_wanted(hit: Hit, domains: Domains) -> bool:
     The allow list applies only to the page, because sites keep their pictures on other domains.
     """
     page, picture = web_url(hit.url or ""), web_url(hit.picture_url or "")
-    return page is not None and domains.admits(page) and not (picture and domains.blocks(picture))
+    return (page is None or domains.admits(page)) and not (picture and domains.blocks(picture))

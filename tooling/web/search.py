@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 from collections.abc import Sequence
 from functools import partial
 
@@ -9,21 +10,29 @@ from PIL import Image
 
 from tooling.accounts import Accounts
 from tooling.hits import Found, Hit
+from tooling.vision.boxes import BoxError, to_pixels
+from tooling.vision.panels import find_panels, name_region
 from tooling.vision.pictures import encode
 from tooling.web.cache import Cache, cache_key
 from tooling.web.health import Call, Health
 from tooling.web.providers import PROVIDERS
-from tooling.web.providers.base import Provider
+from tooling.web.providers.base import Provider, Unsuitable
 from tooling.web.providers.mediawiki import WIKIPEDIA, WIKIPEDIA_URL, MediaWiki
 from tooling.web.results import merge, one_line, shorten, to_hits
 from tooling.web.urls import Domains, web_url
 from tooling.web.wiki.client import Wiki
 from tooling.web.wiki.languages import language_of
-from tracebuilder.runtime.errors import SearchError
+from tracebuilder.runtime.errors import SearchError, SetupError, warn_once
+
+log = logging.getLogger(__name__)
 
 MAX_QUERY = 400
 MAX_RESULTS = 20
 MAX_UPLOAD_BYTES = 500_000
+SHOWS_PERSON = (
+    "It shows a photograph of a person, so no drawn characters were looked for. Search a drawn "
+    "part alone."
+)
 
 
 class Web:
@@ -35,7 +44,7 @@ class Web:
     `providers` are names, or the addresses of wikis. `contact` tells a wiki whom to write to.
 
     Raises:
-        SetupError: A provider lacks its key or its extra.
+        SetupError: A provider lacks its key or its extra, or may not upload and does nothing else.
     """
 
     def __init__(
@@ -55,7 +64,16 @@ class Web:
         self._opened: dict[str, Provider] = {}
         self._health: dict[str, Health] = {}
         usual = self._providers("en")
-        self._lens = next((p for p in usual if p.searches_pictures and upload_images), None)
+        if not upload_images and (idle := [p.name for p in usual if not p.searches_words]):
+            raise SetupError(
+                f"Searching with {' and '.join(idle)} uploads your pictures. "
+                "Add --upload-images to allow that, or leave it out of --web."
+            )
+        for provider in usual:
+            if provider.terms:
+                warn_once(log, provider.terms)
+        self.can_search_words = any(p.searches_words for p in usual)
+        self._by_picture = [p for p in usual if p.searches_pictures and upload_images]
         self._running: dict[str, asyncio.Task[Found]] = {}
 
     def _providers(self, language: str) -> list[Provider]:
@@ -95,12 +113,16 @@ class Web:
         return Found([hit.model_copy(update={"text": one_line(text) or hit.text})], [])
 
     def _health_of(self, provider: Provider) -> Health:
-        new = Health(provider.name, timed=not provider.waits_its_turn)
-        return self._health.setdefault(provider.name + provider.url, new)
+        return self._health.setdefault(provider.name + provider.url, Health(provider))
 
     @property
     def can_search_pictures(self) -> bool:
-        return self._lens is not None
+        return bool(self._by_picture)
+
+    @property
+    def can_name_people(self) -> bool:
+        """Whether a provider's look-alikes could be real people."""
+        return any(not provider.names_fiction_only for provider in self._by_picture)
 
     async def search_words(
         self, query: str, *, pictures: bool = False, limit: int = 5, language: str = ""
@@ -121,22 +143,43 @@ class Web:
             *(
                 self._ask(p, asked, partial(p.search, query, count, pictures=pictures), pictures)
                 for p in self._providers(language_of(query, language))
+                if p.searches_words
             )
         )
         notes += [note for answer in answers for note in answer.notes]
         return Found(merge([answer.hits for answer in answers], self._domains, limit), notes)
 
     async def search_picture(
-        self, picture: Image.Image, *, similar: bool = False, limit: int = 5
+        self,
+        picture: Image.Image,
+        *,
+        similar: bool = False,
+        shows_person: bool | None = False,
+        limit: int = 5,
     ) -> Found:
-        """Upload a picture, and find pages that show a copy or, with `similar`, a look-alike."""
-        if self._lens is None:
+        """Upload a picture, and find its copies and, with `similar`, its look-alikes.
+
+        A picture that shows a person gets no look-alikes. If that is not known, which is `None`,
+        it gets them only from the providers that cannot name a real person.
+        """
+        if not self._by_picture:
             return Found([], ["Searching the web by picture is off."])
-        jpeg = await asyncio.to_thread(_small_jpeg, picture)
-        asked = ("lens", hashlib.sha256(jpeg).hexdigest(), similar)
-        lens = partial(self._lens.search_picture, jpeg, similar=similar)
-        answer = await self._ask(self._lens, asked, lens, False)
-        return Found(merge([answer.hits], self._domains, limit), list(answer.notes))
+
+        async def ask(provider: Provider) -> Found:
+            barred = shows_person or (shows_person is None and not provider.names_fiction_only)
+            alike = similar and not barred
+            if provider.names_fiction_only and not alike:
+                return Found([], [SHOWS_PERSON] if similar else [])
+            jpeg = await asyncio.to_thread(_small_jpeg, picture, provider.upload_pixels)
+            asked = ("lens", hashlib.sha256(jpeg).hexdigest(), alike)
+            search = partial(provider.search_picture, jpeg, similar=alike)
+            hits, notes = await self._ask(provider, asked, search, False)
+            return Found([hit for hit in hits if alike or hit.match != "similar"], notes)
+
+        answers = await asyncio.gather(*map(ask, self._by_picture))
+        hits = merge([answer.hits for answer in answers], self._domains, limit)
+        notes = dict.fromkeys(note for answer in answers for note in answer.notes)
+        return Found(await asyncio.to_thread(_placed, hits, picture), list(notes))
 
     async def aclose(self) -> None:
         """Stop the searches that are still running. No connection outlives its search."""
@@ -163,6 +206,8 @@ class Web:
     async def _request(self, provider: Provider, key: str, call: Call, pictures: bool) -> Found:
         try:
             results = await self._health_of(provider).run(call)
+        except Unsuitable as error:
+            return Found([], [f"{provider.name} cannot search this picture: {error}."])
         except SearchError as error:
             return Found(
                 [], [f"The web search with {provider.name} failed: {str(error).rstrip('.')}."]
@@ -173,8 +218,22 @@ class Web:
         return Found(hits, [])
 
 
-def _small_jpeg(picture: Image.Image) -> bytes:
-    pixels = 1024 * 1024
+def _placed(hits: list[Hit], picture: Image.Image) -> list[Hit]:
+    """Return the hits with each box turned from thousandths into pixels, and its region named."""
+    panels = find_panels(picture) if any(hit.box for hit in hits) else []
+
+    def placed(hit: Hit) -> Hit:
+        try:
+            box = to_pixels(hit.box or (), picture.size, "thousandths")
+        except BoxError:
+            return hit.model_copy(update={"box": None})
+        region = name_region(box, picture.size, panels)
+        return hit.model_copy(update={"box": tuple(box), "region": region})
+
+    return list(map(placed, hits))
+
+
+def _small_jpeg(picture: Image.Image, pixels: int) -> bytes:
     while len(jpeg := encode(picture, max_pixels=pixels)) > MAX_UPLOAD_BYTES:
         pixels //= 2
     return jpeg

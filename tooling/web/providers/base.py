@@ -1,7 +1,7 @@
 """What a search provider has to do."""
 
+import math
 import re
-from abc import ABC, abstractmethod
 from typing import Any
 
 import httpx
@@ -19,15 +19,37 @@ _MOST_SITE_OPERATORS = 8
 class Refused(SearchError):
     """A failure that trying again cannot mend, such as a bad key. The message gives the remedy."""
 
+    seconds = math.inf
+    """How long the provider is left alone."""
 
-class Provider(Service, ABC):
+
+class QuotaSpent(Refused):
+    """A free quota is used up. It fills again with time, which a server lives to see."""
+
+    seconds = 3600
+
+
+class Unsuitable(SearchError):
+    """The service works, but cannot search this picture. The message tells the model what to do."""
+
+
+class Provider(Service):
     """A search service.
 
     It raises errors in our own words, because a service's message may quote the request and its
     key.
     """
 
+    searches_words = True
     searches_pictures = False
+    names_fiction_only = False
+    """Whether it only says which fictional figure or scene a picture shows, and finds no copies."""
+    upload_pixels = 1024 * 1024
+    """The most pixels that an uploaded picture has."""
+    terms = ""
+    """What a user has to know before using it."""
+    one_at_a_time = False
+    """Whether it allows only one request at a time."""
     waits_its_turn = False
     """Whether it queues for a rate limit. If so, only its single requests are timed."""
     may_hide_failure = False
@@ -43,8 +65,9 @@ class Provider(Service, ABC):
         """The provider's name in messages, and the `origin` of its hits."""
         return self.service
 
-    @abstractmethod
-    async def search(self, query: str, count: int, *, pictures: bool) -> list[Raw]: ...
+    async def search(self, query: str, count: int, *, pictures: bool) -> list[Raw]:
+        """Return passages or pictures. It is called only if `searches_words` is true."""
+        raise NotImplementedError
 
     async def search_picture(self, jpeg: bytes, *, similar: bool) -> list[Raw]:
         """Return pages with a copy of the picture and then, with `similar`, with look-alikes.
