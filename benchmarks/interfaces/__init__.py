@@ -1,0 +1,1 @@
+"""Every feature through every interface, timed in this checkout and in another."""
