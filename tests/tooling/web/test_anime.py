@@ -288,6 +288,14 @@ def test_explain_cites_a_character_and_states_the_terms_once(services, meme):
     assert "commercial" not in command("explain", meme, "--web", "animetrace", ANIME[2]).err
 
 
+def test_a_model_without_vision_is_told_only_the_confident_names(services, meme, monkeypatch):
+    monkeypatch.setattr("tooling.vision.ocr.available", lambda: False)
+    services(fake_animetrace([figure("Mio Kanade", "Yui Aoba")]))
+    (step,) = command("explain", meme, *ANIME, "--text-only", "--json").json["steps"]
+
+    assert "Mio Kanade" in step["result"] and "Yui Aoba" not in step["result"]
+
+
 def test_explain_goes_on_when_a_quota_is_spent_and_says_so(services, meme, web):
     services(tracemoe=fake_tracemoe(quota=0))
     ran = command("explain", meme, *ANIME, "--web", "tavily")
