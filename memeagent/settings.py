@@ -31,7 +31,7 @@ from memeagent.datasets.records import LONGEST_CONTEXT
 from tooling.accounts import Account, Accounts
 from tooling.embedders import EMBEDDERS
 from tooling.hub import use_device
-from tooling.web.providers import PROVIDERS
+from tooling.web.providers import GROUPS, PROVIDERS
 from tooling.web.providers.mediawiki import WIKIPEDIA, WIKIPEDIA_URL
 from tooling.web.urls import web_url
 from tracebuilder.runtime.errors import SetupError, warn_once
@@ -42,7 +42,8 @@ Role = Literal["agent", "judge", "verifier", "curator", "builder"]
 ROLES: tuple[Role, ...] = ("agent", "judge", "verifier", "curator")
 """The roles of every run. The agent builds the traces too, unless a builder is given."""
 SERVICES = [service for service in (*PROVIDERS, *EMBEDDERS) if service.default_url]
-"""Those that have a key and an address."""
+"""Those that have an address."""
+_KEYS = [f"{service.service}_api_key" for service in SERVICES if service.key_use != "none"]
 
 LONGEST_QUESTION = 1000
 MAX_ROUNDS = 5
@@ -97,7 +98,7 @@ def _body(fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
 
 
 def _provider(name: str) -> str:
-    known = [WIKIPEDIA, *(provider.service for provider in PROVIDERS)]
+    known = [WIKIPEDIA, *(provider.service for provider in PROVIDERS), *GROUPS]
     if name not in known and not ((url := web_url(name)) and not url.userinfo):
         raise ValueError(f"choose from {', '.join(known)}, or give a wiki's full address")
     return name
@@ -209,7 +210,10 @@ class Settings(BaseSettings, RoleSettings):
     @property
     def accounts(self) -> Accounts:
         names = [service.service for service in SERVICES]
-        return {n: Account(getattr(self, f"{n}_api_key"), getattr(self, f"{n}_url")) for n in names}
+        return {
+            n: Account(getattr(self, f"{n}_api_key", None), getattr(self, f"{n}_url"))
+            for n in names
+        }
 
     @property
     def library_folder(self) -> Path:
@@ -234,7 +238,7 @@ _MORE: dict[str, Any] = {
         for role in get_args(Role)
         for name, field in RoleSettings.model_fields.items()
     },
-    **{f"{service.service}_api_key": (Key | None, None) for service in SERVICES},
+    **dict.fromkeys(_KEYS, (Key | None, None)),
     **{f"{service.service}_url": (Url, service.default_url) for service in SERVICES},
 }
 AllSettings = create_model("AllSettings", __base__=Settings, __module__=__name__, **_MORE)
@@ -249,8 +253,7 @@ def load_settings(tools: Iterable[ToolLike] = (), **given: Any) -> Settings:
     for role in get_args(Role):
         if not isinstance(model := given.get(f"{prefix_of(role)}model"), str | None):
             models[role], given[f"{prefix_of(role)}model"] = model, _chat_model_name(role, model)
-    keys = [f"{service.service}_api_key" for service in SERVICES]
-    variables = {key: os.environ[key.upper()] for key in keys if os.environ.get(key.upper())}
+    variables = {key: os.environ[key.upper()] for key in _KEYS if os.environ.get(key.upper())}
     layers = {
         str(CONFIG): read_config(),
         "the environment": variables | EnvSettingsSource(AllSettings)(),

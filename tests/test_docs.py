@@ -37,4 +37,4 @@ def test_links_and_benchmarks_lead_somewhere(page):
         assert target.exists()
         assert not anchor or anchor in anchors(target)
     for name in re.findall(r"-m benchmarks\.(\w+)", text):
-        assert (ROOT / "benchmarks" / f"{name}.py").exists()
+        assert name in {path.stem for path in (ROOT / "benchmarks").iterdir()}

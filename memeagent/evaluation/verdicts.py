@@ -25,7 +25,7 @@ from memeagent.evaluation.method_agent import MethodAgent
 from memeagent.evaluation.seen import Marks, report_apart, warn_of_seen
 from memeagent.settings import Settings
 from memeagent.starting_guides import load_guides
-from tooling.hub_datasets import Hub
+from tooling.hub_datasets import Hub, as_written
 from tracebuilder.runtime.concurrency import Progress, quietly
 from tracebuilder.runtime.errors import CallFailed
 from tracebuilder.runtime.journal import scope
@@ -102,7 +102,7 @@ async def evaluate(
             is_final=lambda found: all(row["correct"] is not None for row in found),
         )
     conditions = Conditions(
-        model=spent["model"], method=detector.method, data=str(data), judges=[judge.name]
+        model=spent["model"], method=detector.method, data=as_written(data), judges=[judge.name]
     )
     rows = []
     for meme, sha256, result in zip(memes, checksums, results, strict=True):

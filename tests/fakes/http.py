@@ -48,7 +48,7 @@ def serve(handler, tls=None):
         def answer(self):
             target = urlsplit(self.path)
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            query = dict(parse_qsl(target.query))
+            query = dict(parse_qsl(target.query, keep_blank_values=True))
             request = Request(self.command, target.path, query, self.headers, body)
             requests.append(request)
             if (reply := handler(request)) is not None:
