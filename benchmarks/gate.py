@@ -4,12 +4,12 @@ from statistics import fmean
 
 import numpy as np
 
-from guides.run.gate import BOUNDS, Decision, decide
+from guides.run.gate import BOUNDS, TWO_PASSES, Bounds, Decision, decide
 
 EXAMPLES, TRIALS, NOISE = 40, 5000, 2.0
 
 
-def decisions(worth: float, *, sequential: bool = True, trials: int = TRIALS) -> list[Decision]:
+def decisions(worth: float, *, bounds: Bounds = BOUNDS, trials: int = TRIALS) -> list[Decision]:
     """Return the gate's decisions in simulated trials of an edit that gains `worth` points.
 
     Examples differ in difficulty, and totals are whole numbers from 0 to 15.
@@ -23,7 +23,7 @@ def decisions(worth: float, *, sequential: bool = True, trials: int = TRIALS) ->
             means = (
                 {str(n): x for n, x in enumerate(side[:passes].mean(0).tolist())} for side in totals
             )
-            decision = decide(*means, passes=passes if sequential else None)
+            decision = decide(*means, passes=passes if bounds else None, bounds=bounds)
             if not decision.close:
                 break
         return decision
@@ -32,12 +32,13 @@ def decisions(worth: float, *, sequential: bool = True, trials: int = TRIALS) ->
 
 
 def main() -> None:
-    print("| The edit is worth | The gate keeps it | Rollouts a meme | One pass would keep it |")
-    print("|--:|--:|--:|--:|")
-    for worth in (-0.5, 0.0, 0.25, 0.5, 1.5):
-        ours, once = decisions(worth), decisions(worth, sequential=False)
-        kept, passes = fmean(d.keep for d in ours), fmean(d.passes for d in ours)
-        print(f"| {worth:+.2f} | {kept:.1%} | {passes:.2f} | {fmean(d.keep for d in once):.1%} |")
+    print("| The edit is worth | One pass | Up to two | Up to four |\n|--:|--:|--:|--:|")
+    for worth in (-0.5, 0.0, 0.5, 1.0):
+        cells = (
+            f"{fmean(d.keep for d in made):.0%} ({fmean(d.passes for d in made):.1f})"
+            for made in (decisions(worth, bounds=one) for one in ((), TWO_PASSES, BOUNDS))
+        )
+        print(f"| {worth:+.1f} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

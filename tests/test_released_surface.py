@@ -8,6 +8,8 @@ import pytest
 from tests.surface import surface
 
 SURFACES = sorted(Path(__file__).with_name("surfaces").iterdir())
+DECIDED_BY_EFFORT = ("/epochs/default", "/group_size/default")
+"""Defaults that were changed on purpose. CHANGELOG.md has the upgrade step."""
 
 
 @pytest.fixture(params=SURFACES, ids=lambda path: path.stem)
@@ -24,6 +26,8 @@ def lost(then, now, where=""):
         return [f"{where}/{item}" for item in then if item not in now]
     if where.endswith("/default") and then == "required":
         return []  # A caller who had to give it still may.
+    if where.endswith(DECIDED_BY_EFFORT) and now == "None":
+        return []
     return [] if then == now else [f"{where} was {then}, and is {now}"]
 
 
