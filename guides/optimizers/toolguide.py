@@ -1,5 +1,6 @@
 """The default loop: diagnose failures, build what is missing, race wordings, and gate."""
 
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -198,9 +199,10 @@ def calls(work: Workload) -> Calls:
     lessons = options.epochs * work.examples / batch
     if not options.every_epoch:
         lessons = min(lessons, max(1, effort.rollouts / each))
-    gates = min(options.epochs, -(-lessons * batch // work.examples))
+    gates = min(options.epochs, math.ceil(lessons * batch / work.examples))
     repeated = options.sequential_gate and work.validation >= FEWEST_TO_TEST
-    passes = min(effort.gate_passes, 4 if work.worst else 2) if repeated else 1
+    most = effort.gate_passes if repeated else 1
+    passes = most if work.worst else math.sqrt(most)  # As `benchmarks/gate.py` finds, about.
     rollouts = lessons * (each - (BUILD - 1) * builds) + (gates + 1) * work.validation * passes
     return [
         *work.calls_for(rollouts),

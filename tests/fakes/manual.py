@@ -37,6 +37,7 @@ def follow(page, capsys, replace=None, run=run):
 def _run(line, run):
     if not line.strip() or line.startswith(("#", *_SETTING_UP)):
         return ""
-    assert (ours := _OURS.fullmatch(line)), f"no test runs this line: {line}"
+    ours = _OURS.fullmatch(line)
+    assert ours, f"no test runs this line: {line}"
     ran = run(*shlex.split(ours[1], comments=True))
     return ran.err + ran.out

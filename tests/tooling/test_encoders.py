@@ -62,8 +62,10 @@ def test_a_damaged_export_or_a_changed_model_is_exported_again(cache, tmp_path):
         assert embedded(tmp_path / "model") @ first > 0.999
         assert file.stat().st_size > len(damaged)
 
+    os.utime(file, (0, 0))
     second = tiny(tmp_path / "model", seed=1)
     assert embedded(tmp_path / "model") @ second > 0.999 > first @ second
+    assert not file.exists() and len([*cache.rglob("*.blob")]) == 1
 
 
 def test_a_cache_that_cannot_be_written_costs_only_a_warning(cache, tmp_path, caplog):

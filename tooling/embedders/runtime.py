@@ -5,12 +5,15 @@ exported once from its publisher's weights, and later processes load that file a
 """
 
 import gc
+import glob
 import hashlib
 import io
 import logging
 import os
 import sys
+import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -32,6 +35,8 @@ PICTURE = [((1, 3, 224, 224), np.float32)]
 """The input of a vision model."""
 
 _REMEMBERED = 64
+_KEY = 16
+_STALE_SECONDS = 30 * 24 * 3600
 _EXPORT_FORMAT = 1
 """It rises whenever an encoder's `forward`, or the way of exporting it, changes."""
 _INT8_GROUP = 128
@@ -74,15 +79,22 @@ def cache_file(model: str, suffix: str, *versions: object) -> Path:
     folder = Path(model).expanduser()
     files = sorted(folder.iterdir()) if folder.is_dir() else []
     stamps = [(one.resolve(), one.stat().st_size, one.stat().st_mtime_ns) for one in files]
-    key = hashlib.sha256(repr([model, stamps, versions]).encode()).hexdigest()[:16]
+    key = hashlib.sha256(repr([model, stamps, versions]).encode()).hexdigest()[:_KEY]
     return (
         user_cache_path("memeagent", appauthor=False) / "encoders" / f"{folder.name}-{key}{suffix}"
     )
 
 
 def keep(path: Path, content: bytes | memoryview) -> None:
-    """Save a file that can be made again, so that failing to save it costs only time."""
+    """Save a file that can be made again, so that failing to save it costs only time.
+
+    The model's older files go, apart from recent ones that another installation may be using.
+    """
     try:
+        for other in path.parent.glob(f"{glob.escape(path.stem[:-_KEY])}{'?' * _KEY}{path.suffix}"):
+            if time.time() - other.stat().st_mtime > _STALE_SECONDS:
+                with suppress(OSError):
+                    other.unlink()
         with replacing(path, f"draft-{os.getpid()}") as file:
             file.write(content)
     except (OSError, DiskFull) as error:

@@ -1,5 +1,6 @@
 """Finding the library pictures that a meme's figures resemble, and how far to trust each."""
 
+import logging
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -18,6 +19,9 @@ from tooling.vision.boxes import Box
 from tooling.vision.copies import Match
 from tooling.vision.figures import Figure
 from tooling.vision.panels import find_panels, name_region
+from tracebuilder.runtime.errors import warn_once
+
+log = logging.getLogger(__name__)
 
 CANDIDATES = 100
 CLOSE = 0.74
@@ -157,6 +161,9 @@ def _parts_from_picture(
     encoder: FigureEncoder, database: Database, one: _Candidate
 ) -> Parts | None:
     """Return the parts of a figure that was stored without them."""
+    warn_once(
+        log, f"For faster searches, run: memeagent library reembed --library {database.folder}"
+    )
     with database.reading() as db:
         found = db.execute("SELECT jpeg FROM pictures WHERE row = ?", [one.picture_row]).fetchone()
     return _parts_in(encoder, found[0]) if found else None

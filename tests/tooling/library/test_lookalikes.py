@@ -1,5 +1,6 @@
 """Which look-alikes are confident, and that photographs of people get none."""
 
+import numpy as np
 import pytest
 from PIL import Image
 from pydantic import SecretStr
@@ -9,7 +10,9 @@ from tests.fakes.http import serve
 from tests.tooling.drawing import page
 from tests.tooling.library.helpers import add, ids, jina, jina_options, noise, write_rows
 from tooling.accounts import Account
-from tooling.library import Library, likeness
+from tooling.embedders.base import unit
+from tooling.library import Library, likeness, lookalikes
+from tooling.library.parts import Parts
 from tooling.search import Sources
 from tooling.vision.boxes import Box
 from tooling.vision.pictures import load_picture
@@ -156,3 +159,36 @@ def test_the_real_probes_tell_photographs_of_people_from_drawn_ones(data):
 
     assert shows_person("library/images/template-aag.jpg")
     assert not shows_person("sekai/images/sekai-0d5215ca.jpg")
+
+
+def test_figures_stored_without_parts_rank_alike_until_reembed_adds_them(
+    library, tmp_path, monkeypatch, caplog
+):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(likeness.Appearance, "with_parts", lambda appearance, parts: appearance)
+        fill(library, tmp_path, {f"e{n}": noise(n) for n in range(6)})
+    before = library.search_picture(like(1), similar=True, fill=True)
+    assert "library reembed" in caplog.text
+
+    library.reembed()
+    monkeypatch.setattr(lookalikes, "_parts_in", None)  # No stored picture is encoded again.
+    after = library.search_picture(like(1), similar=True, fill=True)
+
+    assert ids(after) == ids(before) and confident(after) == confident(before) == ["e1"]
+
+
+def test_packing_keeps_the_cosines_of_parts():
+    chance = np.random.default_rng(0)
+    shapes = unit(chance.normal(size=(100, 768)).astype(np.float32))
+    whole = Parts(shapes, chance.uniform(-100, 100, (100, 3)).astype(np.float32))
+    again = Parts.unpacked(whole.packed())
+
+    assert abs(shapes @ again.shapes.T - shapes @ shapes.T).max() < 0.025
+    assert abs(again.colours - whole.colours).max() <= 0.5
+    assert len(whole.packed()) < 100 * 350
+
+
+def test_a_hit_in_a_large_photograph_is_placed_in_its_own_pixels(cast):
+    (hit, *_) = cast.search_picture(like(1).resize((4001, 3001)), similar=True)
+
+    assert (hit.id, hit.box) == ("e1", (0, 0, 4001, 3001))
