@@ -1,4 +1,8 @@
-"""Reading a server's error: what kind it is, and how long to wait."""
+"""Reading a server's error: what kind it is, and how long to wait.
+
+An error's words count before its HTTP status. Providers report a lack of credit under four
+statuses, and some word a rate limit like a billing error.
+"""
 
 import json
 import re
