@@ -62,7 +62,7 @@ class MemeAgent:
         wants = []
         if self.is_tiny:
             wants.append("use a larger model (--base-url of a Qwen3-VL server)")
-        if not self.sources.has_words:
+        if not (self.sources.has_words or self.sources.has_pictures):
             wants.append(
                 "give it something to search (--web wikipedia, or `memeagent library add`)"
             )

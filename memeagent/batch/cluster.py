@@ -26,6 +26,7 @@ from tracebuilder.runtime.errors import CallFailed, RoleFailed, SetupError, warn
 log = logging.getLogger(__name__)
 
 TRIES = 4
+"""How many workers may die on one item before it counts as failed."""
 _CORES_A_WORKER = 4
 _PATIENCE_SECONDS = 60
 

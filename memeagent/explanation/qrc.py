@@ -67,9 +67,13 @@ class QueryRetrieveConclude:
     """Each field is a stage that one ablation leaves out."""
 
     caption: bool = True
+    """Whether the model first writes a literal caption, with hints from a picture search."""
     questions: bool = True
+    """Without questions, the searches are for the meme's words and its caption."""
     retrieval: bool = True
+    """Without retrieval, the questions are answered from memory."""
     conclusions: bool = True
+    """Without conclusions, the answers are not rewritten as statements."""
 
     async def __call__(self, job: Job) -> list[Statement]:
         questions = await self._query(job)

@@ -54,6 +54,7 @@ def load_picture(
     Both happen here, so that models, boxes and panel numbers all refer to the same pixels.
     `tell` hears of either, in a sentence, which a sheet also keeps as `info["notice"]`. A picture
     with at least four times the area of a square of side `enough` is reduced as it is decoded.
+    Colour profiles are not applied.
 
     Raises:
         SetupError: The source is missing, too large, damaged or not a picture.

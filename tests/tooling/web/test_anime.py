@@ -288,6 +288,12 @@ def test_explain_cites_a_character_and_states_the_terms_once(services, meme):
     assert "commercial" not in command("explain", meme, "--web", "animetrace", ANIME[2]).err
 
 
+def test_explain_does_not_ask_for_something_to_search(services, meme):
+    services()
+
+    assert "For a better answer" not in command("explain", meme, *ANIME).err
+
+
 def test_a_model_without_vision_is_told_only_the_confident_names(services, meme, monkeypatch):
     monkeypatch.setattr("tooling.vision.ocr.available", lambda: False)
     services(fake_animetrace([figure("Mio Kanade", "Yui Aoba")]))
