@@ -61,7 +61,8 @@ def test_a_library_with_entities_and_figures(tmp_path, quick_embedders, caplog):
     with Library(shutil.copytree(SAMPLES / "2" / "library", tmp_path / "stored")) as library:
         hits = library.search_picture(Image.blend(noise(1), noise(50), 0.35), similar=True)
 
-    assert [(hit.entity, hit.match) for hit in hits] == [("Rex", "similar")] and not caplog.text
+    assert [(hit.entity, hit.match) for hit in hits] == [("Rex", "similar")]
+    assert [one.message.partition(",")[0] for one in caplog.records] == ["For faster searches"]
 
 
 @pytest.fixture

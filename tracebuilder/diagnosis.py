@@ -1,12 +1,11 @@
-"""Why a rollout failed: it did not find the evidence, or it found it and did not use it."""
+"""Why a rollout failed: its evidence was not found, was not used, or is not available."""
 
 import re
 from collections.abc import Sequence
-from typing import Literal
 
 from pydantic import BaseModel
 
-from tracebuilder.groups import Attempt, Diagnosis
+from tracebuilder.groups import Attempt, Cause, Diagnosis
 from tracebuilder.quotes import is_quoted_from, is_telling
 from tracebuilder.runtime.chat import Model, ask, bounded
 from tracebuilder.runtime.errors import CallFailed
@@ -24,7 +23,7 @@ _QUOTES = 3
 class Finding(BaseModel):
     reason: str = bounded("", characters=240)
     quotes: list[str] = bounded([], items=_QUOTES, characters=240)
-    cause: Literal["not used", "not found"]
+    cause: Cause
 
 
 async def diagnose(model: Model, example: Example, failure: Attempt) -> Diagnosis:

@@ -209,8 +209,9 @@ class EndpointModel(Client):
         self._replies_without_calls += 1
         if self._replies_without_calls == _REPLIES_WITHOUT_CALLS:
             log.warning(
-                "%s has called no tool in %d replies. Its server may be dropping them: "
-                "check with `memeagent doctor`. A small model may need the setting prompted_tools.",
+                "%s has called no tool in %d replies. If it needed one, its server may be dropping "
+                "them: check with `memeagent doctor`. A small model may need the setting "
+                "prompted_tools.",
                 self.model_name,
                 _REPLIES_WITHOUT_CALLS,
             )
