@@ -94,6 +94,11 @@ class World:
     def chats(self, kind):
         return [chat for chat in self.server.chats if chat.kind == kind]
 
+    def told(self):
+        """All that the curator was told when it was asked for lessons. It must have been asked."""
+        assert self.chats("Lesson")
+        return "\n".join(chat.text for chat in self.chats("Lesson"))
+
     def meme(self, chat):
         return next(self.names[url] for url in reversed(chat.urls) if url in self.names)
 

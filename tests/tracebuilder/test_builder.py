@@ -98,14 +98,14 @@ def blind(world, monkeypatch):
 
 @pytest.mark.slow
 def test_for_a_text_only_agent_the_builder_works_unseeing_with_the_agents_tools(blind):
-    assert blind.adapt(*BUILDER, "--text-only", "--json").json["traces_built"] == 3
+    assert blind.adapt(*BUILDER, "--text-only", "--json").json["traces_built"] == 2
 
     building = [chat for kind in BUILDING for chat in blind.chats(kind)]
     assert all("The agent cannot see pictures" in c.text and not c.urls for c in building)
     assert all("anyone can see" not in chat.text for chat in blind.chats("Draft"))
     assert all("could not see pictures" in chat.text for chat in blind.chats("Checks"))
     assert blind.chats("plan")[0].body["tools"] == blind.chats("rollout")[0].body["tools"]
-    assert all("The agent cannot see pictures" in chat.text for chat in blind.chats("Proposal"))
+    assert "The agent cannot see pictures" in blind.told()
 
 
 @pytest.mark.slow
@@ -124,7 +124,7 @@ def test_for_a_text_only_agent_a_query_that_it_could_not_write_is_never_run(blin
 
     blind.plan, blind.checks = plan, checks
 
-    assert blind.adapt(*BUILDER, "--text-only", "--json").json["traces_built"] == 3
+    assert blind.adapt(*BUILDER, "--text-only", "--json").json["traces_built"] == 2
     assert {request.json["query"] for request in web.requests} == {"lighthouse", "caption"}
     assert any("only sight or the reference gives" in chat.text for chat in blind.chats("plan"))
 
@@ -136,7 +136,7 @@ def test_an_agent_whose_server_refuses_pictures_is_built_for_as_a_text_only_one(
     options = (*BUILDER, "--verifier-model", "strong", "--json")
     summary = blind.adapt(*options).json
 
-    assert summary["traces_built"] == 3
+    assert summary["traces_built"] == 2
     assert not any(chat.urls for chat in blind.chats("plan"))
     assert all("caption of" in chat.text for chat in blind.chats("plan"))
     blind.server.chats.clear()

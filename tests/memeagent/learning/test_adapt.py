@@ -2,13 +2,14 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from memeagent.starting_guides import load_guides
 from tests.fakes.commands import run
 from tests.fakes.models import calls, completion, error
-from tests.fakes.world import LESSON, RIGHT, World, canary, fenced, scores
+from tests.fakes.world import LESSON, RIGHT, WRONG, World, canary, fenced, scores
 
 
 def builds(world):
@@ -17,10 +18,6 @@ def builds(world):
 
 def fates(world, guide="shared.md"):
     return [edit.fate for edit in world.history().edits if edit.guide == guide]
-
-
-def only_shared(edit):
-    return lambda chat: edit if "You edit the shared guide" in chat.text else {"action": "none"}
 
 
 def test_a_helpful_lesson_is_learned_and_reported(world):
@@ -82,7 +79,7 @@ def test_a_group_that_could_not_be_judged_is_unscored_and_no_failure(world, repl
 
     assert (summary["unscored"], summary["all_failure_groups"]) == (2, 1)
     assert builds(world)["hard1"] is None
-    assert all("hard1" not in chat.text for chat in world.chats("Proposal"))
+    assert "hard1" not in world.told()
 
 
 def test_built_traces_hold_what_the_tools_really_returned(world, web):
@@ -116,7 +113,7 @@ def test_a_quote_that_stays_invented_is_refused_and_never_curated(world):
 
     assert summary["traces_built"] == 0
     assert len(builds(world)["hard1"].objections) == 3
-    assert all("Built trace:" not in chat.text for chat in world.chats("Proposal"))
+    assert "built trace" not in world.told().lower() and "pirates" not in world.told()
 
 
 def test_an_unsupported_claim_leads_to_a_targeted_query_and_a_rewrite(world):
@@ -177,22 +174,20 @@ def test_a_guess_that_is_kept_is_marked_for_the_curator(world):
     world.adapt()
 
     assert builds(world)["hard1"].trace.steps[0].guessed == ("Quist",)
-    assert any("a guess that was then checked" in c.text for c in world.chats("Proposal"))
+    assert "a guess that was then checked" in world.told()
 
 
 @pytest.mark.parametrize(
     "planted", [canary("hard1"), canary("hard1").upper(), canary("hard2") + "b"]
 )
 def test_no_canary_reaches_a_rollout_or_a_guide(world, planted):
-    def proposal(chat):
-        if "You edit the shared guide" in chat.text:
-            return World.proposal(world, chat)
-        return world.add(f"When unsure, search for {planted} first.", "Planning")
-
-    world.proposal = proposal
+    rule = f"When unsure, search for {planted} first."
+    lesson = world.teach(rule, guide="tools/text_search.md", section="Planning")
+    lesson["wordings"] += world.teach(LESSON)["wordings"]
+    world.lesson = lambda chat: lesson
     world.adapt("--epochs", 2)
 
-    for kind in ("Scores", "Needs", "Proposal"):
+    for kind in ("Scores", "Finding", "Needs", "Lesson"):
         assert all(
             canary("hard1") + end in "".join(c.text for c in world.chats(kind)) for end in "bd"
         )
@@ -200,7 +195,7 @@ def test_no_canary_reaches_a_rollout_or_a_guide(world, planted):
         assert "zqv" not in json.dumps(chat.messages).lower().split("base64")[0] + chat.text.lower()
     assert all(b"zqv" not in content.lower() for content in world.files().values())
     assert set(fates(world, "tools/text_search.md")) == {"leak"}
-    assert fates(world)[0] == "kept", "a leak costs its own rule, not the epoch"
+    assert fates(world)[0] == "kept", "a leak costs its own rule, not the lesson"
 
 
 def test_the_screening_model_stops_what_code_cannot_see(world):
@@ -219,9 +214,24 @@ def test_a_rule_that_could_not_be_screened_does_not_ship(world):
 
 
 @pytest.mark.parametrize("answer", ["Something worse.", None], ids=["worse", "no better"])
-def test_an_edit_that_does_not_help_loses_at_the_gate(world, answer):
-    world.proposal = only_shared(world.add("Answer in haste."))
+def test_an_edit_that_does_not_help_loses_its_race(world, answer):
+    world.lesson = lambda chat: world.teach("Answer in haste.")
     world.rollout = lambda c: (answer if "in haste" in c.system else 0) or World.rollout(world, c)
+    ran = world.adapt()
+
+    assert fates(world) == ["race"]
+    assert load_guides(world.folder / "learned") == load_guides()
+    assert "No edit won its race, so the starting guides are kept." in ran.out
+
+
+@pytest.mark.parametrize("spared", [[], ["easy8"]], ids=["worse", "no better"])
+def test_an_edit_that_helps_only_where_it_was_learned_loses_at_the_gate(world, spared):
+    def rollout(chat):
+        if LESSON in chat.system and world.meme(chat) not in ("easy1", "hard1", "hard2", *spared):
+            return {"explanation": WRONG}
+        return World.rollout(world, chat)
+
+    world.rollout = rollout
     ran = world.adapt()
 
     assert fates(world) == ["gate"]
@@ -230,29 +240,43 @@ def test_an_edit_that_does_not_help_loses_at_the_gate(world, answer):
 
 
 def test_every_part_of_every_guide_can_be_edited(world):
-    start = load_guides()
+    start, merged, example = load_guides(), "Trust two passages.", f"Think: {LESSON}"
     last = len(start.tools["text_search"].rules)
+    wordings = [
+        {"guide": "tools/crop.md", "action": "delete", "rules": [1]},
+        {"guide": "tools/text_search.md", "action": "modify", "rules": [last - 1, last]}
+        | {"text": merged},
+        *world.teach(example, section="Examples")["wordings"],
+    ]
+    world.lesson = lambda chat: {"wordings": [wordings[len(world.chats("Lesson")) - 1]]}
 
-    def proposal(chat):
-        if "guide to `crop`" in chat.text:
-            return {"action": "delete", "rules": [1]}
-        if "guide to `text_search`" in chat.text:
-            return {"action": "modify", "rules": [last - 1, last], "text": "Trust two passages."}
-        return world.add(f"Think: {LESSON}", "Examples")
+    def rollout(chat):
+        """Answer with the number of edits that are made, which the judge pays for."""
+        deleted = start.tools["crop"].rules[0][1] not in chat.system
+        return {"explanation": f"{deleted + (merged in chat.system) + (example in chat.system)}"}
 
-    world.proposal = proposal
-    world.adapt()
+    world.rollout = rollout
+    world.scores = lambda chat: scores(int(fenced("The explanation", chat.text)))
+    world.adapt("--epochs", 3, "--no-tracebuilder")
 
     learned = load_guides(world.folder / "learned")
     assert learned.tools["crop"].rules == start.tools["crop"].rules[1:]
-    merged = [*start.tools["text_search"].rules[:-2], ("Reasoning", "Trust two passages.")]
-    assert learned.tools["text_search"].rules == merged
-    assert learned.shared.sections["Examples"][-1] == f"Think: {LESSON}"
+    rules = [*start.tools["text_search"].rules[:-2], ("Reasoning", merged)]
+    assert learned.tools["text_search"].rules == rules
+    assert learned.shared.sections["Examples"][-1] == example
     assert learned.tools["image_search"] == start.tools["image_search"]
 
 
-def test_a_tool_guide_is_edited_from_that_tools_calls(world):
+def test_the_curator_sees_a_rollout_that_lacks_a_call_beside_the_trace_that_makes_it(world):
     world.adapt()
+
+    case = world.told().partition("## Case 2")[2]
+    assert "crop" not in fenced("Failed rollout", case)
+    assert "crop" in fenced("Built trace[^:]*", case)
+
+
+def test_in_the_published_loop_a_tool_guide_is_edited_from_that_tools_calls(world):
+    world.adapt("--preset", "paper")
 
     (crop,) = [chat for chat in world.chats("Proposal") if "guide to `crop`" in chat.text]
     assert "Built trace" in crop.text
@@ -262,9 +286,10 @@ def test_a_tool_guide_is_edited_from_that_tools_calls(world):
 def test_each_learned_rule_names_the_traces_behind_it(world):
     world.adapt()
 
+    worth = {"gain": 6, "examples": 3}
     origins = json.loads((world.folder / "learned.run" / "origins.json").read_text("utf-8"))
     assert origins["guides"]["shared.md"][LESSON] == [
-        {"epoch": 1, "batch": 1, "examples": ["hard1"], "reason": "It helps."}
+        {"epoch": 1, "batch": 1, "examples": ["hard1"], "reason": "It helps.", "worth": worth}
     ]
 
 
@@ -354,25 +379,23 @@ def test_the_paper_preset_turns_our_additions_off(world):
 
 
 def test_a_guide_stays_within_its_budget_however_much_the_curator_adds(world):
-    def proposal(chat):
-        count = len(world.chats("Proposal"))
-        if "was refused because" in chat.text and count % 4 < 2:
-            return {"action": "delete", "rules": [1]}
-        words = " ".join(f"{'abcdefgh'[i % 8]}{count}" for i in range(100))
-        return world.add(f"{LESSON} {words}")
+    def long(mark):
+        return " ".join(f"{mark}{letter}x" for letter in "abcdefghijklmnopqrstuvwxyz" * 3)
 
-    world.data = world.write("many", [f"easy{number}" for number in range(10, 26)])
-    world.proposal = proposal
-    world.adapt("--batch-size", 1, "--no-tool-guides")
+    Path("full").mkdir()
+    Path("full/shared.md").write_text("".join(f"- {long(mark)}\n" for mark in "abcdefghijkl"))
+    (added,) = world.teach(f"{LESSON} {long('m')}")["wordings"]
+    world.lesson = lambda chat: {"wordings": [added, added | {"action": "modify", "rules": [1]}]}
+    world.adapt("--guides", "full")
 
     assert load_guides(world.folder / "learned").shared.size <= 4000
-    assert "budget" in fates(world)
-    assert any(edit.old and edit.fate == "kept" for edit in world.history().edits)
+    assert fates(world) == ["budget", "kept"]
+    assert world.history().edits[1].old == (long("a"),)
 
 
 @pytest.mark.parametrize("junk", ["", "1234567890", "- ok"])
 def test_a_rule_without_words_never_reaches_the_gate(world, junk):
-    world.proposal = only_shared(world.add(junk))
+    world.lesson = lambda chat: world.teach(junk)
     world.adapt()
 
     assert fates(world) == ["failed"]
@@ -380,7 +403,7 @@ def test_a_rule_without_words_never_reaches_the_gate(world, junk):
 
 def test_a_near_copy_of_a_rule_is_not_added(world):
     rule = load_guides().shared.rules[0][1]
-    world.proposal = only_shared(world.add(rule.replace("every word", "all the words")))
+    world.lesson = lambda chat: world.teach(rule.replace("every word", "all the words"))
     world.adapt()
 
     assert fates(world) == ["duplicate"]

@@ -17,7 +17,7 @@ NO_VISION = error(400, "This is not a multimodal model")
 
 @pytest.fixture
 def alike(world, quick_embedders, monkeypatch):
-    """The builder crops twice, finds a look-alike, and names it."""
+    """After the agent's first search, the builder finds a look-alike, crops twice and names it."""
 
     async def image_search(context, image="meme", **_):
         pictures = [{"label": "the hits", "url": SHEET}]
@@ -26,11 +26,12 @@ def alike(world, quick_embedders, monkeypatch):
 
     def plan(chat):
         crops = [("crop", {"box": [0, 0, side, side]}) for side in (400, 600)]
-        return "done" if "Observation 1" in chat.text else calls(("image_search", {}), *crops)
+        return "done" if "Brisket" in chat.text else calls(("image_search", {}), *crops)
 
     def draft(chat):
-        name = {"text": "It is Brisket.", "kind": "outside", "observation": 1, "quote": "Brisket"}
-        seen = {"text": "It is round.", "kind": "visible", "observation": 3}
+        at = 2 if "No match" in chat.text else 1  # The published loop makes no first search.
+        name = {"text": "It is Brisket.", "kind": "outside", "observation": at, "quote": "Brisket"}
+        seen = {"text": "It is round.", "kind": "visible", "observation": at + 2}
         return {"answer": f"It is Brisket. {RIGHT}", "claims": [name, seen]}
 
     run("library", "add", draw(world.folder / "brisket.png", "brisket"))
@@ -43,10 +44,6 @@ def labels(chat):
     """The text before each picture, up to its colon."""
     pairs = zip([{}, *chat.blocks], chat.blocks, strict=False)
     return [label.get("text", "").partition(":")[0] for label, b in pairs if "image_url" in b]
-
-
-def proposals(world, tool):
-    return [chat for chat in world.chats("Proposal") if f"guide to `{tool}`" in chat.text]
 
 
 def refusing_pictures(world, kind, reply=NO_VISION):
@@ -62,8 +59,8 @@ def test_the_builder_sees_every_observation_and_the_verifier_those_that_are_cite
     assert alike.adapt("--json").json["traces_built"] == 2
 
     draft, check = alike.chats("Draft")[0], alike.chats("Checks")[0]
-    assert labels(draft) == ["", *(f"Picture from observation {n}" for n in (2, 3, 1))]
-    assert labels(check)[1:] == ["Picture from observation 3", "Picture from observation 1"]
+    assert labels(draft) == ["", *(f"Picture from observation {n}" for n in (3, 4, 2))]
+    assert labels(check)[1:] == ["Picture from observation 4", "Picture from observation 2"]
     assert check.text.startswith("You are a verifier.")
     assert "covers every panel" in alike.chats("plan")[0].text
     assert check.urls[-1] == SHEET
@@ -76,7 +73,9 @@ def test_under_a_low_limit_the_sheet_is_the_last_to_go(alike, monkeypatch):
 
     assert alike.adapt("--json").json["traces_built"] == 2
     assert all(chat.urls[1:] == [SHEET] for chat in alike.chats("Draft") + alike.chats("Checks"))
-    assert all("left out to save room" not in chat.text for chat in alike.server.chats)
+    # The agent takes built steps as it takes its own, whose pictures give way to later ones too.
+    cut = [chat for chat in alike.server.chats if "left out to save room" in chat.text]
+    assert all(chat.kind == "rollout" and chat.urls[0] in alike.names for chat in cut)
 
 
 @pytest.mark.slow
@@ -106,7 +105,7 @@ def test_a_verifier_that_cannot_look_never_passes_a_look_alike(alike, monkeypatc
     summary = alike.adapt(*options).json
 
     assert summary["traces_built"] == 0
-    assert '"Brisket" rests only on a lead in observation 1' in objections(alike)
+    assert '"Brisket" rests only on a lead in observation 2' in objections(alike)
     assert "Cite that observation" not in objections(alike)
     assert alike.adapt(*options).json == summary, "a replay must know that it could not look"
 
@@ -115,16 +114,14 @@ def test_a_verifier_that_cannot_look_never_passes_a_look_alike(alike, monkeypatc
 def test_a_seeing_verifier_confirms_a_look_alike_for_a_text_only_agent(alike, monkeypatch):
     monkeypatch.setattr("tooling.vision.ocr.available", lambda: False)
     alike.meme = lambda chat: "hard"
-    alike.plan = lambda chat: (
-        "done" if "Observation 1" in chat.text else calls(("image_search", {}))
-    )
+    alike.plan = lambda chat: "done" if "Brisket" in chat.text else calls(("image_search", {}))
     named = alike.draft
     alike.draft = lambda chat: named(chat) | {"claims": named(chat)["claims"][:1]}
     options = ("--text-only", "--builder-model", "strong", "--json")
 
     assert alike.adapt(*options, out="blind").json["traces_built"] == 0, "the agent verifies"
     assert not any(chat.urls for chat in alike.chats("Checks"))
-    assert alike.adapt(*options, "--verifier-model", "strong").json["traces_built"] == 3
+    assert alike.adapt(*options, "--verifier-model", "strong").json["traces_built"] == 2
     assert alike.chats("Checks")[-1].urls[1:] == [SHEET]
     assert not alike.chats("Draft")[-1].urls
 
@@ -134,7 +131,23 @@ def test_the_curator_sees_a_few_memes_with_their_crops_and_sheets(alike):
     alike.data = alike.write("many", [f"hard{number}" for number in range(10, 15)])
     alike.adapt()
 
-    (chat,) = proposals(alike, "image_search")
+    (chat,) = alike.chats("Lesson")
+    assert [label.partition(",")[0] for label in labels(chat)] == [f"Case {n}" for n in "1112223"]
+    assert labels(chat)[:3] == [
+        "Case 1, the task",
+        "Case 1, from image_search",
+        "Case 1, from crop",
+    ]
+    assert [alike.names[url] for url in chat.urls[::3]] == ["hard10", "hard11", "hard12"]
+    assert chat.urls[1::3] == [SHEET, SHEET]
+
+
+@pytest.mark.slow
+def test_the_published_curator_sees_a_few_memes_with_their_crops_and_sheets(alike):
+    alike.data = alike.write("many", [f"hard{number}" for number in range(10, 15)])
+    alike.adapt("--preset", "paper")
+
+    (chat,) = [c for c in alike.chats("Proposal") if "guide to `image_search`" in c.text]
     assert [label.partition(",")[0] for label in labels(chat)] == [f"Case {n}" for n in "11122233"]
     assert labels(chat)[:2] == [
         "Case 1, the task",
@@ -149,12 +162,12 @@ def test_the_curator_sees_a_few_memes_with_their_crops_and_sheets(alike):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("reply", [NO_VISION, error(400, "Bad content")])
-def test_a_curator_without_vision_still_edits_every_guide(alike, reply):
-    refusing_pictures(alike, "proposal", reply)
+def test_a_curator_without_vision_still_teaches(alike, reply):
+    refusing_pictures(alike, "lesson", reply)
 
     assert alike.adapt("--curator-model", "reader", "--json").json["edits_kept"] == 1
-    assert {edit.fate for edit in alike.history().edits} == {"kept", "no change"}
-    assert len(alike.history().edits) == 4
+    assert [edit.fate for edit in alike.history().edits] == ["kept"]
+    assert "The pictures above" not in alike.chats("Lesson")[-1].text
 
 
 @pytest.mark.slow

@@ -29,8 +29,9 @@ TWO_EPOCHS = ("--epochs", 2, "--batch-size", 2, "--concurrency", CONCURRENCY)
 
 def interrupt(world, at_call, how, *options):
     """Run `adapt` in a process of its own, and signal it while this call is in flight."""
-    count, kinds = itertools.count(1), ("rollout", "scores", "needs", "plan", "draft", "proposal")
-    started = []
+    count, started = itertools.count(1), []
+    kinds = ["rollout", "scores", "finding", "needs", "plan", "draft", "checks"]
+    kinds += ["lesson", "screening"]
 
     def tripwire(kind):
         def answer(chat):
@@ -58,7 +59,7 @@ def test_a_run_killed_at_five_points_ends_with_the_same_bytes(world):
     needed = len(world.server.chats)
     world.server.chats.clear()
 
-    kills = (2, 15, 12, 11, 12)
+    kills = (2, 25, 20, 12, 25)
     for at_call in kills:
         assert interrupt(world, at_call, signal.SIGKILL, *TWO_EPOCHS)[0] == -signal.SIGKILL
         load_guides(world.folder / "learned")
@@ -103,7 +104,7 @@ def test_identical_prompts_stay_separate_samples_when_replayed(world):
 def test_the_order_in_which_calls_finish_changes_nothing(world):
     world.adapt(*TWO_EPOCHS, "--concurrency", 1, out="serial")
     chance = random.Random(0)
-    for kind in ("rollout", "scores", "proposal"):
+    for kind in ("rollout", "scores", "finding", "plan", "lesson", "screening"):
         usual = getattr(world, kind)
         setattr(world, kind, lambda c, usual=usual: time.sleep(chance.random() / 30) or usual(c))
     world.adapt(*TWO_EPOCHS, "--concurrency", 16)
@@ -159,7 +160,7 @@ def test_a_folder_of_other_things_is_not_written_to(world):
     assert "other things than guides" in world.adapt(out=".", code=2).err
 
 
-@pytest.mark.parametrize("cap", [1, 12, 31])
+@pytest.mark.parametrize("cap", [1, 12, 31, 50, 65])
 def test_the_cap_on_calls_is_hard_and_a_raised_cap_goes_on(world, cap):
     summary = world.adapt("--max-calls", cap, "--concurrency", 16, "--json").json
 
@@ -270,19 +271,19 @@ def test_a_judge_that_stops_making_sense_stops_the_run(world):
 THINKS_TOO_LONG = completion("", finish="length", reasoning="Hmm.")
 
 
-@pytest.mark.parametrize(("kind", "who"), [("proposal", "curator"), ("checks", "verifier")])
+@pytest.mark.parametrize(("kind", "who"), [("lesson", "curator"), ("checks", "verifier")])
 def test_a_teacher_that_never_answers_stops_the_run_with_the_remedy(world, kind, who):
     setattr(world, kind, lambda chat: THINKS_TOO_LONG)
     world.screening = lambda chat: {"leaks": True}
-    said = world.adapt("--epochs", 3, code=1).err
+    said = world.adapt("--epochs", 5, code=1).err
 
     assert f"{who} failed 5 times" in said
     assert "max_reply_tokens" in said
 
 
 def test_a_cut_off_reply_is_asked_for_again_once_the_limit_is_raised(world):
-    world.proposal = lambda c: (
-        THINKS_TOO_LONG if c.body["max_tokens"] < 9000 else World.proposal(world, c)
+    world.lesson = lambda c: (
+        THINKS_TOO_LONG if c.body["max_tokens"] < 9000 else World.lesson(world, c)
     )
 
     assert "max_reply_tokens" in world.adapt().out
@@ -316,9 +317,7 @@ def test_a_small_window_never_hides_part_of_a_rule_from_the_screen(world, monkey
     rule = f"{LESSON} {'Then look again. ' * 20}The end."
     facts = " ".join(f"fact {number}" for number in range(200))
     world.data.write_text(world.data.read_text().replace("Known fact", facts))
-    world.proposal = lambda chat: (
-        world.add(rule) if "edit the shared" in chat.text else {"action": "none"}
-    )
+    world.lesson = lambda chat: world.teach(rule)
     world.adapt()
 
     (screening,) = world.chats("Screening")
@@ -327,7 +326,28 @@ def test_a_small_window_never_hides_part_of_a_rule_from_the_screen(world, monkey
 
 
 def test_a_lone_word_is_never_kept_as_a_rule(world):
-    world.proposal = lambda chat: world.add("Principles")
+    world.lesson = lambda chat: world.teach("Principles")
     world.adapt()
 
     assert {edit.fate for edit in world.history().edits} == {"failed"}
+
+
+@pytest.mark.slow
+def test_races_that_caps_cut_short_end_as_unbroken_ones_at_any_concurrency(world):
+    def rollout(chat):
+        is_beyond_help = chat.results and world.meme(chat) in ("hard11", "hard14")
+        return "No idea." if is_beyond_help else World.rollout(world, chat)
+
+    wordings = ("Answer in haste.", LESSON, f"{LESSON} Ask what its maker could have meant by it.")
+    world.lesson = lambda chat: world.teach(*wordings, changes="answer")
+    world.data = world.write("many", ["easy1", *(f"hard{number}" for number in range(10, 17))])
+    world.rollout, options = rollout, ("--epochs", 2, "--batch-size", 3)
+    world.adapt(*options, "--concurrency", 1, out="whole")
+    needed = len(world.server.chats)
+
+    for cap, concurrency in zip(range(30, needed + 30, 30), itertools.cycle([16, 2]), strict=False):
+        world.adapt(*options, "--max-calls", cap, "--concurrency", concurrency)
+
+    assert len(world.chats("Lesson")) >= 4 and len(world.server.chats) == 2 * needed
+    assert world.files() == world.files("whole")
+    assert world.history().epochs == world.history("whole").epochs

@@ -24,16 +24,16 @@ def test_a_pin_survives_saving_and_reaches_no_model(caplog):
 def test_the_curator_cannot_touch_a_pinned_rule(world, action):
     Path("mine").mkdir()
     Path("mine/shared.md").write_text(f"- {MINE} <!-- pinned -->\n")
-    edits = iter([{"action": action, "rules": [1], "text": "Guess freely, always."}])
-    usual = world.proposal
-    world.proposal = lambda c: next(edits, usual(c)) if "edit the shared" in c.text else usual(c)
+    lesson = world.teach("Guess freely, always.", LESSON)
+    lesson["wordings"][0] |= {"action": action, "rules": [1]}
+    world.lesson = lambda chat: lesson
 
-    world.adapt("--guides", "mine", "--batch-size", 1)
+    world.adapt("--guides", "mine")
 
     shared = load_guides("learned").shared
     assert [rule for _, rule in shared.rules] == [MINE, LESSON] and shared.pinned == {MINE}
     assert "a person has pinned the rule" in [edit.detail for edit in world.history().edits]
-    assert any(f"(Principles; pinned) {MINE}" in chat.text for chat in world.chats("Proposal"))
+    assert f"(Principles; pinned) {MINE}" in world.told()
 
 
 def test_each_rule_says_where_it_came_from(world):
@@ -77,14 +77,14 @@ def append(name, line):
 
 
 def edit_during_run(world, name, line):
-    edits, usual = [(name, line)], world.proposal
+    edits, usual = [(name, line)], world.lesson
 
-    def proposal(chat):
+    def lesson(chat):
         while edits:
             append(*edits.pop())
         return usual(chat)
 
-    world.proposal = proposal
+    world.lesson = lesson
 
 
 def test_a_rule_pinned_during_a_run_stays_and_other_edits_are_copied(world):

@@ -9,7 +9,7 @@ from memeagent.report import write_report
 from tests.fakes.commands import run
 from tests.fakes.http import Reply
 from tests.fakes.models import calls
-from tests.fakes.world import RIGHT, World
+from tests.fakes.world import RIGHT, World, fenced
 from tests.memeagent.report.test_report import words_in
 
 SOUND, UNSOUND = "Lighthouses mean guidance.", "Marlowe Quist built the lighthouse."
@@ -37,9 +37,9 @@ def thin(world):
 def test_the_curator_learns_from_the_verified_part_and_nothing_else(thin):
     assert thin.adapt("--json").json["traces_built"] == 0
 
-    (shared,) = (c.text for c in thin.chats("Proposal") if "You edit the shared" in c.text)
-    assert "Partly built trace" in shared and SOUND in shared
-    assert UNSOUND not in shared and "Call: crop" not in shared
+    told = thin.told()
+    assert fenced("The evidence", told) == "stands for guidance"
+    assert UNSOUND not in told and "crop" not in fenced("Partly built trace[^:]*", told)
 
 
 @pytest.mark.slow
@@ -117,7 +117,7 @@ def test_a_fresh_runs_rows_join_the_earlier_ones_and_can_be_corrected(thin, quic
 
 @pytest.mark.slow
 def test_a_run_that_a_model_ends_still_writes_its_gaps(thin):
-    thin.proposal = lambda chat: Reply({"error": {"message": "Incorrect API key."}}, 401)
+    thin.lesson = lambda chat: Reply({"error": {"message": "Incorrect API key."}}, 401)
     thin.adapt(code=1)
 
     assert "Marlowe Quist" in (thin.folder / "learned.run" / "gaps.csv").read_text("utf-8-sig")

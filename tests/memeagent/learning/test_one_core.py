@@ -87,8 +87,9 @@ def test_a_group_of_garbled_replies_has_failed_and_teaches_with_its_steps(world)
 
     group = world.history().groups[1]
     assert [(one.total, len(one.trace.steps)) for one in group.attempts] == [(0, 1), (0, 1)]
-    assert group.build.accepted and summary["unscored"] == 0
-    assert "gave no usable answer" in world.chats("Proposal")[-1].text
+    assert group.cause == "not used" and summary["unscored"] == 0
+    (failed,) = [case for case in world.told().split("## Case") if "no usable answer" in case]
+    assert "stands for guidance" in failed
 
 
 def test_adapt_and_learn_have_the_same_options():
@@ -155,7 +156,7 @@ def test_a_curators_wrong_key_stops_the_run_before_any_rollout(world):
 @pytest.mark.parametrize("method", ["mememind", "ace"])
 def test_no_learned_rule_names_a_private_action(school, method):
     rule = f"{LESSON} Then give the `final_answer`."
-    school.proposal = lambda chat: World.proposal(school, chat) | {"text": rule}
+    school.lesson = lambda chat: school.teach(rule)
     school.additions = lambda chat: {"additions": [{"section": "other", "text": rule}]}
     school.adapt("--method", method)
 

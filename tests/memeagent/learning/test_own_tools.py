@@ -52,11 +52,9 @@ def test_what_cannot_be_used_is_refused(meme, given, message):
 
 
 def test_adapt_writes_a_guide_for_an_extra_tool(world):
-    rollout, proposal = world.rollout, world.proposal
+    rollout, rule = world.rollout, f"{RULE} {LESSON}"
     world.rollout = lambda c: rollout(c) if c.results else calls(("glossary", {"word": "tower"}))
-    world.proposal = lambda c: (
-        world.add(RULE, "Planning") if "guide to `glossary`" in c.text else proposal(c)
-    )
+    world.lesson = lambda chat: world.teach(rule, guide="tools/glossary.md", section="Planning")
     teachers = {"judge_base_url": world.server.base_url, "builder_base_url": world.server.base_url}
     given = {"model": chat_model(world.server), "tools": [glossary], **teachers}
 
@@ -68,6 +66,6 @@ def test_adapt_writes_a_guide_for_an_extra_tool(world):
         str(world.validation), guides=learned.guides, against="start", **given
     )
 
-    assert learned.guides.tools["glossary"].rules == [("Planning", RULE)]
+    assert learned.guides.tools["glossary"].rules == [("Planning", rule)]
     assert summary["difference"]["scores"]["total"] == 6 and len(rows) == 3
-    assert any(LESSON in chat.system and RULE in chat.system for chat in world.chats("rollout"))
+    assert any(rule in chat.system for chat in world.chats("rollout"))

@@ -1,4 +1,4 @@
-"""The gate within a run: further passes, saving the good edits of a lost epoch, and the summary."""
+"""The gate within a run: further passes, and the summary."""
 
 from collections import Counter
 
@@ -99,51 +99,26 @@ def test_every_rollout_that_is_paid_for_is_in_the_history(twenty, concurrency):
 
     history = twenty.history()
     (epoch,) = history.epochs
-    passes = [
-        history.baseline,
-        *history.repeats,
-        epoch.validation,
-        *epoch.repeats,
-        epoch.last_trial,
-    ]
+    passes = [history.baseline, *history.repeats, epoch.validation, *epoch.repeats, epoch.raced]
     recorded = sum(map(len, passes)) + sum(len(group.attempts) for group in epoch.groups)
+    recorded += sum(bool(group.build and group.build.followed) for group in epoch.groups)
     assert epoch.decision.passes == 2
     assert recorded == len([chat for chat in twenty.chats("rollout") if not chat.results])
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("harmful_guide", ["the guide to `text_search`", "the shared guide"])
-def test_the_good_edit_of_a_harmful_epoch_is_saved(twenty, harmful_guide):
-    def rollout(chat):
-        if not chat.results:
-            return World.rollout(twenty, chat)
-        # The harm shows only on the validation data, so that no trial catches it.
-        harmed = HARM in chat.system and twenty.meme(chat) in HELD
-        return answer(not harmed and (LESSON in chat.system or twenty.meme(chat) in HELD[:10]))
+@pytest.mark.parametrize(
+    ("guide", "section"), [("tools/text_search.md", "Planning"), ("shared.md", "Principles")]
+)
+def test_a_harmful_wording_does_not_take_the_good_one_with_it(world, guide, section):
+    lesson = world.teach(HARM, guide=guide, section=section)
+    lesson["wordings"] += world.teach(LESSON)["wordings"]
+    world.lesson = lambda chat: lesson
+    world.rollout = lambda c: answer(False) if HARM in c.system else World.rollout(world, c)
+    summary = world.adapt("--json").json
 
-    def proposal(chat):
-        if f"You edit {harmful_guide}" in chat.text and "the shared" not in harmful_guide:
-            return twenty.add(HARM, "Planning")
-        if (
-            "the shared" in harmful_guide
-            and "You edit the shared" in chat.text
-            and LESSON in chat.text
-        ):
-            return twenty.add(HARM)
-        return World.proposal(twenty, chat)
-
-    twenty.rollout, twenty.proposal = rollout, proposal
-    summary = twenty.adapt("--batch-size", 2, "--json").json
-
-    (epoch,) = twenty.history().epochs
-    assert {e.new: e.fate for e in epoch.edits if e.fate in ("kept", "gate")} == {
-        LESSON: "kept",
-        HARM: "gate",
-    }
-    assert (summary["validation"]["before"], summary["validation"]["after"]) == (7.5, 12)
-    assert "alone" in epoch.decision.reason and epoch.other_decisions[0].harmful
-    assert len(epoch.other_passes) == len(epoch.other_decisions)
-    assert HARM.encode() not in b"".join(twenty.files().values())
+    assert {edit.new: edit.fate for edit in world.history().edits} == {LESSON: "kept", HARM: "race"}
+    assert (summary["validation"]["before"], summary["validation"]["after"]) == (6, 12)
+    assert HARM.encode() not in b"".join(world.files().values())
 
 
 def test_a_gain_is_shown_over_the_memes_that_were_scored_both_times(world):
@@ -152,10 +127,8 @@ def test_a_gain_is_shown_over_the_memes_that_were_scored_both_times(world):
     def rollout(chat):
         if LESSON in chat.system and world.meme(chat) == "easy7":
             return completion(None, refusal="No.")
-        return answer(
-            world.meme(chat).startswith("easy")
-            or (LESSON in chat.system and world.meme(chat) == "hard8")
-        )
+        helped = LESSON in chat.system and world.meme(chat) in ("hard1", "hard2", "hard8")
+        return answer(helped or world.meme(chat).startswith("easy"))
 
     world.rollout = rollout
     printed = world.adapt().out
@@ -172,7 +145,7 @@ def test_guides_gain_nothing_by_making_the_agent_ramble_on_a_meme(world):
         meme, taught = world.meme(chat), LESSON in chat.system
         if taught and meme == "easy8":
             return completion('{"explanation": "It is, it is', finish="length")
-        return answer(meme.startswith("easy") or (taught and meme == "hard8"))
+        return answer(meme.startswith("easy") or (taught and meme != "hard9"))
 
     world.rollout = rollout
     world.adapt()
@@ -199,7 +172,7 @@ def test_the_cost_is_in_the_summary_and_says_what_it_leaves_out(world):
 
 
 def test_a_rule_that_cites_no_case_is_credited_to_none(world):
-    world.proposal = lambda chat: World.proposal(world, chat) | {"cases": []}
+    world.lesson = lambda chat: World.lesson(world, chat) | {"cases": []}
     world.adapt()
 
     assert [origin.examples for origin in world.history().origins()["shared.md"][LESSON]] == [()]
@@ -208,17 +181,13 @@ def test_a_rule_that_cites_no_case_is_credited_to_none(world):
 
 def test_the_curator_is_told_its_reader_and_what_became_of_its_rules(world):
     useless = "Count the circles before you search for anything at all."
-    world.adapt("--epochs", 1, "--batch-size", 2, out="first")
-    first, second = (c.text for c in world.chats("Proposal") if "You edit the shared" in c.text)
-
-    assert 'the model "fake-vl"' in first and "Their first actions: text_search 3." in first
-    assert f"learned earlier) {LESSON}" in second
-
-    world.server.chats.clear()
-    world.proposal = lambda c: (
-        world.add(useless) if f"learned earlier) {LESSON}" in c.text else World.proposal(world, c)
+    world.lesson = lambda chat: world.teach(useless if LESSON in chat.text else LESSON)
+    world.rollout = lambda c: (
+        answer(False) if c.results and world.meme(c) == "hard2" else World.rollout(world, c)
     )
     world.adapt("--epochs", 3)
-    last = [c.text for c in world.chats("Proposal") if "You edit the shared" in c.text][-1]
+    first, second, last = (chat.text for chat in world.chats("Lesson"))
 
-    assert f"did not rise:\n- {useless}" in last
+    assert 'the model "fake-vl"' in first and "first actions: text_search 5." in first
+    assert f"learned, and worth +3.0 points) {LESSON}" in second
+    assert f"{useless} Outcome: it gained nothing" in last
