@@ -207,7 +207,8 @@ class TraceBuilder:
             guesses = [name for call in plan.tool_calls for name in work.guesses(call["args"])]
             if guesses and self.check_guesses:
                 plan = await self._plan(work, guesses=list(dict.fromkeys(guesses)))
-            done = [(step.tool, step.arguments) for step in work.steps]
+            # A search that was made for the agent is narrower than the same call of its own.
+            done = [(step.tool, step.arguments) for step in work.steps if step.round]
             plan.tool_calls = [c for c in plan.tool_calls if (c["name"], c["args"]) not in done]
             if self.check_guesses and work.hides_pictures:
                 plan.tool_calls = [c for c in plan.tool_calls if not work.guesses(c["args"])]

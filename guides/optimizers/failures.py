@@ -12,6 +12,7 @@ from tracebuilder.builder import Start
 from tracebuilder.diagnosis import diagnose, good_steps
 from tracebuilder.groups import Attempt, Build, Diagnosis, Group, all_failed, roll_out
 from tracebuilder.runtime.concurrency import gather
+from tracebuilder.runtime.errors import RoleFailed
 from tracebuilder.runtime.journal import scope
 from tracebuilder.toolbox import stored_outcomes
 from tracebuilder.traces import Example, Step
@@ -65,8 +66,15 @@ async def run_batch(rollouts: Rollouts, examples: Sequence[Example], guides: Gui
     rollouts.epoch.spent += BUILD * len(wanted)
     built = await gather(_with_build(harness, case, guides) for case in wanted)
     cases = list({case.example.id: case for case in (*cases, *built)}.values())
+    stop = None
+    # Every group is recorded before a stop, so that the journal forgets all of the role's failures.
     for case in cases:
-        harness.record(rollouts.epoch, case.group)
+        try:
+            harness.record(rollouts.epoch, case.group)
+        except RoleFailed as error:
+            stop = stop or error
+    if stop:
+        raise stop
     return cases
 
 
@@ -95,12 +103,23 @@ async def _with_build(harness: Harness, case: Case, guides: Guides) -> Case:
     kept = stored_outcomes(good_steps(example, failure.trace), harness.journal)
     with scope(example.id, example=example.id):
         build = await harness.build(example, Start(failure, diagnosis.reason, kept))
-        if build.accepted and build.trace and harness.can_roll_out(example):
+        if harness.can_roll_out(example) and (steps := _for_the_agent(build)):
             with scope("from the built steps"):
                 agent, judge = harness.agent, harness.teachers.judge
-                followed = await attempt(agent, judge, example, guides, build.trace.steps)
+                followed = await attempt(agent, judge, example, guides, steps)
             build = build.model_copy(update={"followed": followed})
     return case.having(build=build, diagnosis=_after(build, diagnosis, case.pass_mark))
+
+
+def _for_the_agent(build: Build) -> list[Step]:
+    """Return an accepted build's steps, or none if a call has a word that only the reference gave.
+
+    The builder's thoughts were written with the reference in hand, so they are left out.
+    """
+    steps = build.trace.steps if build.accepted and build.trace else ()
+    if any(step.guessed for step in steps):
+        return []
+    return [step.model_copy(update={"thought": ""}) for step in steps]
 
 
 def _after(build: Build, diagnosis: Diagnosis, pass_mark: float) -> Diagnosis:

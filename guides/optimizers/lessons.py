@@ -71,6 +71,11 @@ class Lesson:
     cases: Sequence[Case] = ()
     """The failures that it cites, and then the batch's others."""
 
+    @property
+    def failed(self) -> bool:
+        """Whether the curator's calls failed, which says nothing of what is left to gain."""
+        return all(edit.fate == "failed" for edit in self.edits)
+
 
 async def write_lesson(
     harness: Harness, guides: Guides, batch: Sequence[Case], failures: Sequence[Case], number: int
@@ -104,11 +109,14 @@ async def write_lesson(
     )
     edits = [edit for some in tries for edit in some]
     replays = reply.changes == "answer" and harness.agent.can_replay
-    entrants = [
-        Entrant(edit, editing.edited(guides, edit), replays and edit.section != TOOL_SECTIONS[0])
-        for edit in edits
-        if edit.fate == "pending"
-    ]
+    entrants: list[Entrant] = []
+    for edit in (edit for edit in edits if edit.fate == "pending"):
+        made = editing.edited(guides, edit)
+        # Two entrants with the same guides would make the same rollouts side by side.
+        if any(made == entrant.guides for entrant in entrants):
+            edit.fate, edit.detail = "duplicate", "another wording makes the same guides"
+        else:
+            entrants.append(Entrant(edit, made, replays and edit.section != TOOL_SECTIONS[0]))
     return Lesson(edits, entrants, [*cited, *(case for case in shown if case not in cited)])
 
 
@@ -153,7 +161,7 @@ async def _ask(
 
 
 def _pictures(harness: Harness, cases: Sequence[Case]) -> list[Block]:
-    """Return, for the first cases, the task's picture and the last that a tool gave."""
+    """Return, for the first cases, the task's picture and the last that each tool gave."""
     blocks: list[Block] = []
     # What an agent without vision cannot see would only lead to rules that it cannot follow.
     sees = harness.agent.profile.max_pictures > 0
@@ -163,7 +171,8 @@ def _pictures(harness: Harness, cases: Sequence[Case]) -> list[Block]:
             blocks += [{"type": "text", "text": f"Case {number}, the task:"}, *task]
             room -= 1
         failed = case.failure.trace.steps if case.failure and case.failure.trace else ()
-        for step in [step for step in (*failed, *(case.route or ())) if step.pictures_key][-1:]:
+        last = {step.tool: step for step in (*failed, *(case.route or ())) if step.pictures_key}
+        for step in last.values():
             for picture in stored_pictures(step, harness.journal)[: min(1, room)]:
                 blocks += labelled(f"Case {number}, from {step.tool}", picture)
                 room -= 1

@@ -71,19 +71,23 @@ class Race:
     async def _heat(
         self, entrants: Sequence[Entrant], cases: Sequence[Case], places: int
     ) -> list[Entrant]:
-        """Return the best entrants that have gained anything so far."""
+        """Return the best entrants that have gained anything so far, or could not be scored."""
 
-        async def run(entrant: Entrant, case: Case) -> None:
+        async def gain(entrant: Entrant, case: Case) -> float | None:
             before = case.failure or case.success
             assert before and before.trace
             steps = before.trace.steps if entrant.replays else ()
             after = await self.rollouts.replay(case.example, entrant.guides, steps)
-            if before.total is not None and after.total is not None:
-                entrant.gains.append(after.total - before.total)
+            is_scored = before.total is not None and after.total is not None
+            return (after.total or 0) - (before.total or 0) if is_scored else None
 
-        await gather(run(entrant, case) for entrant in entrants for case in cases)
+        async def run(entrant: Entrant) -> None:
+            gains = await gather(gain(entrant, case) for case in cases)
+            entrant.gains += [one for one in gains if one is not None]
+
+        await gather(map(run, entrants))
         ranked = sorted(entrants, key=lambda entrant: entrant.standing)
-        alive = [one for one in ranked[:places] if sum(one.gains) > 0 or not self.failures]
+        alive = [one for one in ranked[:places] if sum(one.gains) > 0 or not one.gains]
         for entrant in (one for one in ranked if one not in alive):
             how = "another wording gained more" if sum(entrant.gains) > 0 else "it gained nothing"
             entrant.lose(f"{how} in a heat: {_described(entrant.gains)}")

@@ -71,22 +71,31 @@ class _Run:
             if example.id not in self.passes
             if epoch.number == 1 or harness.can_roll_out(example)
         ]
-        rollouts, candidate, number, losses = Rollouts(harness, epoch), harness.best, 0, self.losses
+        rollouts, candidate, number = Rollouts(harness, epoch), harness.best, 0
+        # What `passes` and `losses` become if the gate keeps none of the epoch's lessons.
+        passes, losses = self.passes, self.losses
         while waiting and not harness.history.ended:
             cases: list[Case] = []
+            if not self._affords(waiting):  # Any logs are still read, since they cost no rollout.
+                waiting = [one for one in waiting if not harness.can_roll_out(one)] or waiting
             while waiting and len(_failures(cases)) < _ENOUGH_FAILURES and self._affords(waiting):
                 cases += await run_batch(rollouts, waiting[:size], candidate)
                 del waiting[:size]
-            self.passes |= {c.example.id: c for c in cases if c.success and not c.failure}
+            passed = {c.example.id: c for c in cases if c.success and not c.failure}
+            self.passes = self.passes | passed
+            if candidate == harness.best:
+                passes = self.passes
             if _failures(cases):
                 number += 1
-                winner = await self._lesson(rollouts, candidate, cases, waiting[:size], number)
+                unseen = waiting[:size]
+                lesson, winner = await self._lesson(rollouts, candidate, cases, unseen, number)
                 candidate = winner.guides if winner else candidate
-                self.losses = 0 if winner else self.losses + 1
+                self.losses = 0 if winner else self.losses + (not lesson.failed)
+                losses += not lesson.failed
                 epoch.raced = dict(sorted(epoch.raced.items()))
             self._end_if_spent(waiting)
         if candidate != harness.best and not await self._gate(epoch, candidate):
-            self.losses = losses + number
+            self.passes, self.losses = passes, losses
         left = [e for e in self.examples if e.id not in self.passes and harness.can_roll_out(e)]
         if not number and not any(group.unscored for group in epoch.groups):
             self._end("The agent passes every example that was tried. Raise the pass mark.")
@@ -123,8 +132,8 @@ class _Run:
         cases: Sequence[Case],
         unseen: Sequence[Example],
         number: int,
-    ) -> Entrant | None:
-        """Have the curator word one lesson in several ways, and return the wording that wins."""
+    ) -> tuple[Lesson, Entrant | None]:
+        """Have the curator word a lesson in several ways. Return it, and the wording that wins."""
         harness, epoch = self.harness, rollouts.epoch
         harness.progress(stage := f"Epoch {epoch.number}: lesson {number}", 0, 2)
         with scope(f"curator, batch {number}"):
@@ -133,7 +142,7 @@ class _Run:
         harness.progress(stage, 1, 2)
         winner = await self._race(rollouts, guides, lesson, unseen, number)
         harness.progress(stage, 2, 2)
-        return winner
+        return lesson, winner
 
     async def _race(
         self,

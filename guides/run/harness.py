@@ -164,6 +164,8 @@ class Harness:
         here = f"{current_scope().path}{group.example}/"
         failures = [one.failure for one in group.attempts]
         self.watch("The agent or the judge", here, failures[-1] if all(failures) else None)
+        if group.diagnosis:
+            self.watch("The curator's diagnosis", f"{here}diagnosis/", group.diagnosis.failure)
         if group.build:
             self.watch("TraceBuilder or the verifier", f"{here}tracebuilder/", group.build.failure)
 
