@@ -12,7 +12,7 @@ import pytest
 
 from memeagent import load_guides
 from tests.fakes.commands import run
-from tests.fakes.learner import LESSON, TOOL_LESSON, Pupil
+from tests.fakes.learner import Pupil
 from tests.fakes.models import MODEL, calls, fake_models
 
 pytestmark = pytest.mark.slow
@@ -93,18 +93,21 @@ def solve(chat):
         return f"It was {database.execute(sql).fetchone()[0]}."
 
 
-PUPIL = Pupil(solve, ("query", {"sql": "SELECT * FROM notes"}), "Prices are in cents.")
+@pytest.fixture(params=[False, True], ids=["shared guide", "tool guide"])
+def pupil(request):
+    call = ("query", {"sql": "SELECT * FROM notes"})
+    return Pupil(solve, call, "Prices are in cents.", for_tool=request.param)
 
 
-def test_guides_are_learned_for_questions_over_sqlite(program, capsys):
-    with program("learn_sqlite.py", PUPIL) as server:
+def test_guides_are_learned_for_questions_over_sqlite(program, pupil, capsys):
+    with program("learn_sqlite.py", pupil) as server:
         results = {result for chat in server.chats for result in chat.results}
 
     assert "On 4 new questions: 0.0 before, 1.0 after." in capsys.readouterr().out
     assert all("State 9 means cancelled." in result for result in results)
     learned = load_guides("example-shop-guides")
-    assert learned.shared.rules == [("Principles", LESSON)]
-    assert learned.tools["query"].rules == [("Planning", TOOL_LESSON)]
+    guide = learned.tools["query"] if pupil.for_tool else learned.shared
+    assert guide.rules == [("Planning" if pupil.for_tool else "Principles", pupil.rule)]
     assert "CREATE TABLE orders" in server.names["schema"]()
     for sql in ("DELETE FROM orders", "ATTACH 'other.sqlite' AS other"):
         with pytest.raises(sqlite3.OperationalError):
@@ -122,12 +125,12 @@ def installed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("framework", ["langchain", "openai_agents", "pydantic_ai"])
-def test_an_agent_of_each_framework_is_taught_by_the_installed_wheel(installed, framework):
+def test_an_agent_of_each_framework_is_taught_by_the_installed_wheel(installed, pupil, framework):
     program = (
         "import runpy, sys, memeagent; print(memeagent.__file__); "
         "runpy.run_path(sys.argv.pop(1), run_name='__main__')"
     )
-    with fake_models(PUPIL) as server:
+    with fake_models(pupil) as server:
         variables = {"OPENAI_BASE_URL": server.base_url, "OPENAI_API_KEY": "none"}
         variables["PYTHONPATH"] = os.pathsep.join(map(str, [installed, EXAMPLES]))
         ran = subprocess.run(
@@ -142,4 +145,5 @@ def test_an_agent_of_each_framework_is_taught_by_the_installed_wheel(installed, 
     assert "On 4 new questions: 0.0 before, 1.0 after." in ran.stdout
     assert ran.stdout.endswith("It was 65.\n")
     last = server.chats[-1]
-    assert LESSON in last.system and TOOL_LESSON in last.body["tools"][1]["function"]["description"]
+    described = last.body["tools"][1]["function"]["description"]
+    assert pupil.rule in (described if pupil.for_tool else last.system)

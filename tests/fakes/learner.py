@@ -3,6 +3,7 @@
 Such a model is sent no schema, so a role is known by the reply that its prompt asks for.
 """
 
+import json
 import re
 
 from tests.fakes.models import calls
@@ -31,10 +32,17 @@ def role_of(chat):
 
 
 class Pupil:
-    """Answers with `solve(chat)` once its guides hold `LESSON`, and wrongly until then."""
+    """Answers with `solve(chat)` once its guides hold its rule, and wrongly until then.
 
-    def __init__(self, solve, call, quote):
-        self.solve, self.call, self.quote = solve, call, quote
+    The rule is `LESSON` in the shared guide, or with `for_tool` `TOOL_LESSON` in the tool's.
+    """
+
+    def __init__(self, solve, call, quote, *, for_tool=False):
+        self.solve, self.call, self.quote, self.for_tool = solve, call, quote, for_tool
+
+    @property
+    def rule(self):
+        return TOOL_LESSON if self.for_tool else LESSON
 
     def __call__(self, chat):
         return getattr(self, role_of(chat))(chat)
@@ -45,7 +53,8 @@ class Pupil:
     def rollout(self, chat):
         if not chat.results:
             return calls(self.call)
-        return self.solve(chat) if LESSON in chat.system else "No idea."
+        told = chat.system + json.dumps(chat.body.get("tools"))
+        return self.solve(chat) if self.rule in told else "No idea."
 
     def grade(self, chat):
         right = fenced("The reference", chat.text) in fenced("The answer", chat.text)
@@ -75,7 +84,9 @@ class Pupil:
     finding, conflict, rewording = World.finding, World.conflict, World.rewording
 
     def lesson(self, chat):
-        return World.teach() if LESSON in chat.text else World.teach(LESSON)
+        place = {"guide": f"tools/{self.call[0]}.md", "section": "Planning"}
+        rules = () if self.rule in chat.text else (self.rule,)
+        return World.teach(*rules, **place if self.for_tool else {})
 
     def screening(self, chat):
         return {"reason": "It is general.", "leaks": False}

@@ -115,7 +115,7 @@ def test_guides_are_learned_from_failed_items_which_never_reach_the_agent(world,
     assert checklist["scores"]["overall_correctness"] == 1
     assert checklist["difference"]["scores"]["overall_correctness"] == round(5 / 6, 3)
     told = "Failed 6 of 6 items:\nidentity: Names the ‹keeper> as Ottoline Brack."
-    assert any(told in chat.text for chat in world.chats("Proposal"))
+    assert any(told in chat.text for chat in world.chats("Lesson"))
     seen = [json.dumps(chat.body) for chat in world.chats("rollout")]
     for text in (*seen, *map(bytes.decode, world.files().values())):
         assert not re.search("Ottoline|gulls>|zqv|old song", text)
@@ -124,11 +124,11 @@ def test_guides_are_learned_from_failed_items_which_never_reach_the_agent(world,
 
 
 def test_a_rule_that_copies_an_item_is_refused_as_a_leak(world, address):
-    world.proposal = lambda chat: world.add("When a tower is shown, think of Ottoline Brack.")
+    world.lesson = lambda chat: world.teach("When a tower is shown, think of Ottoline Brack.")
     run("adapt", address, "--out", "learned", "--epochs", 1, "--group-size", 2)
 
     leaks = [edit.detail for edit in world.history().edits if edit.fate == "leak"]
-    assert leaks == ['"Ottoline" comes from a reference']
+    assert leaks == ['"Ottoline" comes from a reference; "Brack" comes from a reference']
     assert "Ottoline" not in world.files()["shared.md"].decode()
 
 
@@ -138,8 +138,8 @@ def test_the_verbs_that_open_items_are_not_taken_for_names():
     example = Example(task=Task(id="1", content=[]), reference=full_reference(meme))
     known = KnownAnswers([example], VOCABULARY, read=True)
 
-    assert known.found_in("Describe each figure, and identify it once you recognize it.") is None
-    assert known.found_in("It may be Ottoline.") == "Ottoline"
+    assert not any(known.found_in("Describe each figure, and identify it once you recognize it."))
+    assert set(known.found_in("It may be Ottoline.")) == {"Ottoline"}
 
 
 @pytest.mark.parametrize(

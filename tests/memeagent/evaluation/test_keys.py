@@ -155,9 +155,9 @@ def test_adapt_accepts_only_both_whatever_the_pass_mark(keyed, pass_mark):
     assert (summary["all_failure_groups"], summary["traces_built"]) == (2, 2)
     assert (summary["validation"]["before"], summary["validation"]["after"]) == (5, 15)
     assert set(keyed.history().usage) == {"agent", "verifier", "curator"}
-    (shared,) = [chat for chat in keyed.chats("Proposal") if "edit the shared guide" in chat.text]
-    assert "The name is right. The fact is missing." in shared.text
-    assert "The name is missing. The fact is right." in shared.text
+    (lesson,) = keyed.chats("Lesson")
+    assert "The name is right. The fact is missing." in lesson.text
+    assert "The name is missing. The fact is right." in lesson.text
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from guides.format import from_files
 from guides.run.folder import read_history
 from memeagent import RoleFailed, SetupError
 from tests.fakes.commands import run
-from tests.fakes.learner import LESSON, TOOL_LESSON, Pupil
+from tests.fakes.learner import LESSON, TOOL_LESSON, Pupil, role_of
 from tests.fakes.models import MODEL, fake_models
 
 pytestmark = pytest.mark.slow
@@ -32,17 +32,23 @@ def notes(topic: str) -> str:
     return NOTE
 
 
+def is_taught(tools, prompt):
+    return LESSON in prompt or TOOL_LESSON in tools[0].description
+
+
 def plain_agent(tools, prompt):
     def answer(question):
         tools[0].invoke({"topic": question})
-        return "It is 42." if LESSON in prompt else "No idea."
+        return "It is 42." if is_taught(tools, prompt) else "No idea."
 
     return answer
 
 
 @pytest.fixture
 def server():
-    with fake_models(Pupil(lambda chat: "It is 42.", ("notes", {"topic": "unit"}), NOTE)) as server:
+    pupil = Pupil(lambda chat: "It is 42.", ("notes", {"topic": "unit"}), NOTE)
+    with fake_models(pupil) as server:
+        server.pupil = pupil
         server.model = ChatOpenAI(model=MODEL, base_url=server.base_url, api_key="k", max_tokens=99)
         yield server
 
@@ -60,14 +66,14 @@ def scores(learned):
 def as_coroutine(tools, prompt):
     async def answer(question):
         await tools[0].ainvoke({"topic": question})
-        return "It is 42." if LESSON in prompt else "No idea."
+        return "It is 42." if is_taught(tools, prompt) else "No idea."
 
     return answer
 
 
 @pytest.mark.parametrize("make", [plain_agent, as_coroutine])
 def test_a_function_is_taught_from_the_calls_that_it_made_and_resumes(server, make):
-    made = []
+    made, server.pupil.for_tool = [], True
 
     def agent(tools, prompt):
         made.append(tools[0].description)
@@ -103,8 +109,9 @@ def test_tools_get_their_injected_arguments_which_no_record_holds(server, own):
     learned = learn(server, agent if own else None, tools=[guarded], context=Tenant("canary"))
 
     history = read_history(learned.run)
-    assert scores(learned) == (0, 1) and learned.summary["traces_built"] == 6
+    assert scores(learned) == (0, 1) and learned.summary["traces_built"] == 2
     assert history.groups[0].attempts[0].trace.steps[0].result == NOTE
+    assert {step.result for step in history.groups[0].build.trace.steps} == {NOTE}
     assert "canary" not in history.model_dump_json() + "".join(c.text for c in server.chats)
 
 
@@ -179,7 +186,9 @@ def write_log(*rows):
     Path("log.jsonl").write_text("\n".join(lines), encoding="utf-8")
 
 
-def test_logs_alone_teach_and_it_is_said_that_nothing_was_validated(server):
+@pytest.mark.parametrize("for_tool", [False, True])
+def test_logs_alone_teach_and_it_is_said_that_nothing_was_validated(server, for_tool):
+    server.pupil.for_tool = for_tool
     write_log(
         conversation(1, score=0),
         '{"messages": [',
@@ -192,10 +201,10 @@ def test_logs_alone_teach_and_it_is_said_that_nothing_was_validated(server):
     ran = run("learn", "log.jsonl", "--out", "out", "--base-url", server.base_url)
 
     guides = memeagent.load_guides("out")
-    assert LESSON in guides.prompt() and TOOL_LESSON in guides.tools["notes"].markdown()
+    assert server.pupil.rule in (guides.tools["notes"] if for_tool else guides.shared).markdown()
     assert "no validation to gate on, so nothing shows" in ran.out
     assert "row 2" in ran.err and "row 6: score" in ran.err and "no feedback" in ran.err
-    read = next(chat.text for chat in server.chats if "You edit the shared" in chat.text)
+    read = next(chat.text for chat in server.chats if role_of(chat) == "lesson")
     assert "It ignored the unit." in read and "42 dollars" in read and NOTE in read
     assert "private" not in Path("out/guides.json").read_text()
 

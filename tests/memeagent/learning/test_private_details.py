@@ -27,10 +27,10 @@ MESSAGES = [
 )
 def test_a_rule_that_quotes_a_result_is_refused(detail):
     teacher = Pupil(None, ("lookup", {}), "")
-    teacher.proposal = lambda chat: World.add(
-        f"Look up the parcel for {detail}.",
-        "Principles" if "You edit the shared guide" in chat.text else "Planning",
-    )
+    rule = f"Look up the parcel for {detail}."
+    for_tool = World.teach(rule, guide="tools/lookup.md", section="Planning")
+    teacher.lesson = lambda chat: {"wordings": World.teach(rule)["wordings"] + for_tool["wordings"]}
+    teacher.rewording = lambda chat: {"text": f"Always find the parcel of {detail}."}
     # Only a model can tell that the last detail is private, and it must be shown the result.
     teacher.screening = lambda chat: {"leaks": "surgery" in detail and RESULT in chat.text}
     logs = [{"messages": MESSAGES, "score": 0, "comment": "Useless."}]
@@ -38,5 +38,5 @@ def test_a_rule_that_quotes_a_result_is_refused(detail):
     with fake_models(teacher) as server:
         learned = memeagent.learn(logs=logs, out="out", base_url=server.base_url)
 
-    assert [edit.fate for edit in read_history(learned.run).edits] == ["leak", "leak"]
+    assert [edit.fate for edit in read_history(learned.run).edits] == ["leak"] * 4
     assert not any(detail in path.read_text() for path in Path("out").rglob("*.*"))

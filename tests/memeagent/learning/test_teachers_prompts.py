@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 PROMPT = "You handle refunds for a shop. Be brief."
 FACT = "Returns go through the Zephyrix portal."
-TEACHERS = {"needs", "plan", "draft", "checks", "proposal", "screening"}
+TEACHERS = {"needs", "plan", "draft", "checks", "finding", "lesson", "screening"}
 OF_MEMES = re.compile(
     r"(?i)\b(meme|face|panel|picture|image|figure|look-alike|joke|wordplay|pun|tone|sight|pose"
     r"|species|crop|a character|lead)s?\b"
@@ -31,9 +31,7 @@ def teach_refunds(rule=LESSON):
     """Return the guides, and the text that each role was sent."""
     pupil = Pupil(lambda chat: "Use Zephyrix.", ("policy", {"topic": "returns"}), FACT)
     pupil.rollout = lambda chat: "Use Zephyrix." if rule in chat.system else "No idea."
-    pupil.proposal = lambda chat: (
-        World.add(rule) if "You edit the shared guide" in chat.text else {"action": "none"}
-    )
+    pupil.lesson = lambda chat: World.teach(rule)
     rows = [{"question": f"How do I return lamp {n}?", "reference": FACT} for n in range(4)]
     with fake_models(pupil) as server:
         learned = memeagent.learn(
@@ -63,7 +61,7 @@ def test_the_meme_agents_teachers_keep_their_rules(world):
 
     assert "A region is a panel" in sent["Needs"]
     assert all("A face is no clue" in sent[kind] for kind in ("Draft", "Checks"))
-    assert sent["Proposal"].count("only a face could have given") == 1
+    assert sent["Lesson"].count("only a face could have given") == 1
     assert sent["Screening"].count("These tasks are memes") == 1
     assert "image_search" not in sent["plan"], "it has no such tool here"
 
@@ -79,4 +77,4 @@ def test_the_curator_and_the_screen_follow_keep_facts(monkeypatch, keep_facts):
     guides, sent = teach_refunds(FACT)
 
     assert (FACT in guides.prompt()) == keep_facts
-    assert ("may hold a name or a fact of the business" in sent["proposal"]) == keep_facts
+    assert ("may hold a name or a fact of the business" in sent["lesson"]) == keep_facts

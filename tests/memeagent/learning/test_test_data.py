@@ -68,7 +68,7 @@ def test_adding_it_to_a_finished_run_pays_only_for_the_test_and_only_once(world,
 
 
 def test_guides_that_did_not_change_are_scored_once(world, test_data):
-    world.proposal = lambda chat: {"action": "none", "reason": "It is covered."}
+    world.lesson = lambda chat: world.teach()
 
     assert "6.00 of 15 under the starting guides, n = 3" in world.adapt("--test", test_data).out
     assert len(about_the_test(world)) == 9

@@ -110,15 +110,17 @@ def test_the_preset_and_never_the_model_decides_whether_edits_are_tried_at_once(
             return error(400, "registry.ollama.ai/library/gemma3:4b does not support tools")
         if chat.kind == "probe":
             return "OK"
+        answer = {"explanation": RIGHT if rule in chat.system else WRONG}
         if prompted:
-            return FINISH if "Result of" in chat.text else SEARCH
-        return ANSWER if chat.results else calls(("text_search", {"query": "tower"}))
+            return action("final_answer", answer) if "Result of" in chat.text else SEARCH
+        return answer if chat.results else calls(("text_search", {"query": "tower"}))
 
     def proposal(chat):
         is_shared = "You edit the shared guide" in chat.text
         return {"action": "none"} if is_shared or rule in chat.text else world.add(rule, "Planning")
 
     rule, world.proposal = "Ask in two words.", proposal
+    world.lesson = lambda chat: world.teach(rule, guide="tools/text_search.md", section="Planning")
     with fake_models(agent) as small:
         arguments = [
             *("--base-url", small.base_url, "--no-tracebuilder", "--batch-size", 2),
@@ -132,41 +134,35 @@ def test_the_preset_and_never_the_model_decides_whether_edits_are_tried_at_once(
         world.adapt(*arguments)
         assert (len(small.chats), len(world.server.chats)) == made
 
-    assert {"said to the agent again" in c.text for c in world.chats("Proposal")} == {not paper}
-    assert {"picks one action" in c.text for c in world.chats("Proposal")} == {prompted}
-    assert not any("final_answer" in chat.text for chat in world.chats("Proposal"))
-    first, second = (c.text for c in world.chats("Proposal") if "You edit the shared" in c.text)
-    assert (f"(tools/text_search.md, Planning; new) {rule}" in first) != paper
-    assert f"Planning; {'new' if paper else 'learned earlier'}) {rule}" in second
+    curating = world.chats("Proposal" if paper else "Lesson")
+    assert not world.chats("Lesson" if paper else "Proposal")
+    assert {"said to the agent again" in chat.text for chat in curating} == {not paper}
+    assert {"picks one action" in chat.text for chat in curating} == {prompted}
+    assert not any("final_answer" in chat.text for chat in curating)
     rollouts = [chat for chat in small.chats if chat.kind != "probe"]
-    assert {rule in c.system for c in rollouts if world.meme(c) == "hard2"} == {not paper}
+    assert any(rule in c.system for c in rollouts if world.meme(c) == "hard2") != paper
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("harmed_in", [2, 3], ids=["seen by the curator", "in the last batch"])
-def test_an_edit_that_fails_its_trial_does_not_take_the_good_one_with_it(world, harmed_in):
+def test_an_edit_that_loses_its_race_does_not_take_the_good_one_with_it(world):
     def agent(chat):
         right = LESSON in chat.system and harm not in chat.system
+        right &= not world.meme(chat).startswith("lost")
         return action("final_answer", {"explanation": RIGHT if right else WRONG})
 
-    def proposal(chat):
-        rule = {1: LESSON, harmed_in: harm}.get(next(batches))
-        return world.add(rule) if rule else {"action": "none"}
-
-    harm, batches, world.proposal = "Answer from the colours alone.", itertools.count(1), proposal
+    harm, lessons = "Answer from the colours alone.", itertools.count()
+    world.lesson = lambda chat: world.teach(*[[LESSON], [harm], []][next(lessons)])
+    world.data = world.write("adapt", ["hard1", "lost1", "lost2"])
     with fake_models(agent, **LLAMA) as small:
         world.adapt(
-            *("--base-url", small.base_url, "--no-tracebuilder", "--batch-size", 1),
+            *("--base-url", small.base_url, "--no-tracebuilder", "--epochs", 3),
             *("--curator-base-url", world.server.base_url, "--curator-model", "curator"),
             *("--judge-base-url", world.server.base_url, "--judge-model", "judge"),
         )
 
-    (epoch,) = world.history().epochs
-    assert {e.new: e.fate for e in epoch.edits if e.new} == {LESSON: "kept", harm: "gate"}
-    assert not epoch.other_decisions and harm.encode() not in world.files()["shared.md"]
-    told = world.chats("Proposal")[-1].text
-    assert ("averaged 12.0 points, and the latest 3.0" in told) == (harmed_in == 2)
-    assert (f"Before: nothing After: {harm}" in told) == (harmed_in == 2)
+    assert {e.new: e.fate for e in world.history().edits if e.new} == {LESSON: "kept", harm: "race"}
+    assert harm.encode() not in world.files()["shared.md"]
+    assert f"{harm} Outcome: it gained nothing" in world.chats("Lesson")[-1].text
 
 
 def test_after_the_last_round_the_schema_leaves_only_the_answer(meme, web):

@@ -70,6 +70,7 @@ def test_a_reader_can_follow_a_rule_back_to_its_evidence(world):
         return calls(search, ("crop", {"box": [0, 500, 500, 1000]}))
 
     world.plan = plan
+    world.lesson = lambda chat: world.teach(LESSON, cases=[2])
     world.scores = lambda c: "Unsure." if canary("easy1") in c.text else World.scores(world, c)
     world.adapt("--price", "1000/2000")
     report = world.folder / "learned.run" / "report.html"
@@ -212,7 +213,7 @@ def test_a_run_that_is_capped_before_validation_shows_no_change_and_its_small_co
 
 
 def test_a_run_whose_every_edit_leaked_names_the_refused_word(world):
-    world.proposal = lambda chat: world.add("Think of Quist.")
+    world.lesson = lambda chat: world.teach("Think of Quist.")
     ran = world.adapt()
 
     for said in (" ".join(ran.out.split()), words_in(world.folder / "learned.run" / "report.html")):
