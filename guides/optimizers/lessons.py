@@ -224,7 +224,11 @@ class _Screen:
         examples = [case.example for case in self.read]
         with scope("screen"):
             leak = await self.harness.screen.objection(edit.new, examples, attempts)
-        return ("leak", str(leak)) if leak else None
+        if not leak:
+            return None
+        # The rewording has one try, so it is told of every word at fault.
+        unnamed = ", ".join(f'"{words}"' for words in leak.words if f'"{words}"' not in leak)
+        return "leak", f"{leak.rstrip('.')}; at fault: {unnamed}" if unnamed else str(leak)
 
     async def _conflict(self, edit: Edit) -> tuple[EditFate, str] | None:
         """Refuse a rule that tells the agent to do what a pinned rule forbids."""

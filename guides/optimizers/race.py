@@ -29,6 +29,12 @@ _FRESH_SAMPLES = 100
 """Samples from this number on belong to finals, and so to no group."""
 
 
+def most_rollouts(wordings: int, unseen: int) -> int:
+    """Return the most rollouts that a race takes, if its final has so many unseen examples."""
+    heats = wordings * FAILURES_IN_HEAT + (wordings // 2 + 1) * PASSES_IN_HEAT
+    return heats + 2 * max(_FEWEST_IN_FINAL, FAILURES_IN_FINAL + unseen)
+
+
 @dataclass
 class Entrant:
     """One wording, with the guides that it would make."""

@@ -9,7 +9,7 @@ from guides.format import Guides, from_files
 from guides.optimizers import paper
 from guides.optimizers.failures import Case, run_batch
 from guides.optimizers.lessons import CASES_SHOWN, Lesson, write_lesson
-from guides.optimizers.race import FAILURES_IN_FINAL, FAILURES_IN_HEAT, Entrant, Race
+from guides.optimizers.race import FAILURES_IN_FINAL, FAILURES_IN_HEAT, Entrant, Race, most_rollouts
 from guides.optimizers.rollouts import Rollouts
 from guides.run.effort import BUILD, EFFORTS, Effort
 from guides.run.estimate import Calls, Workload
@@ -108,10 +108,18 @@ class _Run:
         """Return whether the effort allows a further batch, and a race after it."""
         harness, options = self.harness, self.harness.options
         spent = sum(epoch.spent for epoch in harness.history.epochs)
-        batch = sum(map(harness.can_roll_out, waiting[: options.groups_in_batch]))
+        batch = [*filter(harness.can_roll_out, waiting[: options.groups_in_batch])]
         if options.every_epoch or not spent or not batch:
             return True
-        return spent + batch + _race_cost(options, harness.effort) <= harness.effort.rollouts
+        effort, size = harness.effort, 1 if harness.agent.is_greedy else options.group_size
+        # The last final may have made the first rollout of each of these groups.
+        epoch = harness.history.epochs[-1]
+        raced = {key.rsplit("/", 2)[0] for key in epoch.raced} - {g.example for g in epoch.groups}
+        groups = sum(size - (example.id in raced) for example in batch)
+        builds = BUILD * effort.builds * options.tracebuilder
+        guard = self.race_guard.most_rollouts if self.race_guard else 0
+        race = most_rollouts(effort.wordings, options.groups_in_batch)
+        return spent + groups + builds + race + guard <= effort.rollouts
 
     def _end_if_spent(self, waiting: Sequence[Example]) -> None:
         # Logs cost no rollout, and those that are still unread may hold other lessons.

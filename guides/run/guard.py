@@ -36,6 +36,12 @@ class GuardCases:
     _cases: list[Example] | None = None
     _named: dict[str, list[bool | None]] = field(default_factory=dict)
 
+    @property
+    def most_rollouts(self) -> int:
+        """The most that the next objection takes. The starting guides are tried only once."""
+        cases = self.most if self._cases is None else len(self._cases)
+        return cases if self._named else 2 * cases
+
     async def objection(self, guides: Guides) -> str | None:
         """Return why these guides cannot win, if they name more strangers than the start."""
         if self._cases is None:

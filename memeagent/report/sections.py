@@ -62,6 +62,7 @@ def _row(anchor: str, group: Group, options: Options, epoch: Epoch) -> TraceRow:
 
 def _read_by_curator(group: Group, options: Options, epoch: Epoch) -> list[Attempt]:
     if options.race:
-        shown = [group.failure(options.pass_mark), group.success(options.pass_mark), group.build]
+        built = group.build if group.build and group.build.route is not None else None
+        shown = [group.failure(options.pass_mark), group.success(options.pass_mark) or built]
         return [one for one in shown if one and group.example in epoch.read]
     return [one for _, one in traces_shown(group, options) if options.method == "mememind"]
