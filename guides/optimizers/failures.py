@@ -62,7 +62,9 @@ async def run_batch(rollouts: Rollouts, examples: Sequence[Example], guides: Gui
         for case in cases
         if options.tracebuilder and all_failed(case.group.attempts, options.pass_mark)
         if case.group.cause == "not found" and harness.teachers.builder_tools(case.example.task)
-    ][: harness.effort.builds]
+    ]
+    tried = {group.example for group in harness.history.groups if group.build}
+    wanted = sorted(wanted, key=lambda case: case.example.id in tried)[: harness.effort.builds]
     rollouts.epoch.spent += BUILD * len(wanted)
     built = await gather(_with_build(harness, case, guides) for case in wanted)
     cases = list({case.example.id: case for case in (*cases, *built)}.values())

@@ -92,7 +92,6 @@ async def write_lesson(
     except CallFailed as error:
         harness.watch("The curator", current_scope().path, error.note)
         return Lesson([Edit(guide=SHARED, batch=number, fate="failed", detail=error.note)])
-    harness.watch("The curator", current_scope().path, None)
     cited = [case for place, case in enumerate(shown, 1) if place in reply.cases]
 
     def blank(guide: str, **more: Any) -> Edit:
@@ -100,6 +99,7 @@ async def write_lesson(
         return Edit(guide=guide, batch=number, reason=reply.reason, examples=ids, **more)
 
     if not reply.wordings:
+        harness.watch("The curator", current_scope().path, None)
         return Lesson([blank(SHARED, fate="no change")])
     distinct = {one.model_dump_json(): one for one in reply.wordings[: harness.effort.wordings]}
     screen = _Screen(harness, guides, editable, shown)
@@ -108,6 +108,8 @@ async def write_lesson(
         for place, wording in enumerate(distinct.values(), 1)
     )
     edits = [edit for some in tries for edit in some]
+    unchecked = all(edit.fate == "failed" for edit in edits)
+    harness.watch("The curator", current_scope().path, edits[0].detail if unchecked else None)
     replays = reply.changes == "answer" and harness.agent.can_replay
     entrants: list[Entrant] = []
     for edit in (edit for edit in edits if edit.fate == "pending"):
@@ -226,6 +228,8 @@ class _Screen:
             leak = await self.harness.screen.objection(edit.new, examples, attempts)
         if not leak:
             return None
+        if leak.failure:
+            return "failed", leak.failure
         # The rewording has one try, so it is told of every word at fault.
         unnamed = ", ".join(f'"{words}"' for words in leak.words if f'"{words}"' not in leak)
         return "leak", f"{leak.rstrip('.')}; at fault: {unnamed}" if unnamed else str(leak)
@@ -245,7 +249,7 @@ class _Screen:
             with scope("pinned rules"):
                 found = await ask(self.harness.teachers.curator, Conflict, prompt, check=fault)
         except CallFailed as error:
-            return "failed", f"it could not be checked against the pinned rules ({error.note})"
+            return "failed", error.note
         if not found.pinned_rule:
             return None
         return "pinned", f'it goes against the pinned rule "{pinned[found.pinned_rule - 1]}"'

@@ -215,7 +215,8 @@ def calls(work: Workload) -> Calls:
     each = groups + _race_cost(options, effort) + BUILD * builds
     lessons = options.epochs * work.examples / batch
     if not options.every_epoch:
-        lessons = min(lessons, max(1, effort.rollouts / each))
+        last = batch * options.group_size + BUILD * builds + most_rollouts(effort.wordings, batch)
+        lessons = min(lessons, 1 + max(0, effort.rollouts - last) // each)
     gates = min(options.epochs, math.ceil(lessons * batch / work.examples))
     repeated = options.sequential_gate and work.validation >= FEWEST_TO_TEST
     most = effort.gate_passes if repeated else 1

@@ -30,7 +30,7 @@ EFFORTS: dict[EffortName, Effort] = {
         rollouts=90, group_size=1, builds=2, wordings=2, patience=2, gate_passes=1, guard_cases=4
     ),
     "medium": Effort(
-        rollouts=180, group_size=2, builds=2, wordings=3, patience=3, gate_passes=2, guard_cases=6
+        rollouts=200, group_size=2, builds=2, wordings=3, patience=3, gate_passes=2, guard_cases=6
     ),
     "heavy": Effort(
         rollouts=900, group_size=4, builds=5, wordings=4, patience=5, gate_passes=4, guard_cases=16

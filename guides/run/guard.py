@@ -51,6 +51,8 @@ class GuardCases:
                     self._cases.append(example)
         both = zip(*await gather(map(self._outcomes, (self.start, guides))), strict=True)
         pairs = [pair for pair in both if None not in pair]
+        if 2 * len(pairs) < len(self._cases):
+            return f"only {len(pairs)} of {len(self._cases)} guard cases were answered"
         before, after = (sum(bool(pair[side]) for pair in pairs) for side in (0, 1))
         if after <= before:
             return None

@@ -218,7 +218,8 @@ class History(BaseModel):
     @property
     def causes_in_words(self) -> str:
         counts = ", ".join(f"{cause} in {count}" for cause, count in self.causes.items())
-        return f"The evidence was {counts}."
+        twice = sum(group.diagnosis.also_not_used for group in self.groups if group.diagnosis)
+        return f"The evidence was {counts}." + (f" {twice} had two causes." if twice else "")
 
     @property
     def groups(self) -> list[Group]:

@@ -231,10 +231,12 @@ class Leak(str):
     """
 
     words: tuple[str, ...]
+    failure: str | None
+    """Why the screening model could not be asked, if that is the only reason."""
 
-    def __new__(cls, reason: str, words: Iterable[str] = ()) -> Self:
+    def __new__(cls, reason: str, words: Iterable[str] = (), failure: str | None = None) -> Self:
         leak = super().__new__(cls, reason)
-        leak.words = tuple(words)
+        leak.words, leak.failure = tuple(words), failure
         return leak
 
 
@@ -274,7 +276,7 @@ class Screen:
         try:
             screening = await ask(self.model, Screening, prompt)
         except CallFailed as error:
-            return Leak(f"it could not be screened ({error})")
+            return Leak(f"it could not be screened ({error})", failure=error.note)
         if not screening.leaks:
             return None
         blamed = (words for words in screening.words if mentions(rule, words))

@@ -62,7 +62,7 @@ _FLAGS: dict[str, tuple[Any, str | None, str]] = {
     ),
     "preset": (Literal["paper"], None, "The published settings, with our additions off."),
     "effort": (Literal["light", "medium", "heavy"], None, "How much to spend. medium by default."),
-    "epochs": (int, "N", "Passes over the data, whatever the effort. By default up to 3."),
+    "epochs": (int, "N", "Whole passes over the data, past the effort's limit on rollouts."),
     "group_size": (int, "N", "Rollouts of each example. By default the effort decides."),
     "batch_size": (int, "N", "Groups for each edit. 10 by default."),
     "pass_mark": (

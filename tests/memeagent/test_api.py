@@ -16,7 +16,7 @@ from guides.run.folder import read_history
 from memeagent import CallFailed, RoleFailed, SetupError
 from tests.fakes import world as memes
 from tests.fakes.commands import run
-from tests.fakes.learner import LESSON, TOOL_LESSON, Pupil, role_of
+from tests.fakes.learner import Pupil, role_of
 from tests.fakes.models import MODEL, completion, error, fake_models
 
 PUBLIC = """CallFailed Detection Error Evaluation Explanation Guides Learned RoleFailed SetupError
@@ -155,14 +155,16 @@ def scores(learned):
     return learned.summary["validation"]["before"], learned.summary["validation"]["after"]
 
 
-def test_learn_teaches_a_foreign_model_and_its_guides_plug_back_in(school):
+@pytest.mark.parametrize("for_tool", [False, True])
+def test_learn_teaches_a_foreign_model_and_its_guides_plug_back_in(school, for_tool):
+    school.pupil.for_tool = for_tool
     learned = school.learn(prompt="Answer about crates.", record_prompt=True)
 
-    assert scores(learned) == (0, 1) and learned.summary["traces_built"] == 3
+    assert scores(learned) == (0, 1) and learned.summary["traces_built"] == 2
     assert not any("meme" in json.dumps(chat.body).lower() for chat in school.chats)
     assert not any("00" in chat.text for chat in school.chats if role_of(chat) == "rollout")
     (tool,), prompt = memeagent.apply_guides("learned", [notes])
-    assert LESSON in prompt and TOOL_LESSON in tool.description
+    assert school.pupil.rule in (tool.description if for_tool else prompt)
     exported = json.loads(run("guides", "export", "learned", "--format", "json").out)
     assert exported["system_prompt"].startswith("Answer about crates.")
     assert exported["tools"][0]["function"]["description"] == tool.description
@@ -175,7 +177,7 @@ async def test_a_judge_may_be_a_model_and_then_it_curates_too(school):
 
     assert scores(learned) == (0.1, 0.9)
     taught = {role_of(chat) for chat in school.chats if chat.body["model"] == "teacher"}
-    assert taught == {"grade", "checks", "proposal", "screening"}
+    assert taught == {"grade", "checks", "finding", "lesson", "screening"}
 
 
 async def test_in_a_notebook_learn_takes_asynchronous_tools_and_judges(school):
@@ -194,7 +196,7 @@ async def test_in_a_notebook_learn_takes_asynchronous_tools_and_judges(school):
     )
 
     assert scores(learned) == (0, 1) and learned.summary["validation"]["examples"] == 3
-    assert any("Mind the unit." in c.text for c in school.chats if role_of(c) == "proposal")
+    assert any("Mind the unit." in c.text for c in school.chats if role_of(c) == "lesson")
 
 
 def test_a_judge_that_blocks_does_not_hold_up_the_others(school):

@@ -71,7 +71,6 @@ def test_the_effort_holds_for_larger_groups(size):
     assert len(asked) <= EFFORTS["medium"].rollouts and "was spent" in history.ended
 
 
-@pytest.mark.xfail(strict=True, reason="The default effort is estimated at over 5 million tokens.")
 def test_the_default_is_estimated_at_under_five_million_tokens(world):
     world.data = world.write("adapt", [f"hard{number}" for number in range(100)])
     held = world.write("validation", [f"easy{number}" for number in range(40)])

@@ -61,7 +61,7 @@ def test_the_meme_agents_teachers_keep_their_rules(world):
 
     assert "A region is a panel" in sent["Needs"]
     assert all("A face is no clue" in sent[kind] for kind in ("Draft", "Checks"))
-    assert sent["Lesson"].count("only a face could have given") == 1
+    assert sent["Lesson"].count("only a face gives") == 1
     assert sent["Screening"].count("These tasks are memes") == 1
     assert "image_search" not in sent["plan"], "it has no such tool here"
 
