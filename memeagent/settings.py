@@ -5,8 +5,9 @@ import json
 import logging
 import os
 import re
-from collections.abc import Iterable
-from itertools import product
+from collections.abc import Iterable, Iterator
+from copy import copy
+from itertools import chain, product
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
@@ -133,14 +134,20 @@ class RoleSettings(BaseModel):
 
     model: str | None = None
     base_url: Url | None = None
-    api_key: Key | None = None
+    api_key: Key | None = Field(None, description="The key for the agent's endpoint.")
     price: Price = None
-    extra_headers: Annotated[Headers | None, NoDecode, BeforeValidator(_table)] = None
+    extra_headers: Annotated[Headers | None, NoDecode, BeforeValidator(_table)] = Field(
+        None, description="Headers for the agent's requests. Their values are hidden as keys are."
+    )
     extra_body: Annotated[Body | None, NoDecode, BeforeValidator(_table)] = None
 
 
 class Settings(BaseSettings, RoleSettings):
-    """Every setting is described in docs/settings.md. Build one with `load_settings`."""
+    """All the settings, which `load_settings` builds.
+
+    One that has a flag is described by the flag's help in cli/options.py, and any other by its
+    field. The table in docs/reference.md is generated from both.
+    """
 
     model_config = SettingsConfigDict(
         env_prefix="MEMEAGENT_",
@@ -150,16 +157,37 @@ class Settings(BaseSettings, RoleSettings):
         hide_input_in_errors=True,
     )
 
-    temperature: float | None = Field(None, ge=0, le=2)
+    temperature: float | None = Field(
+        None,
+        ge=0,
+        le=2,
+        description="The agent's. By default 0.7, but outside adapt it is 0 for detecting and "
+        "for the embedded model.",
+    )
     max_reply_tokens: int | None = Field(None, ge=16)
-    context_tokens: int | None = Field(None, ge=1024)
+    context_tokens: int | None = Field(
+        None,
+        ge=1024,
+        description="The context window of the models at the agent's URL. "
+        "By default the server is asked.",
+    )
     text_only: bool = False
-    prompted_tools: bool = False
-    max_images: int = Field(8, ge=1)
-    box_scale: Literal["thousandths", "pixels", "none"] | None = None
+    prompted_tools: bool = Field(
+        False, description="List the agent's tools in its prompt, even if its server takes tools."
+    )
+    max_images: int = Field(
+        8, ge=1, description="The most pictures in one request, for every role."
+    )
+    box_scale: Literal["thousandths", "pixels", "none"] | None = Field(
+        None,
+        description="The unit of the model's crop boxes: thousandths, pixels, or none to crop "
+        "by panel only. By default the model's name decides.",
+    )
     timeout: float = Field(300, gt=0)
-    ca_bundle: Folder | None = None
-    retries: int = Field(4, ge=0)
+    ca_bundle: Folder | None = Field(
+        None, description="A PEM file of more certificate authorities to trust."
+    )
+    retries: int = Field(4, ge=0, description="How often a failed model call is repeated.")
     concurrency: int | None = Field(None, ge=1, le=1024)
     device: Annotated[str, AfterValidator(_device)] = "auto"
     ray: str | None = None
@@ -167,7 +195,11 @@ class Settings(BaseSettings, RoleSettings):
 
     guides: Folder | None = None
     max_rounds: int = Field(MAX_ROUNDS, ge=1, le=100)
-    search_first: bool = True
+    search_first: bool = Field(
+        True,
+        description="Put what the library recognises into the first request to the model. "
+        "The flag --no-search-first turns it off.",
+    )
     effort: Literal["light", "medium", "heavy"] = "medium"
     test: str | None = None
     keep_facts: bool = False
@@ -175,20 +207,33 @@ class Settings(BaseSettings, RoleSettings):
     context: str = Field("", max_length=LONGEST_CONTEXT)
     question: str = Field("", max_length=LONGEST_QUESTION)
     column: Annotated[tuple[tuple[str, str], ...], NoDecode, BeforeValidator(_pairs)] = ()
-    home: Folder = Field(default_factory=lambda: user_data_path("memeagent", appauthor=False))
+    home: Folder = Field(
+        default_factory=lambda: user_data_path("memeagent", appauthor=False),
+        description="Your data folder, such as ~/.local/share/memeagent. It holds the default "
+        "library, caches and unfinished evaluations.",
+    )
     library: Folder | None = None
     embedder: str | None = None
     ranker: Folder | None = None
     top_k: int = Field(5, ge=1, le=50)
 
     web: Annotated[tuple[Provider, ...], NoDecode, BeforeValidator(_listed)] = ()
-    wiki_contact: str = Field("", pattern=r"^[ -~]*$", max_length=200)
-    wikipedia_url: Url = WIKIPEDIA_URL
+    wiki_contact: str = Field(
+        "",
+        pattern=r"^[ -~]*$",
+        max_length=200,
+        description="Your email address or site, which is sent to wikis with each request.",
+    )
+    wikipedia_url: Url = Field(WIKIPEDIA_URL, description="Wikipedia's address, or a mirror's.")
     offline: bool = False
     upload_images: bool = False
-    web_cache_hours: float = Field(168, ge=0)
-    allow_domains: Words = ()
-    block_domains: Words = ()
+    web_cache_hours: float = Field(
+        168, ge=0, description="How long a web search is kept on disk. 0 turns the cache off."
+    )
+    allow_domains: Words = Field((), description="Keep only web pages on these domains.")
+    block_domains: Words = Field(
+        (), description="Drop pages and pictures on these domains, even allowed ones."
+    )
 
     _chat_models: dict[Role, Any] = PrivateAttr(default_factory=dict)
     _tools: list[Any] = PrivateAttr(default_factory=list)
@@ -232,15 +277,27 @@ def flag_of(role: Role, setting: str) -> str:
     return f"--{prefix_of(role)}{setting}".replace("_", "-")
 
 
-_MORE: dict[str, Any] = {
-    **{
-        prefix_of(role) + name: (field.annotation, field)
-        for role in get_args(Role)
-        for name, field in RoleSettings.model_fields.items()
-    },
-    **dict.fromkeys(_KEYS, (Key | None, None)),
-    **{f"{service.service}_url": (Url, service.default_url) for service in SERVICES},
-}
+def _role_fields(role: Role) -> Iterator[tuple[str, Any]]:
+    for name, field in RoleSettings.model_fields.items():
+        own = copy(field)
+        if field.description:
+            own.description = field.description.replace("agent", role)
+        elif name == "extra_body" and role != "agent":  # Only the agent's has a flag.
+            own.description = f"More fields for the {role}'s requests."
+        yield prefix_of(role) + name, (field.annotation, own)
+
+
+def _service_fields() -> Iterator[tuple[str, Any]]:
+    for service in SERVICES:
+        name = service.service
+        if (key := f"{name}_api_key") in _KEYS:
+            about = f"The key for {name}. The variable {key.upper()} sets it too."
+            yield key, (Key | None, Field(None, description=about))
+        about = f"Where requests to {name} go."
+        yield f"{name}_url", (Url, Field(service.default_url, description=about))
+
+
+_MORE = dict(chain(*map(_role_fields, get_args(Role)), _service_fields()))
 AllSettings = create_model("AllSettings", __base__=Settings, __module__=__name__, **_MORE)
 
 

@@ -1,28 +1,49 @@
-"""The manual's flags, links and benchmarks exist."""
+"""The manual is short, and its flags, links, pictures and benchmarks exist."""
 
 import re
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
+from markdown_it import MarkdownIt
 
 from tests.fakes.commands import run
+from tests.manual.reference import COMMANDS, GENERATED
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-GROUPS = ("library", "guides", "patterns", "evidence")
+MANUAL = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+MOST_WORDS = 20_000
+GROUPS = {name.split()[0] for name in COMMANDS if " " in name}
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+def markdown_files():
+    command = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "*.md"]
+    names = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    return [name for name in names.splitlines() if (ROOT / name).exists()]
 
 
-def anchors(page):
-    headings = re.findall(r"^#+ (.+)", page.read_text("utf-8"), re.M)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+each_page = pytest.mark.parametrize("page", markdown_files())
+
+
+def rendered(path):
+    return MarkdownIt().enable("table").render(path.read_text("utf-8"))
+
+
+def anchors(path):
+    headings = re.findall(r"<h\d>(.*?)</h\d>", rendered(path))
+    return {re.sub(r"<.*?>|&\w+;|[^\w -]", "", one.lower()).replace(" ", "-") for one in headings}
+
+
+def test_the_manual_is_short():
+    words = {page.name: len(GENERATED.sub("", page.read_text("utf-8")).split()) for page in MANUAL}
+
+    assert sum(words.values()) <= MOST_WORDS, words
 
 
 @each_page
 def test_commands_use_flags_that_exist(page):
-    blocks = "".join(re.findall(r"```sh\n(.*?)```", page.read_text("utf-8"), re.S))
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S))
     for line in re.findall(r"\bmemeagent (.*)", blocks.replace("\\\n", " ")):
         words = shlex.split(line, comments=True)
         offered = run(*words[: 1 + (words[0] in GROUPS)], "--help").out
@@ -30,11 +51,19 @@ def test_commands_use_flags_that_exist(page):
 
 
 @each_page
-def test_links_and_benchmarks_lead_somewhere(page):
-    text = page.read_text("utf-8")
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        target = page.parent / path if path else page
-        assert target.exists()
-        assert not anchor or anchor in anchors(target)
-    for name in re.findall(r"-m benchmarks\.(\w+)", text):
-        assert name in {path.stem for path in (ROOT / "benchmarks").iterdir()}
+def test_links_and_pictures_lead_somewhere(page):
+    source, dead = ROOT / page, []
+    for link in re.findall(r'<\w[^>]*? (?:href|src|srcset)="(?!\w+:)([^"]*)"', rendered(source)):
+        path, _, anchor = link.partition("#")
+        target = source.parent / path if path else source
+        if not target.exists() or (anchor and anchor not in anchors(target)):
+            dead.append(link)
+
+    assert not dead
+
+
+@each_page
+def test_the_benchmarks_that_a_page_runs_exist(page):
+    named = re.findall(r"-m benchmarks\.(\w+)", (ROOT / page).read_text("utf-8"))
+
+    assert set(named) <= {path.stem for path in (ROOT / "benchmarks").iterdir()}

@@ -16,7 +16,7 @@ from tests.fakes.models import calls, fake_models
 
 ROOT = Path(__file__).parent.parent
 FILES = re.findall(
-    r"```python\n# (\S+)\n(.*?)```", (ROOT / "docs/development.md").read_text("utf-8"), re.S
+    r"```python\n# (\S+)\n(.*?)```", (ROOT / "CONTRIBUTING.md").read_text("utf-8"), re.S
 )
 LINES = {
     "tooling/web/providers": ("    ddgs.Ddgs,\n", "    acme.Acme,\n"),
