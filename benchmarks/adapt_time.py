@@ -1,6 +1,6 @@
-"""The time and the tokens of one epoch against a scripted server, beside gepa's.
+"""The time and the tokens of a default `adapt` against a scripted server, beside gepa's.
 
-With --against, the memeagent in another checkout runs the same epoch too. Options that are not
+With --against, the memeagent in another checkout runs with its own defaults too. Options that are not
 listed here go to `adapt`.
 """
 
@@ -20,11 +20,11 @@ from benchmarks import slow_server
 from benchmarks.data import folder, rows, write_rows
 
 SLOTS = 32
-MEMES, HELD_OUT, GROUP = 100, 40, 8
+MEMES, HELD_OUT = 100, 40
 
 
 class Measured(NamedTuple):
-    """What one epoch took."""
+    """What one run took."""
 
     calls: int
     seconds: float
@@ -54,8 +54,7 @@ def notes_library(scratch: Path) -> Path:
 def adapt_command(url: str, data: tuple[Path, Path], out: Path, *more: str) -> list[str]:
     return [
         *(sys.executable, "-m", "memeagent", "adapt", str(data[0]), "--validation", str(data[1])),
-        *("--out", str(out), "--base-url", f"{url}/v1", "--epochs", "1"),
-        *("--group-size", str(GROUP), "--concurrency", str(SLOTS), *more),
+        *("--out", str(out), "--base-url", f"{url}/v1", "--concurrency", str(SLOTS), *more),
     ]
 
 
@@ -99,7 +98,8 @@ def recorded_rollouts(out: Path) -> int:
     for epoch in history["epochs"]:
         count += sum(len(group["attempts"]) for group in epoch["groups"])
         passes += [epoch["validation"], *epoch["repeats"], epoch.get("last_trial", {})]
-        passes += epoch.get("other_passes", ())
+        passes += [*epoch.get("other_passes", ()), epoch.get("raced", {})]
+        count += sum(bool((group["build"] or {}).get("followed")) for group in epoch["groups"])
     return count + sum(map(len, passes))
 
 
