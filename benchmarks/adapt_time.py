@@ -1,7 +1,7 @@
 """The time and the tokens of a default `adapt` against a scripted server, beside gepa's.
 
-With --against, the memeagent in another checkout runs with its own defaults too. Options that are not
-listed here go to `adapt`.
+With --against, the memeagent in another checkout runs with its own defaults too. Options that
+are not listed here go to `adapt`.
 """
 
 import argparse

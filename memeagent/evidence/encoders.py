@@ -46,6 +46,8 @@ class Text(NamedTuple):
 class PieceEncoder(SentenceEncoder):
     """A text encoder that keeps each token's state as well as their mean. It takes any BERT."""
 
+    precision = "float32"  # Nothing is known of what fewer bits do to another model's tokens.
+
     def encode(self, texts: Sequence[str]) -> list[Text]:
         """Encode one batch of texts.
 

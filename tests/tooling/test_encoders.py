@@ -95,7 +95,7 @@ def test_vectors_stay_comparable_with_those_of_the_publishers_models():
 
     assert siglip.Siglip().embed_pictures([PICTURE])[0] @ unit(looks[1][0].numpy()) > 0.99
     assert picture_embedder("dinov2").embed_pictures([PICTURE])[0] @ dinov2 > 0.999
-    assert sentence_encoder().embed([text])[0] @ unit(words[0][0].mean(0).numpy()) > 0.9999
+    assert sentence_encoder().embed([text])[0] @ unit(words[0][0].mean(0).numpy()) > 0.999
 
 
 @pytest.mark.models

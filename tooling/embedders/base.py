@@ -21,6 +21,7 @@ Vectors = NDArray[np.float32]
 Run = Callable[..., Sequence[Vectors]]
 """A loaded encoder. It takes a batch as arrays, and returns arrays."""
 
+Precision = Literal["float32", "bfloat16", "int8"]
 T = TypeVar("T")
 
 NEEDS = ("torch", "transformers", "openvino")
@@ -75,7 +76,7 @@ class Encoder:
     """Take that model and the input tensors, and return the output tensors."""
     inputs: Sequence[tuple[Sequence[int], type]]
     """The shape and type of each input. A size of -1 may vary."""
-    precision: Literal["float32", "bfloat16", "int8"]
+    precision: Precision
     """The lowest that leaves its vectors comparable with those stored in float32."""
 
 

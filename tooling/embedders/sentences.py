@@ -10,7 +10,7 @@ import regex
 from boltons.cacheutils import LRU
 from numpy.typing import NDArray
 
-from tooling.embedders.base import Encoder, LazyModel, Vectors, in_batches
+from tooling.embedders.base import Encoder, LazyModel, Precision, Vectors, in_batches
 from tooling.embedders.runtime import Running, cache_file, keep
 from tooling.hub import LOADING, load_model, load_tokenizer
 
@@ -27,11 +27,13 @@ _TRAINED_LETTER = regex.compile(
 
 
 class SentenceEncoder:
+    precision: Precision = "int8"
+
     def __init__(self, name: str = MODEL) -> None:
         self.name = name
         self._tokenizer = LazyModel(name, lambda: _tokenizer(name))
         self._model = Running(
-            Encoder(name, lambda: load_model(name), _last_states, _TOKENS, "float32")
+            Encoder(name, lambda: load_model(name), _last_states, _TOKENS, self.precision)
         )
         self._queries = LRU(_REMEMBERED)
         self.waiting: set[str] = set()
