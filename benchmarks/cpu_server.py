@@ -2,7 +2,6 @@
 
 It reads a folder that `optimum-cli export openvino` wrote. Requests are batched and share their
 prefixes, which is what makes `benchmarks.gain` bearable on two cores. It needs `openvino-genai`.
-Tool calls come back as text in `<tool_call>` tags, which memeagent reads.
 """
 
 import argparse
@@ -10,18 +9,24 @@ import itertools
 import json
 import queue
 import re
+import sys
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
-import openvino_genai as genai
-from transformers import AutoTokenizer
+# OpenVINO's package for usage data reports even an import.
+sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+
+import openvino_genai as genai  # noqa: E402
+from transformers import AutoTokenizer  # noqa: E402
 
 CONTEXT = 8192
 _LENGTH_BOUND = r'"(max|min)Length": \d+, |, "(max|min)Length": \d+'
 """A schema's length limits, which make OpenVINO's grammar take several times the model's time."""
+_CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.S)
 Json = dict[str, Any]
 
 
@@ -32,15 +37,29 @@ def with_calls_as_text(message: Json) -> Json:
     """
     calls = (
         {"name": call["function"]["name"], "arguments": json.loads(call["function"]["arguments"])}
-        for call in message.get("tool_calls", ())
+        for call in message.get("tool_calls") or ()
     )
     tagged = (
         f"<tool_call>\n{json.dumps(call, ensure_ascii=False)}\n</tool_call>" for call in calls
     )
-    return {
-        "role": message["role"],
-        "content": "\n".join(filter(None, [message["content"], *tagged])),
-    }
+    content = message.get("content") or ""
+    texts = [content] if isinstance(content, str) else [block.get("text") for block in content]
+    return {"role": message["role"], "content": "\n".join(filter(None, [*texts, *tagged]))}
+
+
+def with_text_as_calls(text: str, request: Json) -> Json:
+    """Return a reply's message, with the calls in its `<tool_call>` tags as clients expect them."""
+    calls: list[Json] = []
+    for tagged in _CALL.findall(text) if request.get("tools") else ():
+        with suppress(ValueError, KeyError, TypeError):  # A garbled call stays text.
+            call = json.loads(tagged)
+            function = {"name": str(call["name"]), "arguments": json.dumps({**call["arguments"]})}
+            id = f"call_{len(request['messages'])}_{len(calls)}"
+            calls.append({"id": id, "type": "function", "function": function})
+    if not calls:
+        return {"role": "assistant", "content": text}
+    wanted = calls if request.get("parallel_tool_calls", True) else calls[:1]
+    return {"role": "assistant", "content": _CALL.sub("", text).strip(), "tool_calls": wanted}
 
 
 class Engine:
@@ -63,7 +82,7 @@ class Engine:
     def complete(self, request: Json) -> Json:
         """Return the reply to a request. A repeated greedy request gets its earlier reply."""
         reply = new = Future[Json]()
-        if not request["temperature"]:
+        if not request.get("temperature"):
             reply = self.greedy.setdefault(json.dumps(request), new)
         if reply is new:
             self.waiting.put((request, reply))
@@ -78,12 +97,12 @@ class Engine:
                 number = next(numbers)
                 prompt = self.tokenizer.encode(self._prompt(request), False).input_ids
                 handle = self.pipeline.add_request(number, prompt, self._config(request, number))
-                running.append((handle, prompt.size, reply))
+                running.append((handle, prompt.size, request, reply))
             self.pipeline.step()
-            for handle, prompt_tokens, reply in [*running]:
+            for handle, prompt_tokens, request, reply in [*running]:
                 if handle.get_status() != genai.GenerationStatus.RUNNING:
-                    running.remove((handle, prompt_tokens, reply))
-                    reply.set_result(self._completion(handle.read_all()[0], prompt_tokens))
+                    running.remove((handle, prompt_tokens, request, reply))
+                    reply.set_result(self._completion(request, handle.read_all()[0], prompt_tokens))
 
     def _prompt(self, request: Json) -> Any:
         return self.template.apply_chat_template(
@@ -95,9 +114,10 @@ class Engine:
         )
 
     def _config(self, request: Json, seed: int) -> Any:
-        config = genai.GenerationConfig(max_new_tokens=request["max_tokens"], rng_seed=seed)
+        most = request.get("max_tokens") or request["max_completion_tokens"]
+        config = genai.GenerationConfig(max_new_tokens=most, rng_seed=seed)
         config.set_eos_token_id(self.tokenizer.get_eos_token_id())
-        if request["temperature"]:
+        if request.get("temperature"):
             config.do_sample, config.temperature = True, request["temperature"]
             config.top_k, config.top_p = 40, 0.95
         if wanted := request.get("response_format"):
@@ -105,10 +125,11 @@ class Engine:
             config.structured_output_config = genai.StructuredOutputConfig(json_schema=schema)
         return config
 
-    def _completion(self, output: Any, prompt_tokens: int) -> Json:
+    def _completion(self, request: Json, output: Any, prompt_tokens: int) -> Json:
         cut_off = output.finish_reason == genai.GenerationFinishReason.LENGTH
-        message = {"role": "assistant", "content": self.tokenizer.decode(output.generated_ids)}
+        message = with_text_as_calls(self.tokenizer.decode(output.generated_ids), request)
         usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(output.generated_ids)}
+        usage["total_tokens"] = sum(usage.values())
         choice = {"index": 0, "message": message, "finish_reason": "length" if cut_off else "stop"}
         return {"object": "chat.completion", "choices": [choice], "usage": usage}
 

@@ -1,17 +1,17 @@
-"""An ordinary agent for HotpotQA, and its scores. It knows nothing of memeagent."""
+"""An ordinary agent for HotpotQA. It knows nothing of memeagent."""
 
 import re
 import sqlite3
-import string
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from threading import Lock
 from typing import Any
 
 from langchain.agents import create_agent
-from langchain_openai import ChatOpenAI
+from langchain.agents.middleware import after_model
+from langchain_core.language_models import BaseChatModel
 
 PROMPT = "Answer the user's question. You can search a collection of Wikipedia paragraphs."
+TURNS = 6
 
 
 def searcher(paragraphs: Iterable[Mapping[str, Any]]) -> Callable[[str], str]:
@@ -30,26 +30,12 @@ def searcher(paragraphs: Iterable[Mapping[str, Any]]) -> Callable[[str], str]:
     return search
 
 
-def chat(model: str) -> ChatOpenAI:
-    return ChatOpenAI(model=model, max_tokens=2000, timeout=3600, use_responses_api=False)
+@after_model(can_jump_to=["end"])
+def _end_at_last_turn(state: Any, runtime: Any) -> dict[str, str] | None:
+    """A small model can go on searching for ever."""
+    turns = sum(message.type == "ai" for message in state["messages"])
+    return {"jump_to": "end"} if turns >= TURNS else None
 
 
-def make_agent(model: str, tools: list[Any], prompt: str) -> Any:
-    return create_agent(chat(model), tools, system_prompt=prompt)
-
-
-def _words(text: str) -> list[str]:
-    """Return a text's words as HotpotQA compares them: without case, punctuation or articles."""
-    bare = text.lower().translate(str.maketrans("", "", string.punctuation))
-    return [word for word in bare.split() if word not in ("a", "an", "the")]
-
-
-def exact_match(answer: str, reference: str) -> float:
-    return float(_words(answer) == _words(reference))
-
-
-def f1(answer: str, reference: str) -> float:
-    ours, right = _words(answer), _words(reference)
-    if any(words in (["yes"], ["no"]) for words in (ours, right)):
-        return exact_match(answer, reference)
-    return 2 * (Counter(ours) & Counter(right)).total() / (len(ours) + len(right) or 1)
+def make_agent(model: BaseChatModel, tools: list[Any], prompt: str) -> Any:
+    return create_agent(model, tools, system_prompt=prompt, middleware=[_end_at_last_turn])

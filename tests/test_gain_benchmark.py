@@ -1,22 +1,351 @@
-"""`benchmarks.gain`, against the scripted server. This shows its logic, and no gain."""
+"""`benchmarks.gain`, against scripted servers. This shows its logic, and no gain."""
 
 import json
 import shutil
-from argparse import Namespace
-from pathlib import Path
 
 import pytest
 
 from guides.format import from_files
+from guides.run.folder import read_history
 from memeagent.datasets import Meme
-from tests.fakes.world import LESSON
-from tracebuilder.traces import Example, Task
+from tests.fakes.models import MODEL, calls, error, fake_models
+from tests.fakes.world import LESSON, RIGHT, World
+from tracebuilder.traces import Example, Step, Task, Trace
 
 pytest.importorskip("gepa")
-from benchmarks import gain, gepa_optimizer
+from benchmarks.gain import gepa_optimizer, keys, opening, villagers
+from benchmarks.gain.__main__ import RESULTS, main
+from benchmarks.gain.allowance import calls_in
+from benchmarks.gain.results import Results
 
 NAMES = ["Tom", "Tom Nook", "Marlowe"]
-PEERS = ["gepa", "tf-grpo", "ace", "icl"]
+SMALL = ["--limit", "2", "--guard-cases", "2", "--held-out", "2", "--batch-size", "3"]
+
+
+def write_rows(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+class Lab(World):
+    """Both tasks, with the agent and the teacher behind a server each."""
+
+    def __init__(self, data):
+        (data / "villagers").mkdir(parents=True)
+        super().__init__(data / "villagers", [f"hard{n}" for n in range(4)], ["easy8", "hard8"])
+        self.root, self.out = data, data.parent / "out"
+        entries = [
+            {"title": "Bo Peep", "entity": "bo", "text": "A lighthouse stands for guidance."}
+        ]
+        for path in (self.data, self.validation, self.write("test", ["hard20", "easy21"])):
+            rows = [json.loads(line) for line in path.read_text().splitlines()]
+            keys = {"name_keys": [["joke"]], "fact_keys": [["guidance"]]}
+            write_rows(path, [row | keys for row in rows])
+            entries += [
+                {"id": row["id"], "title": "Marlowe Quist", "image": f"../{row['image']}"}
+                for row in rows
+            ]
+        write_rows(self.folder / "library" / "entries.jsonl", entries)
+        pages = {"Tower": "It was built by a mason.", "Mason": "The mason was born in Leeds."}
+        paragraphs = [{"id": title, "title": title, "text": text} for title, text in pages.items()]
+        write_rows(data / "hotpotqa" / "library" / "entries.jsonl", paragraphs)
+        shared = {"answer": "Leeds", "supporting_ids": [*pages], "supporting_titles": [*pages]}
+        for split, count in ("adapt", 30), ("validation", 2), ("test", 2):
+            ids = [f"{split}{number}" for number in range(count)]
+            rows = [{"id": id, "question": f"Where was {id}'s builder born?"} for id in ids]
+            write_rows(data / "hotpotqa" / f"{split}.jsonl", [row | shared for row in rows])
+
+    def rollout(self, chat):
+        has_learned = LESSON in json.dumps(chat.body)
+        if "search" in chat.tools:
+            queries = ["tower", "born"][len(chat.results) : 1 + has_learned]
+            if queries:
+                return calls(("search", {"query": queries[0]}))
+            return "The builder was born in Leeds." if has_learned else "In Hull, York or Leeds."
+        if not any("stands for guidance" in result for result in chat.results):
+            return calls(("text_search", {"query": "lighthouse"}))
+        answer = RIGHT if has_learned or self.meme(chat).startswith("easy") else "It is Bo Peep."
+        return {"explanation": answer}
+
+    def plan(self, chat):
+        if "search" not in chat.tools:
+            return super().plan(chat)
+        return "done" if "born in Leeds" in chat.text else calls(("search", {"query": "born"}))
+
+    def draft(self, chat):
+        if "builder born" not in chat.text:
+            return super().draft(chat)
+        claim = {"text": "Born in Leeds.", "kind": "outside", "observation": 1}
+        return {"answer": "Leeds", "claims": [claim | {"quote": "was born in Leeds"}]}
+
+    def text(self, chat):
+        return f"```\n{LESSON}\n```" if "new instruction" in chat.text else "It guessed."
+
+    def lessons(self, chat):
+        return {"lessons": [f"Odd objects: {LESSON}"]}
+
+    def operations(self, chat):
+        return {"operations": [{"action": "add", "text": LESSON}]}
+
+    def run(self, task, *steps, more=(), rollouts=60):
+        sizes = [*SMALL, "--rollouts", str(rollouts), *more]
+        main([str(self.root), "--out", str(self.out), "--tasks", task, "--only", *steps, *sizes])
+        return Results(self.out / task)
+
+    def calls_to_learn(self, task, arm, **options):
+        """Return the calls that the agent's server got while an arm learned, and its results."""
+        self.run(task, "check")
+        before = len(self.agent.chats)
+        results = self.run(task, arm, **options)
+        scoring = sum(row["calls"] for row in results.sheet(arm, f"{task}-test").values())
+        guarded = 2 * len(results.sheet(arm, f"{task}-test-strangers"))
+        made = [chat for chat in self.agent.chats[before:] if chat.kind == "rollout"]
+        return len(made) - scoring - guarded, results
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch, quick_embedders):
+    lab = Lab(tmp_path / "data")
+    with (
+        fake_models(lambda chat: lab(chat)) as lab.agent,
+        fake_models(lambda chat: lab(chat)) as lab.teacher,
+    ):
+        monkeypatch.setenv("MEMEAGENT_BASE_URL", lab.agent.base_url)
+        monkeypatch.setenv("MEMEAGENT_MODEL", MODEL)
+        monkeypatch.setenv("MEMEAGENT_CURATOR_BASE_URL", lab.teacher.base_url)
+        monkeypatch.setenv("MEMEAGENT_CURATOR_MODEL", MODEL)
+        monkeypatch.setenv("MEMEAGENT_RETRIES", "0")
+        yield lab
+
+
+def rows_of(printed):
+    """Return the first table's rows by their first cell, each with its cells by heading."""
+    table = next(block for block in printed.split("\n\n") if block.startswith("|"))
+    head, _, *rows = (line.strip("| ").split(" | ") for line in table.splitlines())
+    return {row[0]: dict(zip(head, row, strict=True)) for row in rows}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arm", ["ours-2", "no-tracebuilder-3", "gepa", "tf-grpo"])
+def test_a_learner_on_hotpotqa_keeps_to_its_calls_and_is_told_of_the_agent(lab, arm):
+    if arm == "tf-grpo":  # It learns only from a group that has both a pass and a failure.
+        luck, scripted = iter([True]), lab.rollout
+        lab.rollout = lambda chat: (
+            "Leeds" if "adapt" in chat.text and chat.results and next(luck, 0) else scripted(chat)
+        )
+
+    made, results = lab.calls_to_learn("hotpotqa", arm, rollouts=36)
+
+    cost, history = results.cost(arm), read_history(lab.out / "hotpotqa" / arm / "guides.run")
+    assert 36 < cost["calls"] == made <= cost["limit"] == 72
+    assert cost["tokens"] >= 110 * (made + len(lab.teacher.chats))
+    assert history.epochs[-1].decision.keep
+    assert history.options.seed == {"ours-2": 2, "no-tracebuilder-3": 3}.get(arm, 0)
+    assert (cost["recovered"] > 0) == (arm == "ours-2")
+    assert [*results.sheet(arm, "hotpotqa-test").values()] == [
+        {"points": 1, "found": 1, "calls": 3}
+    ] * 2
+    told = [chat for chat in lab.teacher.chats if "The agent's job" in chat.text]
+    assert told
+    for chat in told:
+        assert f'The agent is the model "{MODEL}"' in chat.text
+        assert "- search: Find the three paragraphs" in chat.text
+
+
+@pytest.mark.slow
+def test_ours_stops_in_time_for_its_gate_however_many_lessons_are_left(lab):
+    numbers = iter(range(999))
+    lab.lesson = lambda chat: lab.teach(
+        *(f"Check the spelling {'very ' * next(numbers)}well." for _ in range(3))
+        if LESSON in chat.text
+        else [LESSON]
+    )
+    scripted = lab.rollout
+    lab.rollout = lambda chat: "Hull" if "adapt1" in chat.text and chat.results else scripted(chat)
+
+    made, results = lab.calls_to_learn("hotpotqa", "ours-1", rollouts=50)
+
+    history = read_history(lab.out / "hotpotqa" / "ours-1" / "guides.run")
+    assert results.cost("ours-1")["calls"] == made <= 100
+    assert history.ended == "The effort, medium, was spent."
+    assert history.epochs[0].decision.pairs == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("arm", ["ours-1", "gepa", "tf-grpo"])
+def test_a_run_that_resumes_counts_the_same_calls_and_makes_none_twice(lab, arm):
+    whole = lab.run("hotpotqa", arm, rollouts=20).cost(arm)
+    needed, scripted = len(lab.agent.chats), lab.rollout
+    shutil.rmtree(lab.out)
+    lab.agent.chats.clear()
+    lab.run("hotpotqa", "check")
+
+    # Its scores and its cost are lost, as when the command is killed as the learning ends.
+    results = lab.run("hotpotqa", arm, rollouts=20)
+    for name in ("learning.json", "hotpotqa-test.csv"):
+        (results.folder / arm / name).unlink()
+    lab.rollout = lambda chat: scripted(chat) if "test" in chat.text else error(500, "Down")
+
+    assert lab.run("hotpotqa", arm, rollouts=20).cost(arm) == whole
+    assert len(lab.agent.chats) - needed <= 6
+
+
+@pytest.mark.slow
+def test_villagers_has_every_kind_of_row_and_prints_again_with_no_model(lab, capsys, monkeypatch):
+    shutil.copytree(lab.folder, lab.root / "tuxemon")
+    made, results = lab.calls_to_learn("villagers", "ours-1")
+    assert made == results.cost("ours-1")["calls"] <= 120
+    assert {chat.kind for chat in lab.agent.chats} <= {"rollout", "probe"}
+    steps = ["start", "ours-1", "ours-2", "gepa", "tf-grpo", "tuxemon", "langchain"]
+    capsys.readouterr()
+    lab.run("villagers", *steps, rollouts=60)
+
+    printed = capsys.readouterr().out
+    rows = rows_of(printed)
+    assert list(rows) == ["start", "ours-1", "ours-2", "ours, mean", "gepa", "tf-grpo"]
+    for arm in ("ours-1", "ours, mean", "gepa"):
+        assert rows[arm]["Against `start`"] == "+7.50 [+0.00, +15.00]"
+    assert [rows[arm]["Strangers named"] for arm in ("start", "ours-1")] == ["1 of 2", "0 of 2"]
+    assert "over" not in "".join(row["Agent's calls"] for row in rows.values())
+    assert "- tf-grpo: +7.50 [+0.00, +15.00]" in printed
+    elsewhere = rows_of(printed.partition("elsewhere:")[2])
+    assert elsewhere["tuxemon-test"]["Against `start`"] == "+7.50 [+0.00, +15.00]"
+    assert elsewhere["villagers-test-langchain"]["Gain kept"] == "100%"
+    for name in ("BASE_URL", "CURATOR_BASE_URL"):
+        monkeypatch.delenv(f"MEMEAGENT_{name}")
+    lab.run("villagers", *steps)
+    assert capsys.readouterr().out == printed
+
+
+@pytest.mark.slow
+def test_scores_without_the_first_search_are_kept_apart(lab, capsys):
+    lab.run("villagers", "start", more=["--no-search-first"])
+
+    assert "## villagers-no-search-first" in capsys.readouterr().out
+    assert not (lab.out / "villagers").exists()
+    trace = (lab.out / "villagers-no-search-first" / "start" / "villagers-test.jsonl").read_text()
+    assert "text_search" in trace and "image_search" not in trace
+
+
+def test_nothing_is_learned_where_the_start_leaves_no_room(lab, capsys):
+    lab.rollout = lambda chat: "Leeds"
+
+    with pytest.raises(SystemExit, match="hotpotqa has too little room"):
+        lab.run("hotpotqa", "ours-1")
+
+    assert "the start fails 0 of 2 validation items" in capsys.readouterr().err
+    assert (len(lab.agent.chats), lab.teacher.chats) == (2, [])
+
+
+def test_only_items_without_a_score_are_rolled_out_and_under_the_same_conditions(lab, monkeypatch):
+    scripted = lab.rollout
+    lab.rollout = lambda chat: error(400, "No") if "test1" in chat.text else scripted(chat)
+    assert list(lab.run("hotpotqa", "start").sheet("start", "hotpotqa-test")) == ["test0"]
+    lab.rollout = lambda chat: error(503, "Down")
+    with pytest.raises(SystemExit, match="The same command resumes"):
+        lab.run("hotpotqa", "start")
+    lab.rollout = scripted
+    with monkeypatch.context() as changed, pytest.raises(SystemExit, match="another --out"):
+        changed.setenv("MEMEAGENT_MODEL", "other")
+        lab.run("hotpotqa", "start")
+    lab.agent.chats.clear()
+
+    sheet = lab.run("hotpotqa", "start").sheet("start", "hotpotqa-test")
+
+    assert sheet["test1"] == {"points": 0, "found": 0.5, "calls": 2}
+    assert len(lab.agent.chats) == 2
+
+
+def test_an_agent_that_never_stops_searching_scores_nothing_after_six_calls(lab):
+    lab.rollout = lambda chat: (
+        "Leeds"
+        if "test1" in chat.text and len(chat.results) == 5
+        else calls(("search", {"query": "x"}))
+    )
+
+    sheet = lab.run("hotpotqa", "start").sheet("start", "hotpotqa-test")
+
+    assert [(row["points"], row["calls"]) for row in sheet.values()] == [(0, 6), (1, 6)]
+    assert len(lab.agent.chats) == 12
+
+
+@pytest.mark.parametrize("name", ["MEMEAGENT_BASE_URL", "MEMEAGENT_CURATOR_MODEL"])
+def test_no_default_stands_in_for_a_model_that_is_not_named(lab, monkeypatch, name):
+    monkeypatch.delenv(name)
+
+    with pytest.raises(SystemExit, match=name):
+        lab.run("hotpotqa", "gepa")
+
+
+def test_the_released_scores_print_with_no_model_and_are_paired_with_no_new_arm(tmp_path, capsys):
+    out = tmp_path / "out"
+    out.mkdir()
+    for path in RESULTS.glob("*.csv"):
+        shutil.copy(path, out)
+    results = Results(out / "villagers")
+    results.keep_to({})
+    results.add("gepa", "villagers-test", "villagers-0104933a", ({"points": 15}, {}))
+
+    main(["--out", str(out)])
+
+    new, *released = capsys.readouterr().out.split("as released in 62681c6")
+    assert {arm: row["Against `start`"] for arm, row in rows_of(new).items()} == {"gepa": "–"}
+    assert [rows_of(table)["example"]["Against `start`"] for table in released] == [
+        "+2.88 [+1.50, +4.19]",
+        "+1.32 [-1.33, +3.97]",
+        "-0.13 [-1.45, +1.32]",
+    ]
+    assert rows_of(released[0])["gepa"]["Tokens to learn"] == "1,332,130"
+
+
+@pytest.mark.parametrize(
+    ("rounds", "made", "count"),
+    [
+        ([], [], 1),
+        ([0, 1, 1, 2], [], 3),
+        ([0, 1, 2], [0, 1, 2], 1),
+        ([0, 1, 2], [1], 2),
+        ([1, 2, 1], [1, 2], 2),
+    ],
+)
+def test_a_call_is_counted_for_the_answer_and_each_round_of_the_agents_own(rounds, made, count):
+    steps, earlier = (
+        [Step(round=n, tool="t", arguments={}, result="") for n in some] for some in (rounds, made)
+    )
+
+    assert calls_in(steps, earlier) == count
+
+
+@pytest.mark.parametrize(
+    ("reference", "answer", "points"),
+    [
+        ("Leeds", "Leeds", 1),
+        ("Leeds", "From the search results, the mason was born in **Leeds**, England.", 1),
+        ("Leeds", "Ann Lee was born in Armley, Leeds, in 1950.", 1),
+        ("Leeds", "Leeds, Hull or York", 1),
+        ("The U.S. Navy", "He served in the U. S. navy.", 1),
+        ("Leeds", "Hull or Leeds", 0),
+        ("Leeds", "Hull, Leeds, York", 0),
+        ("Leeds", "It may be Hull, New York, and Leeds.", 0),
+        ("Leeds", "Candidates:\n* Hull\n* Leeds", 0),
+        ("Leeds", "1. Hull\n2. Leeds\n3. York", 0),
+        ("1990", "1989, 1990 or 1991", 0),
+        ("Leeds", "Leedsville", 0),
+        ("Leeds", "Well" + " \n" * 99 + "it is Leeds.", 1),
+        ("Leeds", "Well. " * 50 + "Leeds", 0),
+        ("no", "No, only one is.", 1),
+        ("no", "Yes. There is no doubt.", 0),
+        ("no", "I do not know.", 0),
+        ("Ann Lee", "Ann Lee is older than Bo Peep.", 1),
+        ("Ann Lee", "Bo Peep is older than Ann Lee.", 0),
+        ("Ann Lee", "Who is older, Ann Lee or Bo Peep?", 0),
+        ("Ann Lee", "Of Bo Peep and Ann Lee, the older is Ann Lee.", 1),
+    ],
+)
+def test_neither_form_nor_a_list_of_candidates_gains_on_hotpotqa(reference, answer, points):
+    question, subjects = "Who is older, Ann Lee or Bo Peep?", ["Ann Lee", "Bo Peep (singer)"]
+
+    assert opening.judged(question, answer, reference, subjects)[0] == points
 
 
 @pytest.mark.parametrize(
@@ -28,24 +357,23 @@ PEERS = ["gepa", "tf-grpo", "ace", "icl"]
         ("Nobody.", 0, False),
     ],
 )
-async def test_only_the_start_of_an_answer_counts_and_the_first_name_is_noted(
-    answer, points, first
-):
+def test_only_the_start_of_an_answer_counts_and_the_first_name_is_noted(answer, points, first):
     meme = Meme(id="a", image="a.png", name_keys=[["Tom Nook"]], fact_keys=[["huts"]])
-    verdict = await judged(meme, answer)
-    row = {"explanation": answer, "scores": {"keys": verdict.scores | {"total": verdict.total}}}
+    step = Step(round=0, tool="image_search", arguments={}, result="Tom Nook is a raccoon.")
 
-    assert gain.score(meme, row, NAMES) == {
+    assert keys.scores(meme, Trace(steps=(step,), answer=answer), NAMES) == {
         "points": points,
         "uncapped": 15 if points else 0,
         "both": points == 15,
         "first": first,
+        "found": 0.5,
+        "calls": 1,
     }
 
 
 def judged(meme, answer):
     example = Example(task=Task(id="a", content=[]), reference="", rubric=meme)
-    return gain.CappedKeysJudge()(example, answer)
+    return keys.CappedKeysJudge()(example, answer)
 
 
 async def test_a_learner_is_told_of_the_cap_only_where_it_cost_points():
@@ -72,102 +400,10 @@ def test_what_gepa_writes_for_a_tool_reaches_the_agent_once_whatever_its_heading
     assert [*gepa_optimizer.as_guide(text, "tools/look.md").sections.values()] == sections
 
 
-@pytest.mark.parametrize(
-    ("method", "rollouts", "epochs", "sizes"),
-    [
-        ("ours", 150, 1, (48, 24)),
-        ("tf-grpo", 150, 1, (37, 1)),
-        ("tf-grpo", 149, 1, (36, 1)),
-        ("tf-grpo", 150, 2, (18, 1)),
-        ("tf-grpo", 999, 1, (48, 1)),
-    ],
-)
-def test_tf_grpo_gets_as_many_memes_as_let_its_epochs_end(method, rollouts, epochs, sizes):
-    given = Namespace(memes=48, held_out=24, rollouts=rollouts, epochs=epochs)
-
-    assert gain.sizes(given, method) == sizes
-
-
 def test_tf_grpo_has_each_experience_repeated_once_after_the_request_and_every_result():
     guides = from_files({"shared.md": "- Be kind.\n## Experiences\n- Ask.\n- Trust `look`."})
-    heard = gain.with_experiences(guides, ["look", "listen"])
+    heard = villagers.with_experiences(guides, ["look", "listen"])
 
     listed = "Your experiences:\n- Ask.\n- Trust `look`."
     assert heard.after_request == listed
     assert heard.after_result == {"look": listed, "listen": listed}
-
-
-@pytest.mark.slow
-def test_every_method_gets_a_row_within_the_same_limit_and_none_is_run_twice(
-    school, monkeypatch, capsys
-):
-    monkeypatch.setenv("MEMEAGENT_BASE_URL", school.server.base_url)
-    for path in (school.data, school.validation, school.write("test", ["hard20", "easy21"])):
-        rows = [json.loads(line) for line in path.read_text().splitlines()]
-        keys = {"name_keys": [["joke"]], "fact_keys": [["guidance"]]}
-        path.write_text("\n".join(json.dumps(row | keys) for row in rows))
-    (school.folder / "library").mkdir()
-    (school.folder / "library" / "entries.jsonl").write_text('{"title": "Bo", "kind": "character"}')
-    school.text = lambda chat: (
-        f"```\n{LESSON}\n```" if "instruction" in chat.text else "It guessed."
-    )
-    arguments = [str(school.folder), "--rollouts", "20"]
-
-    gain.main([*arguments, "--only", "start", "--limit", "1"])
-    assert "| start | 1/1 |" in capsys.readouterr().out
-    first = len(school.server.chats)
-    gain.main([*arguments, "--only", "start"])
-    assert "| start | 2/2 |" in capsys.readouterr().out
-    assert {school.meme(chat) for chat in school.server.chats[first:]} == {"easy21"}
-
-    # An outage leaves a meme unscored, and the next run makes up for it.
-    (saved,) = Path("out/gain").glob("*-test.csv")
-    saved.write_text(
-        "".join(row for row in saved.read_text().splitlines(True) if "hard20" not in row)
-    )
-    first = len(school.server.chats)
-    gain.main([*arguments, "--only", "start"])
-    assert "| start | 2/2 |" in capsys.readouterr().out
-    assert {school.meme(chat) for chat in school.server.chats[first:]} == {"hard20"}
-
-    gain.main(arguments)
-    printed, spent = capsys.readouterr().out, len(school.server.chats)
-
-    rows = {
-        cells[1]: cells[2:]
-        for line in printed.partition("\n\n")[0].splitlines()[2:]
-        if (cells := f" {line}".split(" | "))
-    }
-    assert list(rows) == list(gain.METHODS)
-    # Training-Free GRPO has nothing to contrast where every reward is 0 or every reward is 1.
-    assert rows["written"][2] == rows["tf-grpo"][2] == "+0.00 [+0.00, +0.00]"
-    for learner in ("ours", "no-tracebuilder", "gepa", "ace"):
-        assert rows[learner][2] == "+7.50 [+0.00, +15.00]"
-        assert 9 <= int(rows[learner][6]) <= 20
-    # Three groups of four, and one meme validated before and after.
-    assert rows["tf-grpo"][6] == "14"
-    # Three to validate the start, and nine for an edit. The other eight are too few for another.
-    assert (rows["gepa"][6], rows["ours"][8]) == ("12", "2/2 |")
-    assert "- tf-grpo: +7.50 [+0.00, +15.00]\n- ace: +0.00 [+0.00, +0.00]" in printed
-    gain.main(arguments)
-    assert (capsys.readouterr().out, len(school.server.chats)) == (printed, spent)
-
-
-@pytest.mark.parametrize(
-    ("scored_on", "others", "gained"),
-    [
-        ("villagers", ["written", "no-tracebuilder", *PEERS], "+2.88 [+1.50, +4.19]"),
-        ("tuxemon", [], "+1.32 [-1.33, +3.97]"),
-        ("sekai", [], "-0.13 [-1.45, +1.32]"),
-    ],
-)
-def test_the_saved_scores_print_with_no_model(data, capsys, scored_on, others, gained):
-    shutil.copytree(Path(gain.__file__).with_name("results"), "out")
-
-    arguments = ["--out", "out", "--only", *others, "example"]
-    gain.main([str(data / "villagers"), "--score-on", str(data / scored_on), *arguments])
-
-    rows = capsys.readouterr().out.partition("\n\n")[0].splitlines()[2:]
-    assert [row.split()[1] for row in rows] == ["start", *others, "example"]
-    assert rows[-1].endswith("| 96 | 1,340,506 | 30/31 |")
-    assert rows[-1].split(" | ")[3] == gained

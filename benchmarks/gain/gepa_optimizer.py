@@ -1,6 +1,7 @@
 """The `gepa` package as one more optimizer, on the same agent, tools, judge and journal.
 
-Each guide is one of its components. It keeps its own prompts, search and defaults.
+The shared guide and each offered tool's are its components. It keeps its own prompts, search and
+defaults.
 """
 
 import asyncio
@@ -12,24 +13,25 @@ from typing import Any, TypeVar
 
 import gepa
 
+from benchmarks.gain.allowance import Allowance
 from guides.format import (
     SHARED_SECTIONS,
     TOOL_SECTIONS,
     Guide,
     Guides,
+    guide_of,
     parse,
     to_files,
     tool_of,
     with_guide,
 )
-from guides.run.estimate import Calls, Workload
 from guides.run.gate import Decision
 from guides.run.harness import Harness
 from guides.run.history import Epoch, Validation
 from tracebuilder.groups import Attempt, Group
 from tracebuilder.runtime.chat import user_message
 from tracebuilder.runtime.concurrency import gather
-from tracebuilder.runtime.errors import BudgetReached, SetupError
+from tracebuilder.runtime.errors import SetupError
 from tracebuilder.runtime.journal import scope
 from tracebuilder.traces import Example
 
@@ -68,6 +70,7 @@ class Adapter:
     harness: Harness
     epoch: Epoch
     loop: asyncio.AbstractEventLoop
+    start: Candidate
     steps: Counter[str] = field(default_factory=Counter)
     validated: list[tuple[Candidate, Validation]] = field(default_factory=list)
     stopped: BaseException | None = None
@@ -77,7 +80,7 @@ class Adapter:
     def guides(self, candidate: Candidate) -> Guides:
         guides = self.harness.best
         for file, text in candidate.items():
-            if text != self.harness.history.start[file]:
+            if text != self.start[file]:
                 guides = with_guide(guides, tool_of(file), as_guide(text, file))
         return guides
 
@@ -94,9 +97,8 @@ class Adapter:
             raise
 
     def __call__(self, prompt: str) -> str:
-        return self._wait(
-            "reflection", self.harness.teachers.curator.reply([user_message(prompt)])
-        ).text
+        message = user_message(f"The agent's job: {self.harness.agent.purpose}\n{prompt}")
+        return self._wait("reflection", self.harness.teachers.curator.reply([message])).text
 
     def evaluate(
         self, batch: list[Example], candidate: Candidate, capture_traces: bool = False
@@ -108,7 +110,7 @@ class Adapter:
     async def _attempts(self, batch: list[Example], candidate: Candidate) -> list[Attempt]:
         harness, guides = self.harness, self.guides(candidate)
         if batch == list(harness.validation):
-            is_start = candidate == harness.history.start
+            is_start = candidate == self.start
             validator = harness.validator
             found = await (validator.baseline() if is_start else validator.validate(guides, "gepa"))
             self.validated.append((candidate, found))
@@ -133,7 +135,6 @@ class Adapter:
         records = [
             {
                 "Inputs": example.task.words,
-                "Tools offered": ", ".join(t.name for t in self.harness.agent.tools(example.task)),
                 "Tool calls": [
                     step.model_dump(include={"thought", "tool", "arguments", "result"})
                     for step in attempt.trace.steps
@@ -150,44 +151,38 @@ class Adapter:
         pass
 
 
-@dataclass
-class Gepa:
-    """An optimizer that runs gepa for at most `rollouts` rollouts."""
+async def learn(harness: Harness, allowance: Allowance) -> None:
+    """Search while an edit can still be tried and validated, and ship the best candidate."""
 
-    rollouts: int
+    def total(found: tuple[Candidate, Validation]) -> float:
+        return sum(attempt.total or 0 for attempt in found[1].values())
 
-    async def learn(self, harness: Harness) -> None:
-        """Search while an edit can still be tried and validated, and ship the best candidate."""
+    def must_stop(state: object) -> bool:
+        is_spent = allowance.rollouts_left < 2 * _MINIBATCH + len(harness.validation)
+        return is_spent or adapter.stopped is not None
 
-        def total(found: tuple[Candidate, Validation]) -> float:
-            return sum(attempt.total or 0 for attempt in found[1].values())
-
-        with harness.epoch(1) as epoch:
-            adapter = Adapter(harness, epoch, asyncio.get_running_loop())
-            try:
-                await asyncio.to_thread(
-                    gepa.optimize,
-                    to_files(harness.best),
-                    list(harness.examples),
-                    list(harness.validation),
-                    adapter=adapter,
-                    reflection_lm=adapter,
-                    logger=adapter,
-                    reflection_minibatch_size=_MINIBATCH,
-                    max_metric_calls=self.rollouts - 2 * _MINIBATCH - len(harness.validation) + 1,
-                    stop_callbacks=lambda state: adapter.stopped is not None,
-                )
-            except BudgetReached:
-                pass
-            except asyncio.CancelledError as error:
-                adapter.stopped = error
-                raise
-            if adapter.stopped and not isinstance(adapter.stopped, BudgetReached):
-                raise adapter.stopped
-            best, epoch.validation = max(adapter.validated, key=total)
-            keep, reason = best != harness.history.start, f"the best of {len(adapter.validated)}"
-            epoch.decision = Decision(keep=keep, reason=reason, pairs=len(epoch.validation))
-            harness.best = adapter.guides(best)
-
-    def calls(self, workload: Workload) -> Calls:
-        return workload.rollouts(workload.options.group_size)
+    tools = {one["name"]: guide_of(harness.best, one["name"]) for one in harness.tool_definitions}
+    start = to_files(Guides(harness.best.shared, tools))
+    with harness.epoch(1) as epoch:
+        adapter = Adapter(harness, epoch, asyncio.get_running_loop(), start)
+        try:
+            await asyncio.to_thread(
+                gepa.optimize,
+                start,
+                list(harness.examples),
+                list(harness.validation),
+                adapter=adapter,
+                reflection_lm=adapter,
+                logger=adapter,
+                reflection_minibatch_size=_MINIBATCH,
+                stop_callbacks=must_stop,
+            )
+        except asyncio.CancelledError as error:
+            adapter.stopped = error
+            raise
+        if adapter.stopped:
+            raise adapter.stopped
+        best, epoch.validation = max(adapter.validated, key=total)
+        reason = f"the best of {len(adapter.validated)}"
+        epoch.decision = Decision(keep=best != start, reason=reason, pairs=len(epoch.validation))
+        harness.best = adapter.guides(best)
