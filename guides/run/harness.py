@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -64,6 +64,8 @@ class Harness:
     meter: Meter
     progress: Progress
     checkpoint: Callable[[], None]
+    rollouts_left: Callable[[], float] | None = None
+    """How many more rollouts may go on lessons, where something beside the effort limits them."""
     _streaks: dict[str, Streak] = field(
         default_factory=lambda: defaultdict(lambda: Streak(FAILURES_IN_A_ROW))
     )
@@ -74,7 +76,11 @@ class Harness:
 
     @property
     def effort(self) -> Effort:
-        return EFFORTS[self.options.effort]
+        effort = EFFORTS[self.options.effort]
+        if not self.rollouts_left:
+            return effort
+        most = sum(epoch.spent for epoch in self.history.epochs) + self.rollouts_left()
+        return replace(effort, rollouts=min(effort.rollouts, int(most)))
 
     @property
     def concurrency(self) -> int:
