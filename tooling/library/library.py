@@ -20,8 +20,8 @@ from tooling.library.entries import Entry, storable
 from tooling.library.filling import Filler
 from tooling.library.index import Index
 from tooling.library.lookalikes import Lookalike, find_lookalikes, rough_lookalikes
+from tooling.library.passages import Passages, check_encoder
 from tooling.library.spaces import Space
-from tooling.library.text_search import CANDIDATES, Meaning, search_passages
 from tooling.vision.copies import Match, find_copies
 from tooling.vision.pictures import reduce
 from tracebuilder.runtime.errors import ModelUnavailable, SetupError
@@ -56,9 +56,9 @@ class Library:
         self.database = Database(self.folder, create=create)
         self._picture_index = Index(self.database, "pictures")
         self._figure_index = Index(self.database, "figures")
-        self._passage_index = Index(self.database, "passages")
+        self._passages = Passages(self.database, self._notice)
         self._notices: set[str] = set()
-        self._keywords_only = self._copies_only = False
+        self._copies_only = False
 
     def __enter__(self) -> Self:
         return self
@@ -136,9 +136,7 @@ class Library:
 
     def excerpt(self, id: str, words: str, limit: int) -> str:
         """Return the start of a long entry, and its passages that are nearest to the words."""
-        meaning = self._meaning(words, 1) if words.strip() else None
-        with self.database.reading() as db:
-            return excerpts.excerpt(db, storable(id), words, meaning, limit)
+        return self._passages.excerpt(storable(id), words, limit)
 
     def summary(self) -> str:
         """Return what it holds, in a few words."""
@@ -147,11 +145,11 @@ class Library:
 
     def search_text(self, words: str, limit: int = 5) -> list[Hit]:
         """Return the relevant entries, each with its best passage. There may be none."""
-        return self._search_passages(words, limit, pictured=False)
+        return self._passages.search(words, limit)
 
     def search_pictures_by_words(self, words: str, limit: int = 5) -> list[Hit]:
         """Return entries with pictures, found by their text and, where possible, their looks."""
-        by_text = self._search_passages(words, limit, pictured=True)
+        by_text = self._passages.search(words, limit, pictured=True)
         search = self._picture_search() if words.strip() and self.has_pictures else None
         if search is None or not isinstance(search[1], WordEmbedder):
             return by_text
@@ -245,7 +243,7 @@ class Library:
         """Cluster a large library's vectors, if enough has changed since they last were."""
         self._picture_index.update()
         self._figure_index.update()
-        self._passage_index.update()
+        self._passages.index.update()
 
     def reembed(
         self, embedder: str | None = None, progress: Callable[[int], None] | None = None
@@ -320,7 +318,7 @@ class Library:
             with self.database.writing() as db:
                 space = spaces.find_space(db, "passages")
                 space = space or spaces.ensure_space(db, "passages", encoder.name)
-            _check_encoder(space, encoder.name)
+            check_encoder(space, encoder.name)
         except SetupError as error:
             return error
         return Filler(self.database, space)
@@ -380,43 +378,10 @@ class Library:
         shown = entry.model_dump(include={"id", "title", "url", "entity"})
         return Hit(**shown, text=text, score=score, **how)
 
-    def _search_passages(self, words: str, limit: int, *, pictured: bool) -> list[Hit]:
-        if not words.strip() or limit < 1:
-            return []
-        # Most of the nearest passages may belong to entries without a picture.
-        meaning = self._meaning(words, max(CANDIDATES, 4 * limit) * (10 if pictured else 1))
-        with self.database.reading() as db:
-            return search_passages(db, words, meaning, limit, pictured=pictured)
-
-    def _meaning(self, words: str, k: int) -> Meaning | None:
-        with self.database.reading() as db:
-            space = spaces.find_space(db, "passages")
-            if self._keywords_only or space is None or not spaces.dimensions(db, space):
-                return None
-        try:
-            encoder = embedders.sentence_encoder()
-            _check_encoder(space, encoder.name)
-            vectors = encoder.embed_query(words)[None]
-        except (SetupError, ModelUnavailable) as error:
-            # A download that failed is not tried again for every query.
-            self._keywords_only = isinstance(error, ModelUnavailable)
-            self._notice(f"The library's text is searched by keywords alone. {error}")
-            return None
-        (near,) = self._passage_index.nearest(space, vectors, k)
-        return Meaning(space, vectors[0], [row for row, _ in near], encoder.knows_script)
-
     def _notice(self, message: str) -> None:
         if message not in self._notices:
             self._notices.add(message)
             log.warning("%s", message)
-
-
-def _check_encoder(space: Space, name: str) -> None:
-    if space.embedder != name:
-        raise SetupError(
-            f"Its text was embedded with {space.embedder}, and this memeagent uses {name}. "
-            "Run: memeagent library reembed"
-        )
 
 
 def _merged(*rankings: list[Hit]) -> list[Hit]:
