@@ -20,6 +20,10 @@ from guides.run.history import Epoch, Options
 from tracebuilder.runtime.journal import scope
 from tracebuilder.traces import Example
 
+_NOTHING_FAILS = (
+    "The agent passes every example that was tried. To learn more, give harder examples, "
+    "or a higher --pass-mark with --fresh."
+)
 _ENOUGH_FAILURES = 3
 """Further batches are rolled out until there are so many, so that a lesson is not one case's."""
 
@@ -98,7 +102,7 @@ class _Run:
             self.passes, self.losses = passes, losses
         left = [e for e in self.examples if e.id not in self.passes and harness.can_roll_out(e)]
         if not number and not any(group.unscored for group in epoch.groups):
-            self._end("The agent passes every example that was tried. Raise the pass mark.")
+            self._end(_NOTHING_FAILS)
         elif not left:
             self._end("No example is left to learn from.")
         elif epoch.number < harness.options.epochs:
