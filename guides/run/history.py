@@ -300,7 +300,7 @@ class History(BaseModel):
             if any(edit.fate in ("race", "strangers") for edit in self.edits):
                 return f"No edit won its race, so the starting guides are kept.{self._leaks()}"
             if self.ended and not self.edits:
-                return "No rollout failed, so there was nothing to learn. The starting guides are kept."
+                return "No rollout failed, so the starting guides are kept."
             if any(epoch.guides for epoch in self.epochs):
                 return (
                     f"No edit reached validation, so the starting guides are kept.{self._leaks()}"

@@ -144,7 +144,8 @@ def print_learned(learned: Learned) -> None:
         gain = read_gain(learned.run, history)
         rows += _test_rows(test, history, gain.failure if gain else None)
     if gaps := summary.get("gaps_file"):
-        lacking = f"Evidence is lacking for {sum(1 for gap in summary['gaps'] if gap['needs'])} of the memes."
+        count = sum(1 for gap in summary["gaps"] if gap["needs"])
+        lacking = f"Evidence is lacking for {count} of the memes."
         rows.append(("Gaps", f"{lacking} Fill in {gaps}, and add it to the library."))
     if failed := [edit.detail for edit in history.edits if edit.fate == "failed"]:
         rows.append(("Curator", failed[0]))
