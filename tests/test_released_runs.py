@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from guides.format import Guide, to_files
 from guides.run.folder import read_history
 from memeagent.starting_guides import STARTING_GUIDES, load_guides
-from tests.fakes.world import LESSON, RIGHT, WRONG
+from tests.fakes.world import LESSON, RIGHT, WRONG, draw
 
 RELEASED = Path(__file__).parent / "formats" / "1" / "run"
 LATEST = Path(__file__).parent / "formats" / "62681c6"
@@ -108,3 +109,13 @@ def test_an_unfinished_run_of_a_text_only_model_resumes(small, monkeypatch):
 
     assert summary["edits_kept"] == 1
     assert summary["usage"]["calls"] == 7 + len(small.server.chats)
+
+
+def test_a_picture_that_is_now_resized_in_another_way_is_still_the_runs_own(small):
+    shutil.copytree(LATEST / "run", small.folder / "learned.run")
+    Image.open("hard1.png").resize((1600, 1200), Image.Resampling.LANCZOS).save("hard1.png")
+    assert "Resuming the run" in small.adapt("--group-size", 1).err
+
+    shutil.copytree(LATEST / "run", small.folder / "other.run")
+    draw("hard1.png", "another meme")
+    assert "the data changed at hard1" in small.adapt("--group-size", 1, out="other", code=2).err

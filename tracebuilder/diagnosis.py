@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from tracebuilder.groups import Attempt, Cause, Diagnosis
 from tracebuilder.quotes import is_quoted_from, is_telling
-from tracebuilder.runtime.chat import Model, ask, bounded
-from tracebuilder.runtime.errors import CallFailed
+from tracebuilder.runtime.chat import Blocks, Model, ask, bounded
+from tracebuilder.runtime.errors import CallFailed, ReplyError
 from tracebuilder.runtime.prompts import Prompts, clip
 from tracebuilder.traces import Example, Step, Trace
 from tracebuilder.words import mentions, names_in, stems, telling_words
@@ -26,8 +26,13 @@ class Finding(BaseModel):
     cause: Cause
 
 
-async def diagnose(model: Model, example: Example, failure: Attempt) -> Diagnosis:
-    """Return the cause of a judged failure. The model is asked only where code cannot tell."""
+async def diagnose(
+    model: Model, example: Example, failure: Attempt, shown: Blocks = ()
+) -> Diagnosis:
+    """Return the cause of a judged failure. The model is asked only where code cannot tell.
+
+    `shown` are the task's pictures, where both the agent and this model can see them.
+    """
     assert failure.trace
     trace = failure.trace
     if not trace.answer.strip():
@@ -37,8 +42,10 @@ async def diagnose(model: Model, example: Example, failure: Attempt) -> Diagnosi
         return Diagnosis(cause="not used", reason=reason, quotes=quotes)
     prompt = _PROMPTS.render("diagnose", example=example, failure=failure, steps=trace.steps)
     try:
-        found = await ask(model, Finding, prompt)
+        found = await ask(model, Finding, prompt, shown=shown)
     except CallFailed as error:
+        if shown and not isinstance(error, ReplyError):  # A provider may decline a picture.
+            return await diagnose(model, example, failure)
         return Diagnosis(cause="not found", failure=error.note)
     results = _results(trace.steps)
     real = [q for q in found.quotes if is_telling(q) and is_quoted_from(q, "\n".join(results))]

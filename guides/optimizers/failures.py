@@ -14,7 +14,7 @@ from tracebuilder.groups import Attempt, Build, Diagnosis, Group, all_failed, ro
 from tracebuilder.runtime.concurrency import gather
 from tracebuilder.runtime.errors import RoleFailed
 from tracebuilder.runtime.journal import scope
-from tracebuilder.toolbox import stored_outcomes
+from tracebuilder.toolbox import stored_outcomes, task_pictures
 from tracebuilder.traces import Example, Step
 
 
@@ -94,8 +94,10 @@ async def _diagnosed(rollouts: Rollouts, example: Example, guides: Guides) -> Ca
     case = Case(example, Group(example=example.id, attempts=attempts), options.pass_mark)
     if not (failure := case.failure):
         return case
+    shown = task_pictures(example.task)[: harness.pictures_for_curator]
     with scope(example.id, example=example.id), scope("diagnosis"):
-        return case.having(diagnosis=await diagnose(harness.teachers.curator, example, failure))
+        found = await diagnose(harness.teachers.curator, example, failure, shown)
+    return case.having(diagnosis=found)
 
 
 async def _with_build(harness: Harness, case: Case, guides: Guides) -> Case:

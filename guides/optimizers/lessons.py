@@ -20,7 +20,6 @@ from tracebuilder.runtime.chat import ask, bounded
 from tracebuilder.runtime.concurrency import gather
 from tracebuilder.runtime.errors import CallFailed, ReplyError
 from tracebuilder.runtime.journal import current_scope, scope
-from tracebuilder.runtime.limits import room_for_pictures
 from tracebuilder.toolbox import Block, labelled, stored_pictures, task_pictures
 
 CASES_SHOWN = 6
@@ -165,9 +164,7 @@ async def _ask(
 def _pictures(harness: Harness, cases: Sequence[Case]) -> list[Block]:
     """Return, for the first cases, the task's picture and the last that each tool gave."""
     blocks: list[Block] = []
-    # What an agent without vision cannot see would only lead to rules that it cannot follow.
-    sees = harness.agent.profile.max_pictures > 0
-    room = room_for_pictures(harness.teachers.curator.profile) if sees else 0
+    room = harness.pictures_for_curator
     for number, case in enumerate(cases[:_CASES_PICTURED], 1):
         if room > 0 and (task := task_pictures(case.example.task)[:1]):
             blocks += [{"type": "text", "text": f"Case {number}, the task:"}, *task]

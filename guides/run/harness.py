@@ -25,6 +25,7 @@ from tracebuilder.runtime.chat import Model
 from tracebuilder.runtime.concurrency import Progress
 from tracebuilder.runtime.errors import Refusal, RoleFailed
 from tracebuilder.runtime.journal import Journal, current_scope, scope
+from tracebuilder.runtime.limits import room_for_pictures
 from tracebuilder.runtime.meter import Meter
 from tracebuilder.runtime.streaks import FAILURES_IN_A_ROW, Streak
 from tracebuilder.toolbox import Toolbox
@@ -81,6 +82,12 @@ class Harness:
             return effort
         most = sum(epoch.spent for epoch in self.history.epochs) + self.rollouts_left()
         return replace(effort, rollouts=min(effort.rollouts, int(most)))
+
+    @property
+    def pictures_for_curator(self) -> int:
+        """How many it may be shown. What the agent cannot see would lead to useless rules."""
+        sees = self.agent.profile.max_pictures > 0
+        return room_for_pictures(self.teachers.curator.profile) if sees else 0
 
     @property
     def concurrency(self) -> int:

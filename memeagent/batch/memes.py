@@ -65,7 +65,7 @@ def input_maker(agent: MemeAgent, *, withhold_answers: bool) -> Callable[[Meme],
     """Return a function that turns a data set's row into what the agent may know of it."""
 
     # Keeps the pictures in use decoded, and not a whole data set's.
-    @lru_cache(maxsize=64)
+    @lru_cache(maxsize=32)
     def pictures(path: Path) -> Image.Image:
         try:
             return load(path)

@@ -22,8 +22,11 @@ from tracebuilder.runtime.errors import SearchError, SetupError
 PictureLike = str | os.PathLike[str] | bytes | Image.Image
 
 STDIN = "-"
-_LONG_SIDE = 3072
-"""The longest side that is kept, so that a crop can show detail that the model's copy lost."""
+_LONG_SIDE = 4096
+"""The longest side that is kept, so that a crop can show detail that the model's copy lost.
+
+A phone's usual photograph fits, and so needs no resizing here.
+"""
 
 
 def is_url(source: object) -> bool:
@@ -55,7 +58,7 @@ def load(
     source: Path | bytes, name: str | None = None, tell: Callable[[str], None] = lambda notice: None
 ) -> Image.Image:
     name = "Standard input" if name == STDIN else name
-    return shrink(load_picture(source, name, tell, _LONG_SIDE), _LONG_SIDE)
+    return shrink(load_picture(source, name, tell, _LONG_SIDE // 2), _LONG_SIDE)
 
 
 async def read_bytes(source: str | os.PathLike[str]) -> bytes:

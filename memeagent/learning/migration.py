@@ -1,6 +1,8 @@
 """Bringing a run that an earlier release began up to today's format."""
 
+import base64
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from guides.run.folder import (
 )
 from guides.run.loop import digests
 from memeagent.settings import DECIDING_SETTINGS, Settings
+from tooling.vision.duplicates import fingerprint, same_picture
+from tooling.vision.pictures import load_picture
 from tracebuilder.runtime.files import read_versioned
 from tracebuilder.traces import Example
 
@@ -37,8 +41,8 @@ _PACKAGED_IN_FORMAT_1 = [
 ]
 
 
-def migrate_run(run: Path, facts: dict[str, Any]) -> None:
-    """Upgrade a run folder of format 1. `facts` are those of the command that resumes it.
+def migrate_run(run: Path, facts: dict[str, Any], examples: Sequence[Example]) -> None:
+    """Upgrade a run folder of format 1. `facts` and `examples` are those that resume it.
 
     The run keeps its journal, its finished epochs and its best guides, and goes on under today's
     loop. The manifest is written last, so a kill only means that this is done again.
@@ -48,7 +52,7 @@ def migrate_run(run: Path, facts: dict[str, Any]) -> None:
     with locked(run):
         old = read_manifest(run)["facts"]
         if "the library" in old:  # The run is of the meme agent.
-            old = _LEFT_OUT_OF_FORMAT_1 | old | _data_without_words(run, old)
+            old = _LEFT_OUT_OF_FORMAT_1 | old | _data_as_now(run, old, examples)
         if facts[START] == PACKAGED and [*old[START].values()] in _PACKAGED_IN_FORMAT_1:
             old[START] = PACKAGED
         if old.get("group_size") == _GROUP_SIZE_IN_FORMAT_1:  # It was the default, and has changed.
@@ -58,12 +62,20 @@ def migrate_run(run: Path, facts: dict[str, Any]) -> None:
         write_manifest(run, old, profiles={})
 
 
-def _data_without_words(run: Path, facts: dict[str, Any]) -> dict[str, Any]:
-    """Return the data's digests without the meme in words, which format 1 kept in some tasks."""
+def _data_as_now(run: Path, facts: dict[str, Any], now: Sequence[Example]) -> dict[str, Any]:
+    """Return the digests that the stored data has when it is prepared as it is today.
+
+    Format 1 kept the meme in words in some tasks, and resized a large picture in another way.
+    """
     if not (run / EXAMPLES).exists():
         return {}
     examples = [Example(**row) for row in read_versioned(run / EXAMPLES, FORMAT)["examples"]]
-    for content in (example.task.content for example in examples):
+    pictures = {example.id: example.task.content[0] for example in now}
+    for id, content in ((example.id, example.task.content) for example in examples):
+        if (today := pictures.get(id, content[0])) != content[0] and same_picture(
+            *map(_fingerprint, (today, content[0]))
+        ):
+            content[0] = today
         if content[1]["text"].startswith(_DESCRIPTION_IN_FORMAT_1):
             del content[1]
         elif content[-1]["text"].startswith("The words in the meme:\n"):
@@ -72,3 +84,7 @@ def _data_without_words(run: Path, facts: dict[str, Any]) -> dict[str, Any]:
     return {
         name: {id: new[id] for id in facts[name]} for name in ("the data", "the validation data")
     }
+
+
+def _fingerprint(block: dict[str, Any]) -> bytes:
+    return fingerprint(load_picture(base64.b64decode(block["image_url"]["url"].partition(",")[2])))

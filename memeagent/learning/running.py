@@ -81,7 +81,7 @@ async def learn_guides(
         if setup.recorded_agent:
             about["agent"] = setup.recorded_agent
         about[LEARNED_FROM] = (setup.marks | Marks.of_guides(setup.start)).as_json()
-        migrate_run(plan.run, facts)
+        migrate_run(plan.run, facts, [*setup.train, *setup.validation])
         learned = await optimize(
             setup.agent,
             replace(setup.teachers, private_actions=PRIVATE_ACTIONS),

@@ -75,10 +75,13 @@ async def open_server(settings: Settings, config: Config) -> AsyncIterator[Serve
 def _listen(config: Config) -> socket.socket:
     family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
     try:
-        return socket.create_server((config.host, config.port), family=family)
+        listener = socket.create_server((config.host, config.port), family=family)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
         raise SetupError(
             f"Cannot listen on {config.host}, port {config.port}: {cause}. "
             "Choose another --port or --host."
         ) from None
+    # asyncio leaves this off for a socket that it did not make, and each reply then waits 40 ms.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
