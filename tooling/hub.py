@@ -142,7 +142,6 @@ def quiet_transformers() -> None:
     transformers_logging.disable_progress_bar()
 
 
-@cache
 def installed(*modules: str) -> bool:
     return all(find_spec(module) is not None for module in modules)
 
