@@ -246,7 +246,7 @@ class _Screen:
             with scope("pinned rules"):
                 found = await ask(self.harness.teachers.curator, Conflict, prompt, check=fault)
         except CallFailed as error:
-            return "failed", error.note
+            return "failed", f"{error.note} So it could not be checked against the pinned rules."
         if not found.pinned_rule:
             return None
         return "pinned", f'it goes against the pinned rule "{pinned[found.pinned_rule - 1]}"'

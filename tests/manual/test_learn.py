@@ -6,17 +6,19 @@ from pathlib import Path
 import pytest
 
 from memeagent import load_guides
-from tests.fakes.learner import LESSON
+from tests.fakes.learner import LESSON, Pupil
 from tests.fakes.manual import follow
 from tests.fakes.models import MODEL, fake_models
 from tests.fakes.world import RIGHT
-from tests.test_example_programs import PUPIL
+from tests.test_example_programs import solve
 
 pytestmark = pytest.mark.slow
 
 
 def test_an_agent_is_taught_and_its_guides_are_exported(monkeypatch, capsys):
-    with fake_models(PUPIL) as server:
+    with fake_models(
+        Pupil(solve, ("query", {"sql": "SELECT * FROM notes"}), "Prices are in cents.")
+    ) as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.base_url)
         monkeypatch.setenv("OPENAI_API_KEY", "none")
         ours = {'"MODEL"': repr(MODEL), "http://localhost:8000/v1": server.base_url}

@@ -49,7 +49,7 @@ def test_headers_and_fields_follow_a_role_only_to_the_same_server(world):
         world.adapt("--verifier-base-url", other.base_url)
 
     sent = {(c.kind, c.headers["X-Gateway"], c.body["seed"]) for c in world.server.chats}
-    assert {("rollout", SECRET, 1), ("Scores", SECRET, 1), ("Proposal", SECRET, 2)} <= sent
+    assert {("rollout", SECRET, 1), ("Scores", SECRET, 1), ("Lesson", SECRET, 2)} <= sent
     assert other.chats and not any(
         "X-Gateway" in c.headers or "seed" in c.body for c in other.chats
     )

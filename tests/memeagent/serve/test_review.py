@@ -50,7 +50,8 @@ def test_detect_correct_five_verdicts_learn_from_them_and_detect_again(
     world.verdict = world.rollout = verdict
     world.draft = lambda chat: World.draft(world, chat) | {"answer": "Yes. It mocks guidance."}
     world.tree = lambda chat: {"category": "a", "device": "b", "cues": "c"}
-    world.lesson = lambda chat: {"cue": "It looks kind.", "check": "Who is mocked."}
+    pattern = {"cue": "It looks kind.", "check": "Who is mocked."}
+    world.lesson = lambda chat: World.lesson(world, chat) if "wordings" in chat.text else pattern
     options = ("--task", "offensiveness", "--base-url", world.server.base_url)
     run("detect", "posts.csv", *options, "--out", "v.csv")
 
@@ -90,8 +91,8 @@ def test_detect_correct_five_verdicts_learn_from_them_and_detect_again(
     )
 
     assert (learned["all_failure_groups"], built["mistakes"]) == (5, 5)
-    for kind in ("Proposal", "Lesson"):
-        assert any("A coded jab at a colleague." in chat.text for chat in world.chats(kind))
+    told = [c for c in world.chats("Lesson") if "A coded jab at a colleague." in c.text]
+    assert {"wordings" in chat.text for chat in told} == {True, False}  # The curator, and patterns.
     assert all("Post " in c.text for c in world.chats("rollout") if world.meme(c) != "hard8")
     assert [row["label"] for row in again.lines] == [1] * 6 and "Warning" not in again.err
 
