@@ -28,7 +28,7 @@ class Measured(NamedTuple):
 
     calls: int
     seconds: float
-    """The time from the first request to the last reply."""
+    """The time from the first rollout to the last reply."""
     cpu: float
     """The client's milliseconds for each call, between those two moments."""
     tokens: int
@@ -43,12 +43,13 @@ def write_data(scratch: Path, memes: int = MEMES, held_out: int = HELD_OUT) -> t
     )
 
 
-def notes_library(scratch: Path) -> Path:
-    from tooling.library import Library, add_sources
-
-    with Library(scratch / "library", create=True) as library:
-        add_sources(library, [str(folder() / "memeintent-notes" / "entries.jsonl")])
-    return scratch / "library"
+def notes_library(folder_to_fill: Path, checkout: Path | None) -> list[str]:
+    """Have a checkout build a library in its own format, and return the option that names it."""
+    option = ["--library", str(folder_to_fill)]
+    notes = str(folder() / "memeintent-notes" / "entries.jsonl")
+    adding = [sys.executable, "-m", "memeagent", "library", "add", notes, *option]
+    subprocess.run(adding, cwd=checkout, check=True, capture_output=True)
+    return option
 
 
 def adapt_command(url: str, data: tuple[Path, Path], out: Path, *more: str) -> list[str]:
@@ -128,13 +129,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, slow_server.running(scale, given.seed) as url:
         scratch, checkouts = Path(name), {"adapt": None}
         data = write_data(scratch)
-        if given.library:
-            flags += ["--library", str(notes_library(scratch))]
         if given.against:
             checkouts["adapt in the other checkout"] = given.against
         for number, (label, checkout) in enumerate(checkouts.items()):
             out = scratch / f"guides-{number}"
-            command = adapt_command(url, data, out, *flags)
+            library = (
+                notes_library(scratch / f"library-{number}", checkout) if given.library else ()
+            )
+            command = adapt_command(url, data, out, *flags, *library)
             found = measure(url, command, scratch / f"home-{number}", checkout)
             show(label, found, recorded_rollouts(out))
         for proposals in (1, SLOTS) if given.gepa else ():

@@ -28,6 +28,7 @@ RIGHT, WRONG = "The joke is about guidance.", "It is a picture of shapes."
 NO_TOOLS = "no-tools"
 """The name of a model that answers in its first turn."""
 _BOXES = [[0, 0, 500, 500], [500, 0, 1000, 500], [0, 500, 500, 1000], [500, 500, 1000, 1000]]
+_PROBE = "Reply with the word OK"
 _QUERIES = 6
 _BURSTS = 4
 _USAGE = {"prompt_tokens": 100, "completion_tokens": 10}
@@ -66,7 +67,7 @@ class Script:
         text = _text(messages[0])
         if schema := body.get("response_format"):
             return {"content": json.dumps(self._record(schema["json_schema"]["name"], text))}
-        if "Reply with the word OK" in text:
+        if _PROBE in text:
             return {"content": "OK"}
         if not body.get("tools"):  # gepa's reflection
             return {"content": f"```\n{prose(random.Random(text), 200)}\n```"}
@@ -155,7 +156,9 @@ class Server:
         start = time.time()
         tasks = [*map(asyncio.create_task, (self._complete(body, send, start), receive()))]
         done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        self._spans.append((start, time.time()))
+        # The probe comes before the data is read, which is no part of the calls' cost.
+        if _PROBE not in _text(body["messages"][-1]):
+            self._spans.append((start, time.time()))
         for task in pending:
             task.cancel()
         await asyncio.gather(*done)
