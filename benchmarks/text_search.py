@@ -56,7 +56,7 @@ def measure(language: str, split: str, folder: Path) -> None:
         add_sources(library, [str(table)])
         # Two memes can share their background word for word, and then share an entry.
         texts = {entry.id: entry.text for entry in library.entries()}
-        index = Index(library.database)
+        index = Index(library.database, "passages")
         found = [rankings(library, index, row["caption"]) for row in rows]
         (other,) = set(SETS) - {language}
         strangers = [row["caption"] for row in pairs(other, "validation")]

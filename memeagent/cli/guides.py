@@ -12,7 +12,6 @@ from guides.format import Guides, to_files
 from memeagent.cli.options import AsJson, command
 from memeagent.cli.terminal import note, plain, print_diff, print_json
 from memeagent.config_file import read_config
-from memeagent.learning import export as exports
 from memeagent.starting_guides import load_guides
 from tracebuilder.runtime.errors import SetupError
 
@@ -108,6 +107,8 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
     """Write guides in a form that other agents read."""
+    from memeagent.learning import export as exports
+
     found = _in_use(folder or guides)
     if form == "skill":
         files = exports.skill_files(found, (out or Path()).expanduser(), description)
