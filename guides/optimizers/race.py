@@ -95,8 +95,12 @@ class Race:
         ranked = sorted(entrants, key=lambda entrant: entrant.standing)
         alive = [one for one in ranked[:places] if sum(one.gains) > 0 or not one.gains]
         for entrant in (one for one in ranked if one not in alive):
-            how = "another wording gained more" if sum(entrant.gains) > 0 else "it gained nothing"
-            entrant.lose(f"{how} in a heat: {_described(entrant.gains)}")
+            if sum(entrant.gains) > 0:
+                entrant.lose(
+                    f"in a heat it made {_described(entrant.gains)}, and another wording led"
+                )
+            else:
+                entrant.lose(f"it gained nothing in a heat: {_described(entrant.gains)}")
         return alive
 
     async def _wins_final(self, leader: Entrant) -> bool:
