@@ -105,6 +105,8 @@ class _Run:
             self._end(_NOTHING_FAILS)
         elif not left:
             self._end("No example is left to learn from.")
+        elif len(left) == 1 and self.losses and not harness.options.every_epoch:
+            self._end("Only one example still fails, and its lesson was not kept.")
         elif epoch.number < harness.options.epochs:
             self._end_if_spent(left)
 

@@ -105,3 +105,9 @@ def test_every_log_is_read_though_the_effort_is_spent_on_the_examples_beside_the
 
     assert {log["id"] for log in logs} <= {group.example for group in history.groups}
     assert len(asked) <= EFFORTS["light"].rollouts and "was spent" in history.ended
+
+
+def test_one_stubborn_example_gets_one_lesson():
+    history, _ = teach(gains=False, examples=1)
+
+    assert len(history.epochs) == 1 and "Only one example still fails" in history.ended
