@@ -22,7 +22,7 @@ from tracebuilder.traces import Example
 
 _NOTHING_FAILS = (
     "The agent passes every example that was tried. To learn more, give harder examples, "
-    "or a higher --pass-mark with --fresh."
+    "or start afresh with a higher pass mark."
 )
 _ENOUGH_FAILURES = 3
 """Further batches are rolled out until there are so many, so that a lesson is not one case's."""

@@ -70,7 +70,7 @@ def decide(
     if tested:
         remark = f"noise alone could give {won:+.2f}"
     elif noise_margin:
-        remark = f"untested against noise, which takes {FEWEST_TO_TEST}"
+        remark = f"untested against noise, which takes {FEWEST_TO_TEST} examples"
     else:
         remark = "untested against noise"
     repeats = f", {passes} rollouts each" if passes and passes > 1 else ""

@@ -240,6 +240,7 @@ def print_estimate(estimate: Mapping[str, Any]) -> None:
         rows.append((role, calls, "{:,} ({:,})".format(*tokens), cost if likely["cost"] else "–"))
     print_table(("Role", "Calls", "Tokens", "Cost"), rows)
     say("Each figure is a likely case, with a bad one in brackets. Nothing was called.")
+    say("A run costs far less if the agent seldom fails, or calls few tools.")
 
 
 def print_scores(summary: Mapping[str, Any]) -> None:

@@ -173,7 +173,11 @@ def _folder_rows(folder: Path, need: Need, labels: LabelColumn | None) -> Iterat
         elif text:
             yield Row(where, {"image": name, need: plain(text)})
         else:
-            yield Row(where, problem=f"has no {need}. Write it in {picture.stem}.txt beside it.")
+            drafts = ", or correct drafts from `explain --out` with `serve --review`"
+            remedy = (
+                f"Write it in {picture.stem}.txt beside it{drafts if need == 'reference' else ''}."
+            )
+            yield Row(where, problem=f"has no {need}. {remedy}")
 
 
 def _check_is_the_reviewed_picture(row: Row, picture: Path) -> None:

@@ -46,7 +46,11 @@ def _agent(guides: Guides) -> tuple[str, list[Definition]]:
     if not _is_for_memes(guides):
         prompt, recorded = export.recorded_agent(guides) or ("", [])
         if withheld := guides.about.get("agent", {}).get("withheld"):
-            log.warning("The guides do not record the %s. Add it to what is exported.", withheld)
+            log.warning(
+                "The guides do not record the %s. Add it to what is exported, or learn with "
+                "--record-prompt (record_prompt=True in Python).",
+                withheld,
+            )
         return prompt, recorded
     from memeagent.settings import MAX_ROUNDS
     from tooling.tools import definitions

@@ -121,6 +121,8 @@ def _entities(source: Path, paths: Iterable[Path], always: bool | None) -> dict[
     for path in paths:
         by_folder[path.parent].append(path)
     if always:
+        if len(by_folder) > 1:  # Files beside the entities' folders belong to none of them.
+            by_folder.pop(source, None)
         tops = {
             one: (*one.relative_to(source).parts, source.resolve().name)[0] for one in by_folder
         }

@@ -117,7 +117,7 @@ class Review(ABC, Generic[AnyItem, Decision]):
         """The sentence that leads to `command`, or says why there is none."""
         if not self.command:
             return "Learning guides needs at least two memes in the data set."
-        return "To learn guides, run this with the options that name your models:"
+        return "To learn guides, run this with the options that name your models and library:"
 
     def _read_results(self) -> None:
         items, problems = [], []

@@ -74,7 +74,7 @@ def test_the_summary_the_terminal_and_the_page_count_the_causes(world):
     assert summary["failures"] == {"not_found": 1, "not_used": 3, "not_available": 1}
     assert "not found in 1, not used in 3, not available in 1" in said
     page = words_in(world.folder / "learned.run" / "report.html")
-    counts = dict(re.findall(r"Evidence (not \w+) (\d) The", page))
+    counts = dict(re.findall(r"Evidence (not \w+) (\d) [A-Z]", page))
     assert counts == {"not found": "1", "not used": "3", "not available": "1"}
 
 

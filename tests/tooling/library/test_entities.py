@@ -126,6 +126,15 @@ def test_every_folder_is_an_entity_on_request(library, tmp_path):
     assert {entry.title for entry in library.entries()} == {"Rex", "Tom"}
 
 
+def test_a_picture_beside_the_entities_folders_keeps_its_own_name(library, tmp_path):
+    add(library, lay_out(tmp_path / "pics", ["Rex/angry.png", "Blok.png"]), entity_folders=True)
+
+    assert {(entry.title, entry.entity) for entry in library.entries()} == {
+        ("Rex", "Rex"),
+        ("Blok", None),
+    }
+
+
 @pytest.mark.parametrize("error", [SetupError, ModelUnavailable])
 def test_without_the_likeness_model_a_search_goes_on_and_says_so(cast, monkeypatch, caplog, error):
     def broken():
