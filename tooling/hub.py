@@ -29,14 +29,21 @@ _LEAST_GPU_MEMORY = 2e9
 _wanted_device = "auto"
 
 
-def fetch_model(name: str) -> Path:
-    """The folder of a model given as a folder or a hub id. A download's size is logged first."""
-    from huggingface_hub import constants, snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+def turn_telemetry_off() -> None:
+    """Keep Hugging Face's client from sending usage data, unless the user has asked for that."""
+    from huggingface_hub import constants
 
     # The library reads this variable only when it is imported, which may have happened already.
     if os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1") == "1":
         constants.HF_HUB_DISABLE_TELEMETRY = True
+
+
+def fetch_model(name: str) -> Path:
+    """The folder of a model given as a folder or a hub id. A download's size is logged first."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    turn_telemetry_off()
     folder = Path(name).expanduser()
     if folder.is_dir():
         return folder

@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
+from tooling.hub import turn_telemetry_off
 from tooling.tables import TABLE_SUFFIXES, Row, parse_cell, read_table
 from tooling.tables.shards import all_shards, split_name
 from tooling.vision.pictures import PICTURE_SUFFIXES
@@ -111,9 +112,7 @@ class _Repository:
     def __init__(self, address: "HfUri", hub: Hub) -> None:
         import huggingface_hub as library
 
-        # The library reads this variable only when it is imported, which may have happened already.
-        if os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1") == "1":
-            library.constants.HF_HUB_DISABLE_TELEMETRY = True
+        turn_telemetry_off()
         self._name, self._hub = address.id, hub
         self._which: dict[str, Any] = {"repo_id": address.id, "repo_type": "dataset"}
         self._which["revision"] = self._commit = (

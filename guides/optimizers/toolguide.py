@@ -55,16 +55,18 @@ class _Run:
     """The lessons in a row that were not kept."""
 
     def __post_init__(self) -> None:
-        harness, start = self.harness, from_files(self.harness.history.start)
+        harness = self.harness
         self.examples = list(harness.examples)
         # The effort may end the run part of the way through data that is sorted by kind.
         if len(self.examples) > harness.options.groups_in_batch:
             random.Random(harness.options.seed).shuffle(self.examples)
-        self.race_guard, self.gate_guard = (
-            GuardCases(guard, examples, harness.effort.guard_cases, start) if guard else None
-            for guard in [harness.teachers.guard]
-            for examples in (self.examples, harness.validation)
-        )
+        self.race_guard = self._guard_cases(self.examples)
+        self.gate_guard = self._guard_cases(harness.validation)
+
+    def _guard_cases(self, examples: Sequence[Example]) -> GuardCases | None:
+        harness, start = self.harness, from_files(self.harness.history.start)
+        guard = harness.teachers.guard
+        return GuardCases(guard, examples, harness.effort.guard_cases, start) if guard else None
 
     async def epoch(self, epoch: Epoch) -> None:
         harness, size = self.harness, self.harness.options.groups_in_batch
