@@ -29,9 +29,13 @@ async def review_everything(server):
 
 def test_the_page(world, quick_embedders, monkeypatch, capsys):
     def verdict(chat):
-        """Miss all but one of the jokes about colleagues, until the guides hold the lesson."""
-        noticed = ABOUT_COLLEAGUES if LESSON in chat.text else {"trolley-meeting"}
-        if world.meme(chat) in noticed:
+        """Get all memes but one wrong until the guides hold the lesson.
+
+        The ids, and so the validation memes, depend on the test's folder. Any two must show a gain.
+        """
+        name = world.meme(chat)
+        is_right = LESSON in chat.text or name == "trolley-meeting"
+        if (name in ABOUT_COLLEAGUES) == is_right:
             return {"reason": "It teases a colleague.", "verdict": "yes", "probability": 90}
         return {"reason": "It is harmless.", "verdict": "no", "probability": 10}
 

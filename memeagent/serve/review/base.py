@@ -50,7 +50,7 @@ class Review(ABC, Generic[AnyItem, Decision]):
         self.session = ""
         """A text that changes whenever the queue is read from the files."""
         self.changes: list[str] = []
-        """The id of each item whose decision has changed since the server started, in that order."""
+        """The id of each item whose decision has changed since the start, in that order."""
         self._read_results()
         if problems := self.problems:
             log.warning("Rows left out: %d. The first is %s", len(problems), problems[0])

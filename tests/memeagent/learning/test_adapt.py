@@ -16,6 +16,12 @@ def builds(world):
     return {group.example: group.build for group in world.history().groups}
 
 
+def invented(world, chat):
+    draft = World.draft(world, chat)
+    draft["claims"][0]["quote"] = "was built by pirates"
+    return draft
+
+
 def fates(world, guide="shared.md"):
     return [edit.fate for edit in world.history().edits if edit.guide == guide]
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.fakes.models import calls
 from tests.fakes.world import World
-from tests.memeagent.learning.test_adapt import builds
+from tests.memeagent.learning.test_adapt import builds, invented
 
 
 def test_built_traces_hold_what_the_tools_really_returned(world, web):
@@ -14,12 +14,6 @@ def test_built_traces_hold_what_the_tools_really_returned(world, web):
     assert "stands for guidance" in search.result
     assert web.requests[0].json["query"] == "lighthouse"
     assert crop.data["box"] == [0, 0, 0.5, 0.5]
-
-
-def invented(world, chat):
-    draft = World.draft(world, chat)
-    draft["claims"][0]["quote"] = "was built by pirates"
-    return draft
 
 
 def test_an_invented_quote_is_repaired(world):
