@@ -1,7 +1,7 @@
 """The curator of the default loop: one lesson from a batch's failures, in several wordings."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, Literal
@@ -14,13 +14,14 @@ from guides.optimizers.editing import PROMPTS
 from guides.optimizers.failures import Case
 from guides.optimizers.race import Entrant
 from guides.run.harness import Harness
-from guides.run.history import Edit, EditFate
+from guides.run.history import Edit, EditFate, History
 from tracebuilder.groups import Attempt
 from tracebuilder.runtime.chat import ask, bounded
 from tracebuilder.runtime.concurrency import gather
 from tracebuilder.runtime.errors import CallFailed, ReplyError
 from tracebuilder.runtime.journal import current_scope, scope
 from tracebuilder.toolbox import Block, labelled, stored_pictures, task_pictures
+from tracebuilder.traces import Example
 
 CASES_SHOWN = 6
 
@@ -77,17 +78,26 @@ class Lesson:
 
 
 async def write_lesson(
-    harness: Harness, guides: Guides, batch: Sequence[Case], failures: Sequence[Case], number: int
+    harness: Harness, guides: Guides, batch: Sequence[Case], losers: Sequence[Entrant], number: int
 ) -> Lesson:
-    """Return the curator's lesson. Its entrants are the wordings that passed every screen."""
+    """Return the curator's lesson. Its entrants are the wordings that passed every screen.
+
+    `losers` are the last lesson's wordings. The curator sees what the agent did under each.
+    """
+    failures = [case for case in batch if case.failure]
     # A failure beside what worked teaches most, and one whose evidence is nowhere least.
     shown = sorted(failures, key=lambda c: (c.group.cause == "not available", c.route is None))
     shown = shown[:CASES_SHOWN]
-    harness.history.epochs[-1].read += [case.example.id for case in shown]
+    losers = [one for one in losers if one.edit.fate == "race"]
+    read = [(case.example, (*case.group.attempts, case.group.build)) for case in shown]
+    read += [(pair.example, (pair.after,)) for one in losers if (pair := one.worst)]
+    examples = list({example.id: example for example, _ in read}.values())
+    attempts = [one for _, some in read for one in some if one]
+    harness.history.epochs[-1].read += [example.id for example in examples]
     tools = [tool["name"] for tool in harness.tool_definitions if harness.options.tool_guides]
     editable = {SHARED: guides.shared} | {tool_file(tool): guide_of(guides, tool) for tool in tools}
     try:
-        reply = await _ask(harness, editable, batch, shown, _pictures(harness, shown))
+        reply = await _ask(harness, editable, batch, shown, losers, _pictures(harness, shown))
     except CallFailed as error:
         harness.watch("The curator", current_scope().path, error.note)
         return Lesson([Edit(guide=SHARED, batch=number, fate="failed", detail=error.note)])
@@ -101,7 +111,7 @@ async def write_lesson(
         harness.watch("The curator", current_scope().path, None)
         return Lesson([blank(SHARED, fate="no change")])
     distinct = {one.model_dump_json(): one for one in reply.wordings[: harness.effort.wordings]}
-    screen = _Screen(harness, guides, editable, shown)
+    screen = _Screen(harness, guides, editable, examples, attempts)
     tries = await gather(
         screen.tries(editing.edit_of(wording, editable[wording.guide], blank(wording.guide)), place)
         for place, wording in enumerate(distinct.values(), 1)
@@ -126,6 +136,7 @@ async def _ask(
     editable: dict[str, Guide],
     batch: Sequence[Case],
     shown: Sequence[Case],
+    losers: Sequence[Entrant],
     pictures: Sequence[Block],
 ) -> _Reply:
     def fault(reply: _Reply) -> str | None:
@@ -134,7 +145,7 @@ async def _ask(
         faults = (editing.fault_in(wording, editable[wording.guide]) for wording in reply.wordings)
         return next(filter(None, faults), None)
 
-    edits = harness.history.edits
+    edits, worst = harness.history.edits, {id(one.edit): one.worst for one in losers}
     traces = [one.trace for case in batch for one in case.group.attempts if one.trace]
     prompt = PROMPTS.render(
         "lesson",
@@ -144,7 +155,7 @@ async def _ask(
         count=harness.effort.wordings,
         guides=editable,
         learned={edit.new: edit.worth for edit in edits if edit.fate in ("kept", "pending")},
-        lost=[edit for edit in edits if edit.fate in ("race", "gate", "strangers")][-_LOST_SHOWN:],
+        lost=[(edit, worst.get(id(edit))) for edit in [*_lost(harness.history)][-_LOST_SHOWN:]],
         batch=batch,
         causes=Counter(case.group.cause for case in batch if case.group.cause),
         first_calls=Counter(next((s.tool for s in t.steps if s.round), None) for t in traces),
@@ -158,7 +169,16 @@ async def _ask(
         if not pictures or isinstance(error, ReplyError):
             raise
     # A provider may decline a picture, and the cases still teach without them.
-    return await _ask(harness, editable, batch, shown, ())
+    return await _ask(harness, editable, batch, shown, losers, ())
+
+
+def _lost(history: History) -> Iterator[Edit]:
+    """Yield the edits that were tried and not kept, unless another wording of theirs was."""
+    for epoch in history.epochs:
+        won = {edit.batch for edit in epoch.edits if edit.fate in ("kept", "pending")}
+        for edit in epoch.edits:
+            if edit.fate in ("race", "gate", "strangers") and edit.batch not in won:
+                yield edit
 
 
 def _pictures(harness: Harness, cases: Sequence[Case]) -> list[Block]:
@@ -185,7 +205,9 @@ class _Screen:
     harness: Harness
     guides: Guides
     editable: dict[str, Guide]
-    read: Sequence[Case]
+    examples: Sequence[Example]
+    """The examples that the curator has read."""
+    attempts: Sequence[Attempt]
 
     async def tries(self, edit: Edit, place: int) -> list[Edit]:
         """Return the edit with its fate, followed by its one rewording if it was refused."""
@@ -217,12 +239,8 @@ class _Screen:
             edit.fate, edit.detail = refusal
 
     async def _leak(self, edit: Edit) -> tuple[EditFate, str] | None:
-        attempts: list[Attempt] = [
-            one for case in self.read for one in (*case.group.attempts, case.group.build) if one
-        ]
-        examples = [case.example for case in self.read]
         with scope("screen"):
-            leak = await self.harness.screen.objection(edit.new, examples, attempts)
+            leak = await self.harness.screen.objection(edit.new, self.examples, self.attempts)
         if not leak:
             return None
         if leak.failure:

@@ -6,14 +6,13 @@ leader and the present guides afresh, mostly on examples that the curator has no
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean, pstdev
 
 from guides.format import Guides, by_file
 from guides.optimizers.failures import Case
 from guides.optimizers.rollouts import Rollouts
-from guides.run.gate import paired
 from guides.run.history import Edit, Worth
 from tracebuilder.groups import Attempt
 from tracebuilder.runtime.concurrency import gather
@@ -35,6 +34,23 @@ def most_rollouts(wordings: int, unseen: int) -> int:
     return heats + 2 * max(_FEWEST_IN_FINAL, FAILURES_IN_FINAL + unseen)
 
 
+@dataclass(frozen=True)
+class Pair:
+    """An example's scored rollouts without a wording and with it."""
+
+    example: Example
+    before: Attempt
+    after: Attempt
+
+    @property
+    def gain(self) -> float:
+        return (self.after.total or 0) - (self.before.total or 0)
+
+
+def _scored(pairs: Iterable[Pair]) -> list[Pair]:
+    return [pair for pair in pairs if None not in (pair.before.total, pair.after.total)]
+
+
 @dataclass
 class Entrant:
     """One wording, with the guides that it would make."""
@@ -43,7 +59,17 @@ class Entrant:
     guides: Guides
     replays: bool
     """Whether it touches only the last turn, so that replaying that turn can rank it."""
-    gains: list[float] = field(default_factory=list)
+    pairs: list[Pair] = field(default_factory=list)
+    """Its rollouts in the heats, or in the final once it has run there."""
+
+    @property
+    def gains(self) -> list[float]:
+        return [pair.gain for pair in self.pairs]
+
+    @property
+    def worst(self) -> Pair | None:
+        """The pair that shows best why it lost: a pass that it broke, or a failure that stayed."""
+        return min(self.pairs, key=lambda pair: (pair.gain, pair.after.total), default=None)
 
     @property
     def standing(self) -> tuple[float, int]:
@@ -79,17 +105,15 @@ class Race:
     ) -> list[Entrant]:
         """Return the best entrants that have gained anything so far, or could not be scored."""
 
-        async def gain(entrant: Entrant, case: Case) -> float | None:
+        async def pair(entrant: Entrant, case: Case) -> Pair:
             before = case.failure or case.success
             assert before and before.trace
             steps = before.trace.steps if entrant.replays else ()
             after = await self.rollouts.replay(case.example, entrant.guides, steps)
-            is_scored = before.total is not None and after.total is not None
-            return (after.total or 0) - (before.total or 0) if is_scored else None
+            return Pair(case.example, before, after)
 
         async def run(entrant: Entrant) -> None:
-            gains = await gather(gain(entrant, case) for case in cases)
-            entrant.gains += [one for one in gains if one is not None]
+            entrant.pairs += _scored(await gather(pair(entrant, case) for case in cases))
 
         await gather(map(run, entrants))
         ranked = sorted(entrants, key=lambda entrant: entrant.standing)
@@ -110,18 +134,16 @@ class Race:
         samples = [(example, _FRESH_SAMPLES + self.number) for example in seen]
         samples += [(example, 1) for example in self.unseen]
 
-        async def scores(guides: Guides) -> dict[str, float | None]:
-            made: list[Attempt] = await gather(
-                self.rollouts.full(example, guides, number) for example, number in samples
-            )
-            return {one.id: got.total for (one, _), got in zip(samples, made, strict=True)}
+        async def made(guides: Guides) -> list[Attempt]:
+            return await gather(self.rollouts.full(one, guides, number) for one, number in samples)
 
-        before, after = await gather(map(scores, (self.guides, leader.guides)))
-        gains = [new - old for old, new in paired(before, after)]
+        before, after = await gather(map(made, (self.guides, leader.guides)))
+        leader.pairs = _scored(map(Pair, (example for example, _ in samples), before, after))
+        gains = leader.gains
         if gains:
             leader.edit.worth = Worth(gain=round(fmean(gains), 3), examples=len(gains))
         # Guides that derail the agent on the hard examples would look good on the rest.
-        is_scored = 4 * len(gains) >= 3 * sum(total is not None for total in before.values())
+        is_scored = 4 * len(gains) >= 3 * sum(one.total is not None for one in before)
         if gains and is_scored and fmean(gains) > _MARGIN * pstdev(gains) / math.sqrt(len(gains)):
             return True
         leader.lose(f"it did not beat the guides without it: {_described(gains)}")

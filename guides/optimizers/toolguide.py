@@ -53,6 +53,8 @@ class _Run:
     """The examples that the agent has passed. They are rolled out again only as checks."""
     losses: int = 0
     """The lessons in a row that were not kept."""
+    losers: Sequence[Entrant] = ()
+    """The wordings of the last lesson, if none of them won."""
 
     def __post_init__(self) -> None:
         harness = self.harness
@@ -153,10 +155,11 @@ class _Run:
         harness, epoch = self.harness, rollouts.epoch
         harness.progress(stage := f"Epoch {epoch.number}: lesson {number}", 0, 2)
         with scope(f"curator, batch {number}"):
-            lesson = await write_lesson(harness, guides, cases, _failures(cases), number)
+            lesson = await write_lesson(harness, guides, cases, self.losers, number)
         epoch.edits += lesson.edits
         harness.progress(stage, 1, 2)
         winner = await self._race(rollouts, guides, lesson, unseen, number)
+        self.losers = () if winner else lesson.entrants
         harness.progress(stage, 2, 2)
         return lesson, winner
 

@@ -91,6 +91,31 @@ def test_a_wording_that_wins_only_in_replays_is_not_kept(world):
     assert edit.fate == "race" and "did not beat" in edit.detail
 
 
+def test_the_curator_sees_what_the_agent_did_under_the_wording_that_lost(world):
+    def rollout(chat):
+        if USELESS in chat.system:
+            return {"explanation": "I am breathing."}
+        return World.rollout(world, chat)
+
+    wordings = iter([USELESS, LESSON])
+    world.rollout, world.lesson = rollout, lambda chat: world.teach(next(wordings))
+    world.adapt("--no-tracebuilder", "--epochs", "2")
+
+    first, second = world.chats("Lesson")
+    assert "worst rollout" not in first.text
+    assert "Calls: none\nAnswer: I am breathing." in second.text.partition(USELESS)[2]
+
+
+def test_a_wording_that_lost_to_a_better_one_is_not_held_against_its_lesson(world):
+    answer_with(world, lambda meme, told: LESSON in told and meme != "hard4")
+    world.data = world.write("adapt", ["hard1", "hard2", "hard3", "hard4"])
+    world.lesson = lambda chat: world.teach(USELESS, LESSON)
+
+    world.adapt("--no-tracebuilder", "--epochs", "2")
+
+    assert USELESS not in world.chats("Lesson")[1].text
+
+
 def test_what_a_kept_rule_is_worth_is_shown(world):
     world.adapt()
 
