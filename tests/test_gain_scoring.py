@@ -55,6 +55,9 @@ def test_a_call_is_counted_for_the_answer_and_each_round_of_the_agents_own(round
         ("Ann Lee", "Bo Peep is older than Ann Lee.", 0),
         ("Ann Lee", "Who is older, Ann Lee or Bo Peep?", 0),
         ("Ann Lee", "Of Bo Peep and Ann Lee, the older is Ann Lee.", 1),
+        ("Ann Lee", "Bo Peep is 20, and Ann Lee is 30. Therefore, Ann Lee is older.", 1),
+        ("Ann Lee", "Ann Lee is 30, and Bo Peep is 20. So Bo Peep is older.", 0),
+        ("Ann Lee", "Ann Lee is 30, and Bo Peep is 20. So she is older.", 1),
     ],
 )
 def test_neither_form_nor_a_list_of_candidates_gains_on_hotpotqa(reference, answer, points):

@@ -1,6 +1,7 @@
 """HotpotQA's score: whether an answer's opening holds the right one.
 
 A sentence scores as the bare answer does, and a list of candidates as its first member.
+An answer that weighs two choices and then concludes scores as its conclusion.
 """
 
 import re
@@ -15,6 +16,7 @@ _AFTER_ALTERNATIVE = re.compile(rf"(?:\bor|/|\n(?:-|\d\.) .*\n(?:-|\d\.)) ?{_ART
 _AFTER_ONE = re.compile(rf"{_NAME}{_BETWEEN}\Z")
 _AFTER_TWO = re.compile(rf"{_NAME}{_BETWEEN}{_NAME}{_BETWEEN}\Z")
 _BEFORE_ONE = re.compile(rf"(?:{_BETWEEN}|,? or ){_NAME}(?:[,;.\n]|\Z)")
+_CONCLUSION = re.compile(r"(?:\A|[.\n]) ?(?:Therefore|Thus|So|Hence)\b")
 
 
 def _pattern(phrase: str) -> str:
@@ -49,6 +51,10 @@ def judged(
     """Return 1 or 0, and the reason. `subjects` are the titles of the supporting paragraphs."""
     plain, rivals = _plain(answer), _rivals(question, reference, subjects)
     opening = plain[:OPENING_CHARACTERS]
+    if rivals and (drawn := _CONCLUSION.search(opening)):  # What comes before it weighs both.
+        conclusion = plain[drawn.start() : drawn.start() + OPENING_CHARACTERS]
+        if any(_holds(conclusion, choice) for choice in (reference, *rivals)):
+            opening = conclusion
     for rival in rivals:  # To name both choices together is to choose neither.
         either = f"(?:{_pattern(rival)}|{_pattern(reference)})"
         opening = re.sub(rf"{either}\W*(?:or|and) {_ARTICLE}{either}", "both", opening)
