@@ -68,6 +68,7 @@ class Engine:
     def __init__(self, folder: Path, cache_gb: int) -> None:
         scheduler = genai.SchedulerConfig()
         scheduler.cache_size, scheduler.enable_prefix_caching = cache_gb, True
+        scheduler.max_num_batched_tokens = 1024
         options = {"DYNAMIC_QUANTIZATION_GROUP_SIZE": 128}
         self.pipeline = genai.ContinuousBatchingPipeline(folder, scheduler, "CPU", options)
         self.tokenizer = self.pipeline.get_tokenizer()

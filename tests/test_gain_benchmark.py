@@ -221,6 +221,21 @@ def test_scores_without_the_first_search_are_kept_apart(lab, capsys):
     assert "text_search" in trace and "image_search" not in trace
 
 
+@pytest.mark.slow
+def test_arms_learn_side_by_side_each_with_its_own_teacher_and_touch_no_test_item(lab, monkeypatch):
+    monkeypatch.setenv("MEMEAGENT_CURATOR_MODEL", "teacher-{run}")
+
+    more = ["--jobs", "2", "--learn-only"]
+    results = lab.run("hotpotqa", "check", "ours-1", "gepa", more=more, rollouts=20)
+
+    assert results.cost("ours-1") and results.cost("gepa")
+    assert {chat.body["model"] for chat in lab.teacher.chats} == {
+        "teacher-hotpotqa-ours-1",
+        "teacher-hotpotqa-gepa",
+    }
+    assert not any("test0" in chat.text for chat in lab.agent.chats)
+
+
 def test_nothing_is_learned_where_the_start_leaves_no_room(lab, capsys):
     lab.rollout = lambda chat: "Leeds"
 

@@ -8,6 +8,9 @@ command resumes. Without a data folder, it prints the saved scores.
 import argparse
 import asyncio
 import sys
+from concurrent.futures import ProcessPoolExecutor
+from itertools import groupby, product
+from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.gain.arms import LEARNERS, START, WRITTEN
@@ -38,6 +41,8 @@ def parsed(arguments: list[str] | None) -> argparse.Namespace:
     add("--tasks", nargs="+", choices=TASKS, default=TASKS)
     steps = (*STEPS, *OTHER_GAMES[1:], WRITTEN)
     add("--only", nargs="+", choices=steps, default=STEPS, help="the steps to take, in this order")
+    add("--jobs", type=positive, default=1, help="arms that run side by side, to fill a batch")
+    add("--learn-only", action="store_true", help="score no test item, as when tuning a learner")
     add("--no-search-first", action="store_true", help="villagers then has scores of its own")
     add("--limit", type=positive, default=Sizes.limit, help="test items to score")
     add("--guard-cases", type=positive, default=Sizes.guard_cases, help="to count strangers on")
@@ -47,23 +52,34 @@ def parsed(arguments: list[str] | None) -> argparse.Namespace:
     return parser.parse_args(arguments)
 
 
-async def run(given: argparse.Namespace) -> None:
+def take(given: argparse.Namespace, name: str, step: str) -> None:
     sizes = Sizes(given.limit, given.guard_cases, given.rollouts, given.held_out, given.batch_size)
-    for name in given.tasks:
-        if name == Hotpot.name:
-            task: Hotpot | Villagers = Hotpot(given.data)
+    if name == Hotpot.name:
+        task: Hotpot | Villagers = Hotpot(given.data)
+    else:
+        task = Villagers(given.data, given.out / ".libraries", not given.no_search_first)
+    results = Results(given.out / task.label)
+    asyncio.run(Experiment(task, results, sizes, given.learn_only).take(step))
+
+
+def run(given: argparse.Namespace) -> None:
+    """Take the steps in order. Only arms run side by side, since no arm needs another."""
+    for are_arms, some in groupby(given.only, lambda step: step in (START, *LEARNERS)):
+        steps = [*product(given.tasks, some)]
+        if are_arms and given.jobs > 1:
+            with ProcessPoolExecutor(given.jobs, get_context("spawn")) as pool:
+                for job in [pool.submit(take, given, *step) for step in steps]:
+                    job.result()
         else:
-            task = Villagers(given.data, given.out / ".libraries", not given.no_search_first)
-        experiment = Experiment(task, Results(given.out / task.label), sizes)
-        for step in given.only:
-            await experiment.take(step)
+            for step in steps:
+                take(given, *step)
 
 
 def main(arguments: list[str] | None = None) -> None:
     given = parsed(arguments)
     try:
         if given.data:
-            asyncio.run(run(given))
+            run(given)
     except Error as error:
         sys.exit(str(error))
     except KeyboardInterrupt:

@@ -90,6 +90,8 @@ class Run:
     learner: Learner
     allowance: Allowance
     batch_size: int
+    teacher: dict[str, Any]
+    """The settings of the roles that teach."""
 
     @property
     def options(self) -> dict[str, Any]:

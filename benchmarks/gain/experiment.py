@@ -40,6 +40,7 @@ class Experiment:
     task: Hotpot | Villagers
     results: Results
     sizes: Sizes
+    learn_only: bool = False
 
     async def take(self, step: str) -> None:
         if step == CHECK:
@@ -53,6 +54,8 @@ class Experiment:
         name = self.task.name
         if arm in LEARNERS and not self.results.cost(arm):
             await self._learn(arm)
+        if self.learn_only:
+            return
         await self._score(arm, Trial(name), self.sizes.limit)
         if isinstance(self.task, Villagers):
             await self._score(arm, Trial(name, way=STRANGERS), self.sizes.guard_cases)
@@ -82,8 +85,8 @@ class Experiment:
         self._keep_to(**teacher, **shared, **{"plain calls": plain})
         allowance = Allowance(round(sizes.rollouts * plain), plain)
         self._say(f"{arm} learns, with {allowance.limit} of the agent's calls.")
-        run, held_out = Run(learner, allowance, sizes.batch_size), sizes.held_out
-        out = self.results.guides(arm)
+        run = Run(learner, allowance, sizes.batch_size, models.teacher(f"{self.task.name}-{arm}"))
+        out, held_out = self.results.guides(arm), sizes.held_out
         summary = await self.task.learn(run, held_out if learner.is_gated else 1, out)
         cost = {
             "calls": allowance.used,

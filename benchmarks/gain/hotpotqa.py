@@ -84,6 +84,7 @@ class Hotpot:
                 timeout=settings.timeout,
                 concurrency=default_concurrency(settings),
                 **run.options,
+                **run.teacher,
             )
         return learned.summary
 

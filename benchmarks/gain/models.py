@@ -33,10 +33,15 @@ def teacher_conditions() -> dict[str, Any]:
     return {"teacher": _name_of("curator")}
 
 
-def one_teacher() -> dict[str, Any]:
-    """Return settings that give the curator's model the other roles, which the agent would take."""
+def teacher(run: str) -> dict[str, Any]:
+    """Return settings that give the curator's model the other roles, which the agent would take.
+
+    `{run}` in its name is filled in, so that a relay can give each run a teacher of its own.
+    """
     curator = dict(load_settings().of("curator"))
-    return {f"{role}_{name}": curator[name] for role in ("builder", "verifier") for name in curator}
+    curator["model"] = curator["model"].replace("{run}", run)
+    roles = ("curator", "builder", "verifier")
+    return {f"{role}_{name}": curator[name] for role in roles for name in curator}
 
 
 class _Tokens(AsyncCallbackHandler):

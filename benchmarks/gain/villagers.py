@@ -145,7 +145,7 @@ class Villagers:
         splits = replace(splits, validation=splits.validation[:held_out])
         is_ours = run.learner.method == Options().method
         plan = Plan(out, Options(pass_mark=FULL_MARKS, race=is_ours, **run.options), run, Caps())
-        settings = await self._settings(self.name, temperature=temperature, **models.one_teacher())
+        settings = await self._settings(self.name, temperature=temperature, **run.teacher)
         return (await adapt(settings, plan, skill, splits, self.start)).summary
 
     @asynccontextmanager
