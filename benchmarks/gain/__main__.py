@@ -6,17 +6,13 @@ command resumes. Without a data folder, it prints the saved scores.
 """
 
 import argparse
-import asyncio
 import sys
-from concurrent.futures import ProcessPoolExecutor
-from itertools import groupby, product
-from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks.gain.arms import LEARNERS, START, WRITTEN
-from benchmarks.gain.experiment import CHECK, Experiment, Sizes
+from benchmarks.gain.experiment import CHECK, Sizes
 from benchmarks.gain.hotpotqa import Hotpot
-from benchmarks.gain.results import Results
+from benchmarks.gain.jobs import run
 from benchmarks.gain.tables import tables
 from benchmarks.gain.trials import LANGCHAIN, OTHER_GAMES
 from benchmarks.gain.villagers import Villagers
@@ -50,29 +46,6 @@ def parsed(arguments: list[str] | None) -> argparse.Namespace:
     add("--held-out", type=positive, default=Sizes.held_out, help="validation items")
     add("--batch-size", type=positive, default=Sizes.batch_size, help="for all learners but GEPA")
     return parser.parse_args(arguments)
-
-
-def take(given: argparse.Namespace, name: str, step: str) -> None:
-    sizes = Sizes(given.limit, given.guard_cases, given.rollouts, given.held_out, given.batch_size)
-    if name == Hotpot.name:
-        task: Hotpot | Villagers = Hotpot(given.data)
-    else:
-        task = Villagers(given.data, given.out / ".libraries", not given.no_search_first)
-    results = Results(given.out / task.label)
-    asyncio.run(Experiment(task, results, sizes, given.learn_only).take(step))
-
-
-def run(given: argparse.Namespace) -> None:
-    """Take the steps in order. Only arms run side by side, since no arm needs another."""
-    for are_arms, some in groupby(given.only, lambda step: step in (START, *LEARNERS)):
-        steps = [*product(given.tasks, some)]
-        if are_arms and given.jobs > 1:
-            with ProcessPoolExecutor(given.jobs, get_context("spawn")) as pool:
-                for job in [pool.submit(take, given, *step) for step in steps]:
-                    job.result()
-        else:
-            for step in steps:
-                take(given, *step)
 
 
 def main(arguments: list[str] | None = None) -> None:
