@@ -29,7 +29,7 @@ _FIELD_NAME = re.compile(r"""(["'])[a-z_][A-Za-z_]*\1\s*:""")
 _CODE = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_.+@-]*[A-Za-z0-9])?")
 _GROUPED_NUMBER = re.compile(r"\d(?:[ ()./-]{0,2}\d){6,}")
 # These are frequencies on the Zipf scale.
-_UNKNOWN, _RARE_NAME, _COMMONEST_NAME = 1.0, 3.0, 5.6
+_UNKNOWN, _RARE_NAME, _EVERYDAY_WORD, _COMMONEST_NAME = 1.0, 3.0, 4.4, 5.6
 _LONGEST_ACRONYM = 4
 _EXCERPTS, _EXCERPT = 8, re.compile(r"\S.{0,299}(?!\S)|\S{1,300}")
 
@@ -134,7 +134,10 @@ def _is_particular(word: Word, material: str) -> bool:
     if not word.text.isalpha() or _is_acronym(word) or not (found := _spellings(material, word)):
         return False
     if _is_capitalised(word):
-        return frequency(word.text) < _COMMONEST_NAME and not is_ordinary(word.text)
+        is_everyday = frequency(word.text) >= _EVERYDAY_WORD and is_common_word(word.text)
+        return frequency(word.text) < _COMMONEST_NAME and not (
+            is_everyday or is_ordinary(word.text)
+        )
     if all(spelling[0].isupper() for spelling in found):
         # A capital may only open a sentence, so a word of the dictionary is no name.
         return frequency(word.text) < _RARE_NAME and not is_common_word(word.text)

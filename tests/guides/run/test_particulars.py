@@ -76,3 +76,8 @@ def test_a_detail_of_any_part_of_a_case_is_found(rule):
 )
 def test_a_lesson_from_the_same_case_passes(rule):
     assert copied_details(rule, MATERIAL, "lookup order") == []
+
+
+@pytest.mark.parametrize("word", ["Yes", "True", "None", "Unknown", "Neither"])
+def test_an_everyday_word_that_an_answer_should_begin_with_is_no_name(word):
+    assert copied_details(f'Begin with "{word}" if so.', f"{word}, it is so.", "") == []
