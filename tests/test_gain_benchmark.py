@@ -137,7 +137,7 @@ def test_a_learner_on_hotpotqa_keeps_to_its_calls_and_is_told_of_the_agent(lab, 
     assert history.options.seed == {"ours-2": 2, "no-tracebuilder-3": 3}.get(arm, 0)
     assert (cost["recovered"] > 0) == (arm == "ours-2")
     assert [*results.sheet(arm, "hotpotqa-test").values()] == [
-        {"points": 1, "found": 1, "calls": 3}
+        {"points": 1, "found": 1, "calls": 3, "yes_no": 0}
     ] * 2
     told = [chat for chat in lab.teacher.chats if "The agent's job" in chat.text]
     assert told
@@ -261,7 +261,7 @@ def test_only_items_without_a_score_are_rolled_out_and_under_the_same_conditions
 
     sheet = lab.run("hotpotqa", "start").sheet("start", "hotpotqa-test")
 
-    assert sheet["test1"] == {"points": 0, "found": 0.5, "calls": 2}
+    assert sheet["test1"] == {"points": 0, "found": 0.5, "calls": 2, "yes_no": 0}
     assert len(lab.agent.chats) == 2
 
 

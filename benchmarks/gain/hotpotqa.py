@@ -105,6 +105,7 @@ class Hotpot:
             titles = (self._paragraphs[one]["title"] for one in row["supporting_ids"])
             found = fmean(f"\n{result_text(title)}: " in results for title in titles)
             scores = {"points": points, "found": found, "calls": calls_in(trace.steps)}
+            scores["yes_no"] = row["answer"].casefold() in ("yes", "no")
             return scores, trace.model_dump(mode="json")
 
         yield score

@@ -58,6 +58,9 @@ def _line(arm: str, sheet: Sheet, start: Sheet, cost: Row, guarded: Sheet | None
     line["Against `start`"] = _lead(sheet, start)
     if "uncapped" in parts:
         line["The same, uncapped"] = _lead(sheet, start, "uncapped")
+    if "yes_no" in parts:  # A rule about form can gain on those, since "no" has to be said.
+        others = {id: row for id, row in sheet.items() if not row["yes_no"]}
+        line["The same, without yes or no"] = _lead(start if sheet is start else others, start)
     for part in filter(parts.__contains__, _SHARES):
         line[_SHARES[part]] = f"{fmean(row[part] for row in rows):.0%}"
     if guarded:
