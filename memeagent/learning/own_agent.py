@@ -7,10 +7,11 @@ import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphRecursionError
@@ -100,26 +101,24 @@ class OwnAgent(CallersAgent):
     _failures: Streak = field(default_factory=lambda: Streak(FAILURES_IN_A_ROW))
 
     async def rollout(self, task: Task, guides: Guides, made: Sequence[Step] = ()) -> Trace:
-        if made:  # Its turns are its own, so it can be told of the steps only with the question.
-            told = recalled(made, lambda step: as_data(step.result))
-            trace = await self.rollout(_followed_by(task, told), guides)
-            return trace.model_copy(update={"steps": (*made, *trace.steps)})
         # The recorder is inside the reminders, so that a step holds only what the tool returned.
         recorder = Recorder()
         watched = map(recorder.watching, self.given_tools)
         tools, prompt = apply_guides(guides, watched, self.purpose, remind=self.remind)
-        key = next_key("agent", [task.content, prompt, [tool.description for tool in tools]])
+        asked = [task.content, prompt, [tool.description for tool in tools]]
+        key = next_key("agent", [*asked, *(step.model_dump() for step in made)])
         journal = self.meter.journal
         assert journal
         outcome = journal.get(key)
         if outcome is None or outcome.pop("code", self.code) != self.code:
             async with self.meter.slots.taken(), self.meter.budget.call("agent", 0, 0):
-                outcome = await self._outcome(task, tools, prompt, recorder)
+                outcome = await self._outcome(task, made, tools, prompt, recorder)
             journal.put(key, outcome | {"code": self.code})
             self._watch(journal, key, outcome.get("failure"))
         if "failure" in outcome:
             raise CallFailed(outcome["failure"])
-        return Trace.model_validate(outcome)
+        trace = Trace.model_validate(outcome)
+        return trace.model_copy(update={"steps": (*made, *trace.steps)})
 
     def _watch(self, journal: Journal, key: str, failure: str | None) -> None:
         """Stop the run when the agent keeps failing, and let a later run try those again."""
@@ -135,14 +134,19 @@ class OwnAgent(CallersAgent):
         return None
 
     async def _outcome(
-        self, task: Task, tools: list[BaseTool], prompt: str, recorder: Recorder
+        self,
+        task: Task,
+        made: Sequence[Step],
+        tools: list[BaseTool],
+        prompt: str,
+        recorder: Recorder,
     ) -> dict[str, Any]:
         """Return the rollout's trace as JSON, or else its `failure`."""
         limit = asyncio.timeout(self.timeout)
         try:
             async with limit:
                 agent = await _called(self.make, tools, prompt)
-                answer = await self._ask(agent, task)
+                answer = await (self._go_on(agent, task, made) if made else self._ask(agent, task))
         except SetupError:
             raise
         except GraphRecursionError:  # The agent never came to an answer, which is its own fault.
@@ -162,13 +166,25 @@ class OwnAgent(CallersAgent):
             return {"failure": f"A tool was down: {clip(outage, 200)}"}
         return Trace(steps=recorder.steps, answer=scrubbed(answer)).model_dump(mode="json")
 
-    async def _ask(self, agent: Any, task: Task) -> Any:
+    async def _go_on(self, agent: Any, task: Task, made: Sequence[Step]) -> Any:
+        """Return the agent's answer after steps that were made for it.
+
+        A ReAct graph gets them as its own turns, since a small model that is only told of calls
+        imitates them. Any other agent is told with the question.
+        """
+        if "tools" in getattr(agent, "nodes", ()):
+            with suppress(Exception):  # Some providers refuse a turn that they have not signed.
+                return await self._ask(agent, task, _turns(made))
+        told = recalled(made, lambda step: as_data(step.result))
+        return await self._ask(agent, _followed_by(task, told))
+
+    async def _ask(self, agent: Any, task: Task, turns: Sequence[BaseMessage] = ()) -> Any:
         is_text = len(task.content) == 1 and "text" in task.content[0]
         question: Any = task.words if is_text else task.content
         if isinstance(agent, Runnable):
             # A graph with a checkpointer needs a thread, and no rollout may see another's.
             state = await agent.ainvoke(
-                {"messages": [HumanMessage(question)]},
+                {"messages": [HumanMessage(question), *turns]},
                 {"configurable": {"thread_id": uuid.uuid4().hex}},
                 **({} if self.context is None else {"context": self.context}),
             )
@@ -180,6 +196,17 @@ class OwnAgent(CallersAgent):
                 "graph, or a function from the question to the answer."
             )
         return await _called(agent, question)
+
+
+def _turns(steps: Sequence[Step]) -> list[BaseMessage]:
+    turns: list[BaseMessage] = []
+    for number, step in enumerate(steps, 1):
+        call = ToolCall(name=step.tool, args=step.arguments, id=(id := f"made{number:05}"))
+        turns += [
+            AIMessage("", tool_calls=[call]),
+            ToolMessage(step.result, tool_call_id=id, name=step.tool),
+        ]
+    return turns
 
 
 def _followed_by(task: Task, text: str) -> Task:
