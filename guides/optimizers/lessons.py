@@ -25,6 +25,7 @@ from tracebuilder.traces import Example
 
 CASES_SHOWN = 6
 
+_BUILDS_KEPT = 3
 _CASES_PICTURED = 3
 _LOST_SHOWN = 8
 _WORTH_REWORDING: set[EditFate] = {"leak", "pinned", "budget"}
@@ -77,18 +78,35 @@ class Lesson:
         return all(edit.fate == "failed" for edit in self.edits)
 
 
-async def write_lesson(
-    harness: Harness, guides: Guides, batch: Sequence[Case], losers: Sequence[Entrant], number: int
-) -> Lesson:
-    """Return the curator's lesson. Its entrants are the wordings that passed every screen.
+@dataclass(frozen=True)
+class LeftOver:
+    """What one lesson leaves for the next."""
 
-    `losers` are the last lesson's wordings. The curator sees what the agent did under each.
-    """
+    losers: Sequence[Entrant] = ()
+    """Its wordings, if none of them won. The curator sees what the agent did under each."""
+    built: Sequence[Case] = ()
+    """The failures with a built route that no winning lesson was about."""
+
+    @classmethod
+    def of(cls, lesson: Lesson, winner: Entrant | None) -> "LeftOver":
+        mended = winner.edit.examples if winner else ()
+        built = [
+            c for c in lesson.cases if c.group.build and c.route and c.example.id not in mended
+        ]
+        return cls(() if winner else lesson.entrants, built[:_BUILDS_KEPT])
+
+
+async def write_lesson(
+    harness: Harness, guides: Guides, batch: Sequence[Case], left: LeftOver, number: int
+) -> Lesson:
+    """Return the curator's lesson. Its entrants are the wordings that passed every screen."""
+    fresh = {case.example.id for case in batch}
     failures = [case for case in batch if case.failure]
+    failures += [case for case in left.built if case.example.id not in fresh]
     # A failure beside what worked teaches most, and one whose evidence is nowhere least.
     shown = sorted(failures, key=lambda c: (c.group.cause == "not available", c.route is None))
     shown = shown[:CASES_SHOWN]
-    losers = [one for one in losers if one.edit.fate == "race"]
+    losers = [one for one in left.losers if one.edit.fate == "race"]
     read = [(case.example, (*case.group.attempts, case.group.build)) for case in shown]
     read += [(pair.example, (pair.after,)) for one in losers if (pair := one.worst)]
     examples = list({example.id: example for example, _ in read}.values())

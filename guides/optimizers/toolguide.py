@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from guides.format import Guides, from_files
 from guides.optimizers import paper
 from guides.optimizers.failures import Case, run_batch
-from guides.optimizers.lessons import CASES_SHOWN, Lesson, write_lesson
+from guides.optimizers.lessons import CASES_SHOWN, LeftOver, Lesson, write_lesson
 from guides.optimizers.race import FAILURES_IN_FINAL, FAILURES_IN_HEAT, Entrant, Race, most_rollouts
 from guides.optimizers.rollouts import Rollouts
 from guides.run.effort import BUILD, EFFORTS, Effort
@@ -53,8 +53,7 @@ class _Run:
     """The examples that the agent has passed. They are rolled out again only as checks."""
     losses: int = 0
     """The lessons in a row that were not kept."""
-    losers: Sequence[Entrant] = ()
-    """The wordings of the last lesson, if none of them won."""
+    left_over: LeftOver = field(default_factory=LeftOver)
 
     def __post_init__(self) -> None:
         harness = self.harness
@@ -155,11 +154,11 @@ class _Run:
         harness, epoch = self.harness, rollouts.epoch
         harness.progress(stage := f"Epoch {epoch.number}: lesson {number}", 0, 2)
         with scope(f"curator, batch {number}"):
-            lesson = await write_lesson(harness, guides, cases, self.losers, number)
+            lesson = await write_lesson(harness, guides, cases, self.left_over, number)
         epoch.edits += lesson.edits
         harness.progress(stage, 1, 2)
         winner = await self._race(rollouts, guides, lesson, unseen, number)
-        self.losers = () if winner else lesson.entrants
+        self.left_over = LeftOver.of(lesson, winner)
         harness.progress(stage, 2, 2)
         return lesson, winner
 

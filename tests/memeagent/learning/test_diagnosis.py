@@ -4,12 +4,13 @@ import json
 import re
 
 import pytest
+from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 
 import memeagent
 from guides.run.folder import read_history
 from tests.fakes.learner import Pupil
-from tests.fakes.models import MODEL, calls, fake_models
+from tests.fakes.models import MODEL, calls, error, fake_models
 from tests.fakes.world import FACT, LESSON, RIGHT, WRONG, World, canary, fenced
 from tests.memeagent.models.test_prompted_tools import action
 from tests.memeagent.report.test_report import words_in
@@ -169,6 +170,46 @@ def test_a_callers_agent_answers_from_the_built_steps_without_the_reference(foll
     (lesson,) = [chat.text for chat in chats if "You are the curator" in chat.text]
     assert ("the agent passed, so the route is the lesson" in lesson) == follows
     assert ("the agent still failed" in lesson) != follows
+
+
+@pytest.mark.parametrize("takes_turns", [True, False])
+def test_a_graph_gets_the_built_steps_as_its_own_turns_unless_its_provider_refuses(takes_turns):
+    def provider(chat):
+        is_unsigned = any(NOTES["owner"] in result for result in chat.results)
+        return error(400, "No signature") if is_unsigned and not takes_turns else ferry(chat)
+
+    ferry = Ferry()
+    with fake_models(provider) as server:
+        model = ChatOpenAI(model=MODEL, base_url=server.base_url, api_key="k", max_tokens=99)
+        group, _ = teach(
+            ferry, agent=lambda tools, prompt: create_agent(model, tools, system_prompt=prompt)
+        )
+
+    last = [chat for chat in server.chats if NOTES["owner"] in chat.text][-1]
+    assert last.results == ([NOTES["ferry"], NOTES["owner"]] if takes_turns else [])
+    assert group.build.followed.total == 1 and len(group.build.followed.trace.steps) == 2
+    assert not any("zqv" in json.dumps(chat.messages) for chat in server.chats)
+
+
+def test_the_curator_reads_every_hit_of_a_result_that_has_one_on_each_line(monkeypatch):
+    hits = "".join(f"\nHit {number}: {'calm ' * 90}" for number in range(3))
+    monkeypatch.setitem(NOTES, "weather", f"It may rain.{hits}\nIt may snow.")
+
+    _, chats = teach(Ferry())
+
+    (lesson,) = [chat.text for chat in chats if "You are the curator" in chat.text]
+    assert "Hit 2: calm" in lesson and "It may snow." in lesson
+
+
+def test_a_built_trace_that_no_lesson_has_used_is_shown_again_with_the_next_batch(world):
+    world.data = world.write("adapt", [f"hard{number}" for number in range(1, 7)])
+
+    world.lesson = lambda chat: world.teach("Take a deep breath.")
+    world.adapt("--batch-size", 3, "--effort", "heavy")
+
+    first, second = (chat.text for chat in world.chats("Lesson"))
+    assert "from an earlier batch" not in first
+    assert second.count("from an earlier batch") == 3 and second.count("Built trace") == 6
 
 
 @pytest.mark.parametrize("prompted", [False, True], ids=["native", "prompted"])
