@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from xml.etree import ElementTree
 
 import pytest
 
@@ -10,7 +11,7 @@ from tests.fakes.models import MODEL, calls, error, fake_models
 from tests.fakes.world import LESSON, RIGHT, World
 
 pytest.importorskip("gepa")
-from benchmarks.gain.__main__ import RESULTS, main
+from benchmarks.gain.__main__ import main
 from benchmarks.gain.results import Results
 
 SMALL = ["--limit", "2", "--guard-cases", "2", "--held-out", "2", "--batch-size", "3"]
@@ -286,22 +287,14 @@ def test_no_default_stands_in_for_a_model_that_is_not_named(lab, monkeypatch, na
         lab.run("hotpotqa", "gepa")
 
 
-def test_the_released_scores_print_with_no_model_and_are_paired_with_no_new_arm(tmp_path, capsys):
-    out = tmp_path / "out"
-    out.mkdir()
-    for path in RESULTS.glob("*.csv"):
-        shutil.copy(path, out)
-    results = Results(out / "villagers")
+def test_the_chart_draws_each_runs_paired_gain_as_a_share_of_full_marks(tmp_path):
+    results = Results(tmp_path / "villagers")
     results.keep_to({})
-    results.add("gepa", "villagers-test", "villagers-0104933a", ({"points": 15}, {}))
+    for arm, points in {"start": [0, 5], "ours-1": [15, 5, 15], "gepa": [0, 5]}.items():
+        for id, score in enumerate(points):
+            results.add(arm, "villagers-test", str(id), ({"points": score}, {}))
 
-    main(["--out", str(out)])
+    main(["--out", str(tmp_path), "--chart", str(tmp_path / "gain.svg")])
 
-    new, *released = capsys.readouterr().out.split("as released in 62681c6")
-    assert {arm: row["Against `start`"] for arm, row in rows_of(new).items()} == {"gepa": "–"}
-    assert [rows_of(table)["example"]["Against `start`"] for table in released] == [
-        "+2.88 [+1.50, +4.19]",
-        "+1.32 [-1.33, +3.97]",
-        "-0.13 [-1.45, +1.32]",
-    ]
-    assert rows_of(released[0])["gepa"]["Tokens to learn"] == "1,332,130"
+    words = " ".join(ElementTree.parse(tmp_path / "gain.svg").getroot().itertext()).split()
+    assert "game memeagent +50 GEPA 0 Gain" in " ".join(words)

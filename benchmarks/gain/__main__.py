@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.gain.arms import LEARNERS, START, WRITTEN
+from benchmarks.gain.chart import chart
 from benchmarks.gain.experiment import CHECK, Sizes
 from benchmarks.gain.hotpotqa import Hotpot
 from benchmarks.gain.jobs import run
@@ -34,6 +35,7 @@ def parsed(arguments: list[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("data", nargs="?", type=Path, help="the folder that holds hotpotqa/, villagers/ and others")
     add("--out", type=Path, default=RESULTS, help="by default benchmarks/results")
+    add("--chart", type=Path, help="an SVG file to draw the gains in")
     add("--tasks", nargs="+", choices=TASKS, default=TASKS)
     steps = (*STEPS, *OTHER_GAMES[1:], WRITTEN)
     add("--only", nargs="+", choices=steps, default=STEPS, help="the steps to take, in this order")
@@ -58,6 +60,8 @@ def main(arguments: list[str] | None = None) -> None:
     except KeyboardInterrupt:
         sys.exit("Interrupted. The same command resumes from here.")
     print(tables(given.out))
+    if given.chart:
+        given.chart.write_text(chart(given.out), "utf-8")
 
 
 if __name__ == "__main__":

@@ -22,17 +22,6 @@ Scored = tuple[Row, dict[str, Any]]
 """An item's scores, and the trace behind them."""
 
 
-def read_rows(path: Path) -> list[dict[str, str]]:
-    if not path.exists():
-        return []
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
-
-
-def numbers(row: Mapping[str, str]) -> Row:
-    return {name: float(text) for name, text in row.items() if name not in ("id", "method", "meme")}
-
-
 def _read_json(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text("utf-8")) if path.exists() else {}
 
@@ -45,7 +34,9 @@ class Results:
         return self.folder / arm / "guides"
 
     def sheet(self, arm: str, name: str) -> Sheet:
-        return {row["id"]: numbers(row) for row in read_rows(self.folder / arm / f"{name}.csv")}
+        path = self.folder / arm / f"{name}.csv"
+        rows = csv.DictReader(io.StringIO(path.read_text("utf-8") if path.exists() else ""))
+        return {row["id"]: {k: float(v) for k, v in row.items() if k != "id"} for row in rows}
 
     def add(self, arm: str, name: str, id: str, scored: Scored) -> None:
         """Save an item's scores. Its trace goes to a file beside the sheet, for people to read."""
@@ -82,3 +73,7 @@ class Results:
                 )
         self.folder.mkdir(parents=True, exist_ok=True)
         write_atomically(self.folder / "conditions.json", json_text(saved | wanted))
+
+
+def saved_tasks(out: Path) -> list[Results]:
+    return [Results(path.parent) for path in sorted(out.glob("*/conditions.json"))]

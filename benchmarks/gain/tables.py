@@ -1,12 +1,11 @@
 """The tables of saved scores. Arms are paired only with others of the same folder."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
 from benchmarks.gain.arms import ABLATION, GEPA, GRPO, LEARNERS, OURS, START, WRITTEN
-from benchmarks.gain.results import Results, Row, Sheet, numbers, read_rows
+from benchmarks.gain.results import Results, Row, Sheet, saved_tasks
 from benchmarks.gain.trials import LANGCHAIN, OTHER_GAMES, STRANGERS, Trial
 from memeagent.intervals import interval
 
@@ -26,12 +25,12 @@ def _figure(values: Sequence[float], form: str = ".2f") -> str:
     return "{} [{}, {}]".format(*(f"{v:{form}}" for v in (fmean(values), *interval(values))))
 
 
-def _gains(sheet: Sheet, other: Sheet, part: str = "points") -> list[float]:
+def paired_gains(sheet: Sheet, other: Sheet, part: str = "points") -> list[float]:
     return [row[part] - other[id][part] for id, row in sheet.items() if id in other]
 
 
 def _lead(sheet: Sheet, other: Sheet, part: str = "points") -> str:
-    return "–" if sheet is other else _figure(_gains(sheet, other, part), "+.2f")
+    return "–" if sheet is other else _figure(paired_gains(sheet, other, part), "+.2f")
 
 
 def _mean(rows: Sequence[Row]) -> Row:
@@ -69,8 +68,6 @@ def _line(arm: str, sheet: Sheet, start: Sheet, cost: Row, guarded: Sheet | None
     if "calls" in cost:
         over = ", over" if cost["calls"] > cost["limit"] else ""
         line["Agent's calls"] = f"{cost['calls']:.0f} of {cost['limit']:.0f}{over}"
-    if "rollouts" in cost:
-        line["Rollouts"] = f"{cost['rollouts']:.0f}"
     if cost:
         line["Tokens to learn"] = f"{cost['tokens']:,.0f}"
         line["Failures recovered"] = f"{cost['recovered']:.3g} of {cost['failed']:.3g}"
@@ -118,27 +115,15 @@ def _travels(results: Results, task: str) -> list[str]:
                 continue
             lines.append({"Scored on": trial.name} | _line(arm, sheet, start, {}))
             there = {id: row for id, row in results.sheet(arm, home).items() if id in sheet}
-            gains, at_home = _gains(sheet, start), _gains(there, results.sheet(START, home))
+            gains, at_home = (
+                paired_gains(sheet, start),
+                paired_gains(there, results.sheet(START, home)),
+            )
             if trial.way and gains and sum(at_home) > 0:
                 lines[-1]["Gain kept"] = f"{fmean(gains) / fmean(at_home):.0%}"
     return ["The same guides elsewhere:", _markdown(lines)] if lines else []
 
 
-def _released(out: Path) -> list[str]:
-    """Return the tables of release 62681c6, which kept all its arms in one file for each set."""
-    costs = {row["method"]: numbers(row) for row in read_rows(out / "learning.csv")}
-    blocks = []
-    for path in sorted(out.glob("*-test.csv"), reverse=True):
-        sheets: dict[str, Sheet] = defaultdict(dict, {START: {}})
-        for row in read_rows(path):
-            sheets[row["method"]][row["meme"]] = numbers(row)
-        lines = [_line(arm, sheets[arm], sheets[START], costs.get(arm, {})) for arm in sheets]
-        title = f"## {path.stem}, as released in 62681c6"
-        blocks += [title, _markdown(lines), _leads("example", sheets)]
-    return blocks
-
-
 def tables(out: Path) -> str:
-    tasks = [Results(path.parent) for path in sorted(out.glob("*/conditions.json"))]
-    blocks = [*(block for results in tasks for block in _task(results)), *_released(out)]
+    blocks = [block for results in saved_tasks(out) for block in _task(results)]
     return "\n\n".join([*blocks, _NOTE]) if blocks else f"{out} holds no test scores yet."

@@ -5,7 +5,7 @@ import pytest
 from benchmarks import paper
 from memeagent.starting_guides import load_guides
 from tests.fakes.commands import run
-from tests.fakes.world import LESSON, RIGHT, canary, scores
+from tests.fakes.world import FACT, LESSON, RIGHT, World, canary, scores
 
 
 def learned(world):
@@ -37,6 +37,15 @@ def test_grpo_summarises_every_rollout_and_merges_once_a_batch(school):
     assert (len(school.chats("text")), len(school.chats("Lessons"))) == (6, 3)
     assert len(school.chats("Operations")) == 3 + 1
     assert "reward 0.20" in "".join(chat.text for chat in school.chats("Lessons"))
+
+
+@pytest.mark.parametrize(("method", "kind"), [("ace", "Reflection"), ("tf-grpo", "text")])
+def test_a_baselines_teacher_reads_the_fact_in_a_result(school, method, kind):
+    school.rollout = lambda chat: World.rollout(school, chat)
+
+    school.adapt("--method", method)
+
+    assert FACT in school.chats(kind)[0].text
 
 
 def test_grpo_drops_groups_without_any_reward_and_an_incomplete_batch(school):
