@@ -15,6 +15,7 @@ from tracebuilder.words import mentions, names_in, stems, telling_words
 
 _PROMPTS = Prompts("tracebuilder")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n")
+_NUMBER = re.compile(r"\d+")
 _RUN = 4
 """So many words in a row, shared with the reference, are no accident."""
 _QUOTES = 3
@@ -72,11 +73,13 @@ def _results(steps: Sequence[Step]) -> list[str]:
 def _unused_evidence(example: Example, trace: Trace) -> tuple[str, ...]:
     """Return the sentences of the results that hold what the answer lacks, if they hold it all.
 
-    What an answer lacks is known for the reference's names, and for its phrases that a result has.
+    What an answer lacks is known for the reference's names and numbers, and for its phrases that a
+    result has.
     """
     results, said = "\n".join(_results(trace.steps)), f"{example.task.text}\n{trace.answer}"
     names = [name for name in names_in(example.reference).values() if not mentions(said, name)]
-    if not all(mentions(results, name) for name in names):
+    numbers = {*_NUMBER.findall(example.reference)} - {*_NUMBER.findall(f"{said}\n{results}")}
+    if numbers or not all(mentions(results, name) for name in names):
         return ()
     phrases = _phrases(example.reference) - _phrases(said)
     lacking = telling_words(example.reference).keys() - {*stems(said)}

@@ -45,6 +45,15 @@ def test_code_finds_an_unused_quote_so_no_model_is_asked_and_nothing_is_built(wo
     assert FACT in fenced("The evidence", world.chats("Lesson")[0].text)
 
 
+def test_code_does_not_call_evidence_unused_when_no_result_has_the_references_number(world):
+    rewrite_references(world, hard1=FOUND, hard2=f"{FOUND} That was in 1922.")
+
+    world.adapt("--no-tracebuilder")
+
+    causes = {group.example: group.cause for group in world.history().groups if group.cause}
+    assert causes == {"hard1": "not used", "hard2": "not found"}
+
+
 def test_only_quotes_that_a_result_has_are_taken_from_a_model_and_nothing_is_built(world):
     quotes = ["stands for guidance", "was built by pirates"]
     world.finding = lambda chat: {"reason": "It skimmed.", "quotes": quotes, "cause": "not used"}
