@@ -78,7 +78,8 @@ def _unused_evidence(example: Example, trace: Trace) -> tuple[str, ...]:
     """
     results, said = "\n".join(_results(trace.steps)), f"{example.task.text}\n{trace.answer}"
     names = [name for name in names_in(example.reference).values() if not mentions(said, name)]
-    numbers = {*_NUMBER.findall(example.reference)} - {*_NUMBER.findall(f"{said}\n{results}")}
+    at_hand = _NUMBER.findall(f"{example.task.text}\n{results}")
+    numbers = {*_NUMBER.findall(example.reference)}.difference(at_hand)
     if numbers or not all(mentions(results, name) for name in names):
         return ()
     phrases = _phrases(example.reference) - _phrases(said)

@@ -47,11 +47,13 @@ def test_code_finds_an_unused_quote_so_no_model_is_asked_and_nothing_is_built(wo
 
 def test_code_does_not_call_evidence_unused_when_no_result_has_the_references_number(world):
     rewrite_references(world, hard1=FOUND, hard2=f"{FOUND} That was in 1922.")
+    scripted = world.rollout
+    world.rollout = lambda chat: {"explanation": "It is 1922."} if chat.results else scripted(chat)
 
     world.adapt("--no-tracebuilder")
 
     causes = {group.example: group.cause for group in world.history().groups if group.cause}
-    assert causes == {"hard1": "not used", "hard2": "not found"}
+    assert (causes["hard1"], causes["hard2"]) == ("not used", "not found")
 
 
 def test_only_quotes_that_a_result_has_are_taken_from_a_model_and_nothing_is_built(world):
