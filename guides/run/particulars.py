@@ -17,6 +17,7 @@ from tracebuilder.words import (
     frequency,
     is_common_word,
     is_ordinary,
+    labels_in,
     plain,
     stems,
     telling_words,
@@ -63,9 +64,10 @@ def particulars(rule: str, material: str, vocabulary: str) -> Iterator[str]:
 
     The words of `vocabulary` are general ones, and so are the labels of fields.
     """
-    rule, material = plain(rule), without_labels(_FIELD_NAME.sub(":", material))
+    labels = " ".join(labels_in(material := _FIELD_NAME.sub(":", material)))
+    rule, material = plain(rule), without_labels(material)
     yield from codes(rule, material, vocabulary)
-    words, general = words_of(rule), set(stems(vocabulary))
+    words, general = words_of(rule), set(stems(f"{vocabulary} {labels}"))
     for pair in pairwise(words):
         if _is_shared_name(pair, material) and not general.issuperset(w.stem for w in pair):
             yield " ".join(word.text for word in pair)

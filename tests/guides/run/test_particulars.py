@@ -81,3 +81,11 @@ def test_a_lesson_from_the_same_case_passes(rule):
 @pytest.mark.parametrize("word", ["Yes", "True", "None", "Unknown", "Neither"])
 def test_an_everyday_word_that_an_answer_should_begin_with_is_no_name(word):
     assert copied_details(f'Begin with "{word}" if so.', f"{word}, it is so.", "") == []
+
+
+def test_a_fields_label_is_no_name_even_where_an_answer_uses_it_in_a_sentence():
+    material = 'Hobby: play. Catchphrase: "zib".\nHer catchphrase is "zib", says Quillon.'
+
+    assert copied_details("Give the exact Catchphrase, as Quillon does.", material, "") == [
+        "Quillon"
+    ]
