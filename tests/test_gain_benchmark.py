@@ -6,12 +6,14 @@ from xml.etree import ElementTree
 
 import pytest
 
+from guides.format import load_guides
 from guides.run.folder import read_history
 from tests.fakes.models import MODEL, calls, error, fake_models
 from tests.fakes.world import LESSON, RIGHT, World
 
 pytest.importorskip("gepa")
 from benchmarks.gain.__main__ import main
+from benchmarks.gain.chart import chart
 from benchmarks.gain.results import Results
 
 SMALL = ["--limit", "2", "--guard-cases", "2", "--held-out", "2", "--batch-size", "3"]
@@ -298,3 +300,11 @@ def test_the_chart_draws_each_runs_paired_gain_as_a_share_of_full_marks(tmp_path
 
     words = " ".join(ElementTree.parse(tmp_path / "gain.svg").getroot().itertext()).split()
     assert "game memeagent +50 GEPA 0 Gain" in " ".join(words)
+
+
+def test_the_readmes_chart_and_the_example_guides_are_those_of_the_saved_runs():
+    root = RESULTS.parent.parent
+
+    assert (root / "docs" / "images" / "gain.svg").read_text() == chart(RESULTS)
+    runs = [load_guides(path) for path in RESULTS.glob("villagers/ours-*/guides")]
+    assert load_guides(root / "examples" / "learned-guides") in runs
