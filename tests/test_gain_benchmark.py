@@ -12,7 +12,7 @@ from tests.fakes.models import MODEL, calls, error, fake_models
 from tests.fakes.world import LESSON, RIGHT, World
 
 pytest.importorskip("gepa")
-from benchmarks.gain.__main__ import main
+from benchmarks.gain.__main__ import RESULTS, main
 from benchmarks.gain.chart import chart
 from benchmarks.gain.results import Results
 
