@@ -39,7 +39,10 @@ class Explaining:
     recorded_agent = None
     purpose = (
         "It is shown a meme, may search and crop, and explains who and what is in it, "
-        "the background, and the point of the joke."
+        "the background, and the point of the joke. Its final answer has several parts: a summary, "
+        "the explanation, the entities, and sources with quotes. Only the explanation is judged, "
+        "and it is all that you are shown of an answer. So a rule on what to write has to name the "
+        "explanation, or the agent may obey it in another part."
     )
 
     @property

@@ -186,6 +186,13 @@ def test_the_curator_sees_a_rollout_that_lacks_a_call_beside_the_trace_that_make
     assert "crop" in fenced("Built trace[^:]*", case)
 
 
+@pytest.mark.parametrize(("preset", "kind"), [((), "Lesson"), (("--preset", "paper"), "Proposal")])
+def test_a_curator_is_told_which_part_of_an_answer_is_judged(world, preset, kind):
+    world.adapt(*preset)
+
+    assert "Only the explanation is judged" in world.chats(kind)[0].text
+
+
 def test_in_the_published_loop_a_tool_guide_is_edited_from_that_tools_calls(world):
     world.adapt("--preset", "paper")
 
