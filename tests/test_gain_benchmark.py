@@ -239,6 +239,20 @@ def test_arms_learn_side_by_side_each_with_its_own_teacher_and_touch_no_test_ite
     assert not any("test0" in chat.text for chat in lab.agent.chats)
 
 
+@pytest.mark.slow
+def test_an_arm_that_kept_no_edit_has_the_scores_of_the_start(lab):
+    lab.lesson = lambda chat: lab.teach("Check the spelling.")
+    lab.run("hotpotqa", "start")
+    lab.agent.chats.clear()
+
+    results = lab.run("hotpotqa", "ours-1", rollouts=20)
+
+    assert [*results.sheet("ours-1", "hotpotqa-test").values()] == [
+        {"points": 0, "found": 0.5, "calls": 2, "yes_no": 0}
+    ] * 2
+    assert not any("test0" in chat.text for chat in lab.agent.chats)
+
+
 def test_nothing_is_learned_where_the_start_leaves_no_room(lab, capsys):
     lab.rollout = lambda chat: "Leeds"
 

@@ -114,7 +114,11 @@ class Experiment:
 
     async def _score(self, arm: str, trial: Trial, count: int) -> Sheet:
         """Return an arm's scores on the first items, after rolling out those that have none."""
-        ids, saved = self.task.ids(trial)[:count], self.results.sheet(arm, trial.name)
+        ids = self.task.ids(trial)[:count]
+        if self._guides(arm) == self.task.start:
+            # Rolling the same guides out again would show the server's noise as a gain or a loss.
+            self.results.copy_sheet(trial.name, START, arm)
+        saved = self.results.sheet(arm, trial.name)
         if missing := [id for id in ids if id not in saved]:
             self._keep_to()
             self._say(f"{arm} is scored on {len(missing)} items of {trial.name}.")

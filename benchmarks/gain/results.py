@@ -51,6 +51,13 @@ class Results:
             table.writerow({"id": item} | {part: f"{value:g}" for part, value in scores.items()})
         write_atomically(folder / f"{name}.csv", text.getvalue())
 
+    def copy_sheet(self, name: str, source: str, arm: str) -> None:
+        """Give an arm the scores of another, for the items that it lacks."""
+        saved = self.sheet(arm, name)
+        for id, row in self.sheet(source, name).items():
+            if id not in saved:
+                self.add(arm, name, id, (row, {}))
+
     def cost(self, arm: str) -> Row:
         """Return what an arm's learning took. It is empty until the learning has ended."""
         return _read_json(self.folder / arm / "learning.json")
