@@ -119,3 +119,14 @@ def test_a_picture_that_is_now_resized_in_another_way_is_still_the_runs_own(smal
     shutil.copytree(LATEST / "run", small.folder / "other.run")
     draw("hard1.png", "another meme")
     assert "the data changed at hard1" in small.adapt("--group-size", 1, out="other", code=2).err
+
+
+def test_a_run_for_a_policy_resumes_although_the_question_is_now_worded_otherwise(world):
+    world.data, world.validation = world.write("a", ["hard1"]), world.write("v", ["hard8"])
+    for path in (world.data, world.validation):
+        path.write_text(path.read_text().replace('"language"', '"label": 1, "language"'))
+    shutil.copytree(LATEST / "policy-run", world.folder / "learned.run")
+
+    ran = world.adapt("--policy", "No jokes about colleagues.", "--group-size", 1)
+
+    assert "Resuming the run" in ran.err and not world.server.chats

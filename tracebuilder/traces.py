@@ -36,6 +36,8 @@ class Task(Record):
     """Its pictures put into words, where the agent is given that. It is never stored."""
     instructions: str = Field("", exclude=True)
     """The prompt that the agent's owner wrote, whose facts need no tool. It is never stored."""
+    private: str = Field("", exclude=True)
+    """The part of its text that is the owner's secret, and that no guide may repeat."""
     domain: Domain = Field(Domain(), exclude=True)
     """What the teachers are told about its kind. It is never stored."""
 

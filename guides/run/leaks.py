@@ -76,6 +76,8 @@ class KnownAnswers:
         self._chinese: set[str] = set()
         for example in examples:
             self._learn(example)
+        for text in {example.task.private for example in examples}:
+            self._phrases.update(key for key, _ in self._phrases_of(words_of(text)))
         for label in {label for example in examples for label in labels_in(example.reference)}:
             self._phrases.difference_update(key for key, _ in self._phrases_of(words_of(label)))
 

@@ -1,1 +1,1 @@
-"""`detect`: does a meme fall under a policy?"""
+"""`detect`: should a meme be flagged under a policy?"""

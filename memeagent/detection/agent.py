@@ -15,12 +15,6 @@ def question_of(policy: Policy) -> str:
     return f"The question: {policy.question}\n{as_whole_data(policy.definition)}"
 
 
-def asking(job: Job, policy: Policy) -> Job:
-    """Return the job with the policy's question as its request, which TraceBuilder reads too."""
-    form = 'An answer in plain text must begin with "Yes." or "No."'
-    return job.asking(f"{question_of(policy)}\n{form}")
-
-
 async def rollout(job: Job, policy: Policy) -> Trace:
     """Run the agent once for a ruling. The trace's answer is its reply, unparsed."""
 
@@ -31,6 +25,6 @@ async def rollout(job: Job, policy: Policy) -> Trace:
         return ruling.model_copy(update={"sources": sources}).model_dump_json()
 
     role = "You assess memes for a moderator."
-    return await asking(job, policy).run(
+    return await job.asking(question_of(policy)).run(
         job.toolbox(), "detect_system", RULING_FORM, role=role, conclude=conclude
     )

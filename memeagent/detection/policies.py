@@ -18,6 +18,8 @@ from tracebuilder.words import stems
 log = logging.getLogger(__name__)
 
 OWN = "policy"
+OWN_QUESTION = "should this meme be flagged under the following policy?"
+"""It has to mean the same for a policy that forbids something and for one that describes it."""
 _AGAINST = "against the policy"
 _LONGEST_POLICY = 8000
 _FILE_NAME = re.compile(r"(?i).*\.(txt|md|docx?|odt|pdf|rtf|html?|json|ya?ml)|\S*[/\\]\S*")
@@ -42,7 +44,7 @@ class Policy(NamedTuple):
     @property
     def question(self) -> str:
         if self.task == OWN:
-            return "does this meme fall under the following policy?"
+            return OWN_QUESTION
         return f"is this meme {self.adjective}, as defined here?"
 
     @property

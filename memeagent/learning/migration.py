@@ -17,6 +17,7 @@ from guides.run.folder import (
     write_manifest,
 )
 from guides.run.loop import digests
+from memeagent.detection.policies import OWN_QUESTION
 from memeagent.settings import DECIDING_SETTINGS, Settings
 from tooling.vision.duplicates import fingerprint, same_picture
 from tooling.vision.pictures import load_picture
@@ -35,6 +36,7 @@ _LEFT_OUT_OF_FORMAT_1: dict[str, Any] = {
 }
 _GROUP_SIZE_IN_FORMAT_1 = 8
 _DESCRIPTION_IN_FORMAT_1 = ("The meme has ", "The meme is a single picture")
+_QUESTION_IN_FORMAT_1 = "does this meme fall under the following policy?"
 _PACKAGED_IN_FORMAT_1 = [
     ["a3c22b19d527486a", "55223196c1fe6bf6", "9d973302556f337f", "add8df7936dba3bc"],
     ["13711b99766f2f21", "55223196c1fe6bf6", "22f1d1059a03dc82", "7fe1682c80e7e8bb"],
@@ -65,7 +67,8 @@ def migrate_run(run: Path, facts: dict[str, Any], examples: Sequence[Example]) -
 def _data_as_now(run: Path, facts: dict[str, Any], now: Sequence[Example]) -> dict[str, Any]:
     """Return the digests that the stored data has when it is prepared as it is today.
 
-    Format 1 kept the meme in words in some tasks, and resized a large picture in another way.
+    Format 1 kept the meme in words in some tasks, resized a large picture in another way, and had
+    another question for a user's policy.
     """
     if not (run / EXAMPLES).exists():
         return {}
@@ -80,6 +83,7 @@ def _data_as_now(run: Path, facts: dict[str, Any], now: Sequence[Example]) -> di
             del content[1]
         elif content[-1]["text"].startswith("The words in the meme:\n"):
             content[-1]["text"] = content[-1]["text"].partition("</data>\n")[2]
+        content[-1]["text"] = content[-1]["text"].replace(_QUESTION_IN_FORMAT_1, OWN_QUESTION, 1)
     new = digests(examples)
     return {
         name: {id: new[id] for id in facts[name]} for name in ("the data", "the validation data")

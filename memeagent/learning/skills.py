@@ -19,7 +19,7 @@ from memeagent.evaluation.judges.keys import KeysJudge
 from memeagent.evaluation.judges.labels import LabelJudge
 from memeagent.evaluation.method_agent import for_judging
 from memeagent.explanation.methods import METHODS
-from memeagent.learning.domain import meme_task
+from memeagent.learning.domain import meme_task, verdict_task
 from memeagent.references import full_reference
 from memeagent.settings import MAX_ROUNDS
 from tooling.hub_datasets import Hub
@@ -83,11 +83,15 @@ class Detecting:
         return LabelJudge(self.policy)
 
     @property
+    def _is_private(self) -> bool:
+        return self.policy.task == OWN and not self.record_prompt
+
+    @property
     def recorded_agent(self) -> dict[str, Any]:
         """The agent's prompt and tools, for `guides export`."""
         tools = definitions()
         system = PROMPTS.render("detect_system", tools=tools, rounds=MAX_ROUNDS, guides="")
-        if self.policy.task == OWN and not self.record_prompt:
+        if self._is_private:
             return {"prompt": system, "tools": tools, "withheld": "policy"}
         return {"prompt": f"{system}\n\n{detection.question_of(self.policy)}", "tools": tools}
 
@@ -100,7 +104,9 @@ class Detecting:
         return read_labelled(path, columns, self.policy, limit, self.hub)
 
     def example(self, meme: Meme, job: Job) -> Example:
-        task = meme_task(detection.asking(job, self.policy))
+        task = verdict_task(job, self.policy)
+        if self._is_private:
+            task = task.model_copy(update={"private": self.policy.definition})
         return Example(task=task, reference=self.judge.reference(meme))
 
     def facts(self, memes: Sequence[Meme]) -> dict[str, Any]:

@@ -147,3 +147,38 @@ def test_a_policy_is_shared_only_on_request(world, flags):
 
     assert any(b"private policy" in file for file in world.files().values()) == bool(flags)
     assert ("do not record the policy" in run("guides", "export", "learned").err) != bool(flags)
+
+
+LONG_POLICY = "Be kind. " * 300 + "Nobody may poke fun at the way in which a colleague dresses."
+
+
+@pytest.fixture
+def lenient(world):
+    """Moderators who flag every meme, and an agent that does so only once it has a new rule."""
+    for path in (world.data, world.validation):
+        path.write_text(path.read_text().replace('"language"', '"label": 1, "language"'))
+    world.rollout = lambda chat: YES | {"verdict": "yes" if "poke fun" in chat.system else "no"}
+    return world
+
+
+def test_the_teachers_read_the_whole_policy_and_the_agent_hears_of_one_form_of_answer(lenient):
+    lenient.adapt("--policy", LONG_POLICY)
+
+    for kind in ("Finding", "Lesson"):
+        assert LONG_POLICY in lenient.chats(kind)[0].text
+        assert "the moderators' own decisions" in lenient.chats(kind)[0].text
+    assert "for a kind of target" in lenient.chats("Screening")[0].text
+    assert not any("plain text" in chat.text for chat in lenient.chats("rollout"))
+
+
+@pytest.mark.parametrize(
+    ("rule", "is_kept"),
+    [("Flag memes that poke fun at private people.", True), (LONG_POLICY[-60:], False)],
+)
+def test_a_rule_that_copies_the_policy_is_not_shipped(lenient, rule, is_kept):
+    lenient.lesson = lambda chat: lenient.teach(rule)
+    lenient.rewording = lambda chat: {"text": rule}
+
+    lenient.adapt("--policy", LONG_POLICY)
+
+    assert (rule.encode() in lenient.files()["shared.md"]) == is_kept

@@ -78,3 +78,5 @@ def test_the_curator_and_the_screen_follow_keep_facts(monkeypatch, keep_facts):
 
     assert (FACT in guides.prompt()) == keep_facts
     assert ("may hold a name or a fact of the business" in sent["lesson"]) == keep_facts
+    for against_facts in ("no rule can supply it", "only private knowledge could have given"):
+        assert (against_facts in sent["lesson"]) != keep_facts
