@@ -13,6 +13,7 @@ import sys
 import threading
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from transformers import AutoTokenizer  # noqa: E402
 CONTEXT = 8192
 _LENGTH_BOUND = r'"(max|min)Length": \d+, |, "(max|min)Length": \d+'
 """A schema's length limits, which make OpenVINO's grammar take several times the model's time."""
+_BLANK_TOKENS = 50
 _CALL = re.compile(r"<tool_call>(.*?)(?:</tool_call>|\Z)", re.S)
 Json = dict[str, Any]
 
@@ -62,6 +64,35 @@ def with_text_as_calls(text: str, request: Json) -> Json:
     return {"role": "assistant", "content": _CALL.sub("", text).strip(), "tool_calls": wanted}
 
 
+@dataclass
+class Generation:
+    """A request that the pipeline is working on."""
+
+    handle: Any
+    prompt_tokens: int
+    request: Json
+    reply: Future[Json]
+    ids: list[int] = field(default_factory=list)
+    is_cut_off: bool = False
+
+    def read(self, tokenizer: Any) -> bool:
+        """Take the new tokens, and return whether the reply has ended.
+
+        A schema's grammar allows white space without end, so a reply that falls into it is cut off.
+        """
+        while self.handle.can_read():
+            for output in self.handle.read().values():
+                self.ids += output.generated_ids
+                self.is_cut_off = output.finish_reason == genai.GenerationFinishReason.LENGTH
+        if self.handle.get_status() != genai.GenerationStatus.RUNNING:
+            return True
+        if "response_format" in self.request and len(self.ids) > _BLANK_TOKENS:
+            self.is_cut_off = tokenizer.decode(self.ids[-_BLANK_TOKENS:]).isspace()
+        if self.is_cut_off:
+            self.handle.stop()
+        return self.is_cut_off
+
+
 class Engine:
     """An OpenVINO pipeline that answers the waiting requests in batches."""
 
@@ -90,20 +121,20 @@ class Engine:
         return reply.result()
 
     def run(self) -> None:
-        running, numbers = [], itertools.count()
+        running: list[Generation] = []
+        numbers = itertools.count()
         while True:
             # One prompt is read at a time, so that the next can reuse what it shares with it.
-            if not running or (running[-1][0].can_read() and not self.waiting.empty()):
+            if not running or (running[-1].ids and not self.waiting.empty()):
                 request, reply = self.waiting.get()
                 number = next(numbers)
                 prompt = self.tokenizer.encode(self._prompt(request), False).input_ids
                 handle = self.pipeline.add_request(number, prompt, self._config(request, number))
-                running.append((handle, prompt.size, request, reply))
+                running.append(Generation(handle, prompt.size, request, reply))
             self.pipeline.step()
-            for handle, prompt_tokens, request, reply in [*running]:
-                if handle.get_status() != genai.GenerationStatus.RUNNING:
-                    running.remove((handle, prompt_tokens, request, reply))
-                    reply.set_result(self._completion(request, handle.read_all()[0], prompt_tokens))
+            for one in [one for one in running if one.read(self.template)]:
+                running.remove(one)
+                one.reply.set_result(self._completion(one))
 
     def _prompt(self, request: Json) -> Any:
         return self.template.apply_chat_template(
@@ -126,12 +157,12 @@ class Engine:
             config.structured_output_config = genai.StructuredOutputConfig(json_schema=schema)
         return config
 
-    def _completion(self, request: Json, output: Any, prompt_tokens: int) -> Json:
-        cut_off = output.finish_reason == genai.GenerationFinishReason.LENGTH
-        message = with_text_as_calls(self.tokenizer.decode(output.generated_ids), request)
-        usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(output.generated_ids)}
+    def _completion(self, ended: Generation) -> Json:
+        message = with_text_as_calls(self.tokenizer.decode(ended.ids), ended.request)
+        usage = {"prompt_tokens": ended.prompt_tokens, "completion_tokens": len(ended.ids)}
         usage["total_tokens"] = sum(usage.values())
-        choice = {"index": 0, "message": message, "finish_reason": "length" if cut_off else "stop"}
+        reason = "length" if ended.is_cut_off else "stop"
+        choice = {"index": 0, "message": message, "finish_reason": reason}
         return {"object": "chat.completion", "choices": [choice], "usage": usage}
 
 

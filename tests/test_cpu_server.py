@@ -4,7 +4,7 @@ import json
 import runpy
 import sys
 from pathlib import Path
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import pytest
 
@@ -57,3 +57,23 @@ def test_blocks_of_text_are_joined(server):
     message = {"role": "user", "content": [{"type": "text", "text": word} for word in "ab"]}
 
     assert server["with_calls_as_text"](message)["content"] == "a\nb"
+
+
+@pytest.mark.parametrize(
+    ("tail", "asked", "is_cut_off"),
+    [
+        (" " * 50, {"response_format": {}}, True),
+        (" " * 49, {"response_format": {}}, False),
+        (" " * 50, {}, False),
+    ],
+)
+def test_a_reply_under_a_schema_is_cut_off_when_it_runs_on_in_white_space(
+    server, tail, asked, is_cut_off
+):
+    vars(server["genai"]).update(GenerationFinishReason=Mock(), GenerationStatus=Mock(RUNNING=0))
+    handle = Mock(can_read=Mock(side_effect=[True, False]), get_status=lambda: 0)
+    handle.read.return_value = {0: Mock(generated_ids=[*'{"a":', *tail])}
+    generation = server["Generation"](handle, 1, asked, None)
+
+    assert generation.read(Mock(decode="".join)) == is_cut_off
+    assert handle.stop.called == generation.is_cut_off == is_cut_off
