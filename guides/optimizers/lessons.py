@@ -27,6 +27,7 @@ CASES_SHOWN = 6
 
 _BUILDS_KEPT = 3
 _CASES_PICTURED = 3
+_LONGEST_WORDING = 500
 _LOST_SHOWN = 8
 _WORTH_REWORDING: set[EditFate] = {"leak", "pinned", "budget"}
 
@@ -36,7 +37,7 @@ class Wording(BaseModel):
     action: Literal["add", "modify", "delete"]
     section: str = ""
     rules: list[int] = bounded([], items=3)
-    text: str = bounded("", characters=400)
+    text: str = bounded("", characters=_LONGEST_WORDING)
 
 
 class _Reply(BaseModel):
@@ -47,7 +48,7 @@ class _Reply(BaseModel):
 
 
 class Rewording(BaseModel):
-    text: str = bounded(characters=400)
+    text: str = bounded(characters=_LONGEST_WORDING)
 
 
 class Conflict(BaseModel):
@@ -171,6 +172,7 @@ async def _ask(
         tools=harness.tool_definitions,
         options=harness.options,
         count=harness.effort.wordings,
+        longest=_LONGEST_WORDING,
         guides=editable,
         learned={edit.new: edit.worth for edit in edits if edit.fate in ("kept", "pending")},
         lost=[(edit, worst.get(id(edit))) for edit in [*_lost(harness.history)][-_LOST_SHOWN:]],
@@ -233,7 +235,9 @@ class _Screen:
             await self._check(edit)
             if edit.fate not in _WORTH_REWORDING:
                 return [edit]
-            prompt = PROMPTS.render("reword", agent=self.harness.agent, edit=edit)
+            prompt = PROMPTS.render(
+                "reword", agent=self.harness.agent, edit=edit, longest=_LONGEST_WORDING
+            )
             try:
                 reply = await ask(self.harness.teachers.curator, Rewording, prompt)
             except CallFailed:
