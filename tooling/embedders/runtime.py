@@ -95,7 +95,7 @@ def keep(path: Path, content: bytes | memoryview) -> None:
             if time.time() - other.stat().st_mtime > _STALE_SECONDS:
                 with suppress(OSError):
                     other.unlink()
-        with replacing(path, f"draft-{os.getpid()}") as file:
+        with replacing(path) as file:
             file.write(content)
     except (OSError, DiskFull) as error:
         warn_once(

@@ -5,7 +5,6 @@ import json
 import logging
 import re
 import time
-import uuid
 from contextlib import suppress
 from pathlib import Path
 
@@ -48,7 +47,7 @@ class Cache:
     def put(self, key: str, hits: list[Hit]) -> None:
         entry = {"format": FORMAT, "hits": [hit.model_dump() for hit in hits]}
         try:
-            with replacing(self._path(key), draft=uuid.uuid4().hex) as file:
+            with replacing(self._path(key)) as file:
                 file.write(json.dumps(entry).encode())
             self._sweep()
         except OSError as error:

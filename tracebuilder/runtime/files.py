@@ -1,6 +1,7 @@
 """Reading text files, and writing files that a kill never leaves half done."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -36,13 +37,16 @@ def saving(path: Path | str) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(path: Path, draft: str = "draft") -> Iterator[BinaryIO]:
-    """Yield a file to write, which replaces `path` if the block ends without an error."""
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Yield a file to write, which replaces `path` if the block ends without an error.
+
+    Each writer has a draft of its own, so that two at once cannot publish half of the other's.
+    """
     from boltons.fileutils import atomic_save
 
     with saving(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with atomic_save(str(path), part_file=f".{path.name}.{draft}", overwrite_part=True) as file:
+        with atomic_save(str(path), part_file=f".{path.name}.{os.urandom(4).hex()}.draft") as file:
             yield file
 
 
