@@ -167,6 +167,8 @@ def test_the_builder_sees_the_failure_and_goes_on_from_its_last_good_step():
     assert told == ["No idea.", "It names no place.", "The seat of the firm was never read."]
     assert NOTES["ferry"] in plan and NOTES["weather"] not in plan
     assert "weather" in plan.partition("led nowhere")[2]
+    told_of_them = [chat for chat in chats if "are the first observations" in chat.text]
+    assert told_of_them and all("Observation 1" in chat.text for chat in told_of_them)
     route = [(step.round, step.arguments["topic"]) for step in group.build.trace.steps]
     assert group.build.accepted and route == [(1, "ferry"), (2, "owner")]
 
