@@ -10,7 +10,7 @@ from benchmarks.gain.allowance import Allowance
 from benchmarks.gain.arms import LEARNERS, OURS, START, WRITTEN, Run
 from benchmarks.gain.hotpotqa import Hotpot
 from benchmarks.gain.results import Results, Sheet
-from benchmarks.gain.trials import LANGCHAIN, OTHER_GAMES, STRANGERS, Trial
+from benchmarks.gain.trials import OTHER_GAMES, STRANGERS, Trial
 from benchmarks.gain.villagers import Villagers
 from guides.format import Guides, load_guides, to_files
 from guides.run.folder import digest
@@ -108,7 +108,7 @@ class Experiment:
             rows = (await self._score(arm, home, self.sizes.limit)).values()
             means[arm] = fmean(row["points"] for row in rows)
         middle = sorted(runs, key=means.__getitem__)[(len(runs) - 1) // 2]
-        trial = Trial(to) if to in OTHER_GAMES else Trial(self.task.name, way=LANGCHAIN)
+        trial = Trial(to) if to in OTHER_GAMES else Trial(self.task.name, way=to)
         for arm in (START, middle):
             await self._score(arm, trial, self.sizes.limit)
 
