@@ -1,14 +1,13 @@
 """Applying guides to someone else's LangChain tools and prompt."""
 
 import logging
-import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from guides.export import guided, name_of, recorded_agent
-from guides.format import Guide, Guides, load_guides, named_for
+from guides.format import Guide, Guides, named_for
 from guides.reminders import reminders
 from tracebuilder.runtime.errors import SetupError
 
@@ -33,26 +32,22 @@ class Applied(NamedTuple):
     prompt: str
 
 
-def apply_guides(
-    guides: Guides | str | os.PathLike[str],
+def add_guides(
+    guides: Guides,
     tools: Iterable[ToolLike],
-    prompt: str = "",
+    prompt: str,
     *,
     names: Mapping[str, str] | None = None,
     remind: bool = False,
+    first_step: str = "",
 ) -> Applied:
-    """Return copies of the tools with their guides in their descriptions, and the guided prompt.
+    """Return copies of the tools and the prompt, with these guides in place of any earlier ones.
 
-    `names` maps a tool's name in the guides to its name in `tools`. With `remind`, each tool
-    returns its result as text, followed by the Reasoning of its guide. Guides that were applied
-    earlier are replaced.
-
-    Raises:
-        SetupError: The guides cannot be read, or a tool or a name cannot be used.
+    `names` and `remind` are as for `memeagent.apply_guides`. `first_step` is a rule that ends the
+    prompt, and is not repeated after a result.
     """
     from guides.reminding import reminding
 
-    guides = guides if isinstance(guides, Guides) else load_guides(guides)
     made, names = as_tools(tools), names or {}
     theirs = [tool.name for tool in made]
     guides = named_for(guides, [*theirs, *names])
@@ -76,7 +71,8 @@ def apply_guides(
         described = tool.model_copy(update={"description": description})
         return reminding(described, after_result.get(tool.name, ""))
 
-    return Applied([*map(copy, made)], guided(prompt, renamed.shared))
+    last = {"First step": (first_step,)} if first_step else {}
+    return Applied([*map(copy, made)], guided(prompt, Guide({**renamed.shared.sections, **last})))
 
 
 def as_tools(tools: Iterable[ToolLike], *, for_guides: bool = False) -> list["BaseTool"]:

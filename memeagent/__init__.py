@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from memeagent.packages import check_packages
 
 if TYPE_CHECKING:
-    from guides.apply import apply_guides
     from guides.format import Guides
     from guides.run.loop import Learned
     from memeagent.agent.answers import Explanation
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
         explain,
     )
     from memeagent.detection.detector import Detection
+    from memeagent.learning.apply import apply_guides
     from memeagent.learning.learn import alearn, learn
     from memeagent.starting_guides import load_guides
     from tracebuilder.runtime.errors import CallFailed, Error, RoleFailed, SetupError
@@ -54,7 +54,6 @@ __all__ = [
 ]
 
 _HOMES = {
-    "guides.apply": ("apply_guides",),
     "guides.format": ("Guides",),
     "guides.run.loop": ("Learned",),
     "memeagent.api": (
@@ -63,6 +62,7 @@ _HOMES = {
     ),
     "memeagent.detection.detector": ("Detection",),
     "memeagent.agent.answers": ("Explanation",),
+    "memeagent.learning.apply": ("apply_guides",),
     "memeagent.learning.learn": ("alearn", "learn"),
     "memeagent.starting_guides": ("load_guides",),
     "tracebuilder.runtime.errors": ("CallFailed", "Error", "RoleFailed", "SetupError"),

@@ -215,22 +215,6 @@ def test_villagers_has_every_kind_of_row_and_prints_again_with_no_model(lab, cap
 
 
 @pytest.mark.slow
-def test_a_plain_agent_that_calls_no_tool_can_be_handed_the_first_search(lab):
-    results = lab.run("villagers", "start", "ours-1", rollouts=60)
-    lab.rollout = lambda chat: "It is a joke."
-    asked = {}
-
-    for way in ("langchain", "langchain-search-first"):
-        lab.agent.chats.clear()
-        lab.run("villagers", way)
-        asked[way] = ["No match: no copy" in chat.text for chat in lab.agent.chats]
-        rows = results.sheet("ours-1", f"villagers-test-{way}").values()
-        assert [row["calls"] for row in rows] == [1, 1]
-
-    assert asked == {"langchain": [False] * 4, "langchain-search-first": [True] * 4}
-
-
-@pytest.mark.slow
 def test_scores_without_the_first_search_are_kept_apart(lab, capsys):
     lab.run("villagers", "start", more=["--no-search-first"])
 

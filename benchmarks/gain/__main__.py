@@ -15,13 +15,13 @@ from benchmarks.gain.experiment import CHECK, Sizes
 from benchmarks.gain.hotpotqa import Hotpot
 from benchmarks.gain.jobs import run
 from benchmarks.gain.tables import tables
-from benchmarks.gain.trials import OTHER_GAMES, PLAIN_AGENTS
+from benchmarks.gain.trials import LANGCHAIN, OTHER_GAMES
 from benchmarks.gain.villagers import Villagers
 from tracebuilder.runtime.errors import Error
 
 RESULTS = Path(__file__).parent.parent / "results"
 TASKS = (Hotpot.name, Villagers.name)
-STEPS = (CHECK, START, *LEARNERS, OTHER_GAMES[0], *PLAIN_AGENTS)
+STEPS = (CHECK, START, *LEARNERS, OTHER_GAMES[0], LANGCHAIN)
 
 
 def positive(text: str) -> int:

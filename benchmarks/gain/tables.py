@@ -6,7 +6,7 @@ from statistics import fmean
 
 from benchmarks.gain.arms import ABLATION, GEPA, GRPO, LEARNERS, OURS, START, WRITTEN
 from benchmarks.gain.results import Results, Row, Sheet, saved_tasks
-from benchmarks.gain.trials import OTHER_GAMES, PLAIN_AGENTS, STRANGERS, Trial
+from benchmarks.gain.trials import LANGCHAIN, OTHER_GAMES, STRANGERS, Trial
 from memeagent.intervals import interval
 
 _SHARES = {"both": "Name and fact", "first": "First name right", "found": "Evidence retrieved"}
@@ -108,7 +108,7 @@ def _task(results: Results) -> list[str]:
 
 def _travels(results: Results, task: str) -> list[str]:
     lines, home = [], Trial(task).name
-    for trial in (*map(Trial, OTHER_GAMES), *(Trial(task, way=way) for way in PLAIN_AGENTS)):
+    for trial in (*map(Trial, OTHER_GAMES), Trial(task, way=LANGCHAIN)):
         start = results.sheet(START, trial.name)
         for arm in (START, *LEARNERS):
             if not (sheet := start if arm == START else results.sheet(arm, trial.name)):

@@ -10,9 +10,6 @@ from tracebuilder.runtime.errors import SetupError
 OTHER_GAMES = ("tuxemon", "sekai")
 LANGCHAIN = "langchain"
 """The guides are given to a plain LangChain agent, through `apply_guides`."""
-LANGCHAIN_SEARCH_FIRST = "langchain-search-first"
-"""The same agent gets the result of `image_search` with the request, as ours does."""
-PLAIN_AGENTS = (LANGCHAIN, LANGCHAIN_SEARCH_FIRST)
 STRANGERS = "strangers"
 """The meme's characters are withheld from the searches, so that any name is wrong."""
 

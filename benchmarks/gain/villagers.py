@@ -11,7 +11,7 @@ from typing import Any
 from benchmarks.gain import keys, models
 from benchmarks.gain.arms import GRPO, Run
 from benchmarks.gain.results import Scored
-from benchmarks.gain.trials import LANGCHAIN_SEARCH_FIRST, PLAIN_AGENTS, STRANGERS, Score, Trial
+from benchmarks.gain.trials import LANGCHAIN, STRANGERS, Score, Trial
 from benchmarks.hotpot_agent import make_agent
 from guides.format import Guides
 from guides.optimizers import grpo
@@ -69,23 +69,16 @@ async def _in_our_agent(skill: Explaining, job: Job) -> Trace:
         return Trace(steps=error.steps if isinstance(error, NoAnswer) else (), answer="")
 
 
-async def _in_langchain(job: Job, search_first: bool) -> Trace:
+async def _in_langchain(job: Job) -> Trace:
     """Return a rollout of a plain agent with our tools. It is reminded, as ours was in learning."""
     recorder = Recorder()
     tools = [tool.model_copy(update={"handle_tool_error": True}) for tool in job.tools()]
     guides = job.guides_for([tool.name for tool in tools])
     applied = apply_guides(guides, map(recorder.watching, tools), PLAIN_PROMPT, remind=True)
     shown = [block for block in job.shown if job.profile.max_pictures or "text" in block]
-    question = [*shown, job.task.content[-1]]
-    if search_first:
-        search = next(tool for tool in applied.tools if tool.name == "image_search")
-        found = await search.ainvoke({})
-        question.append({"type": "text", "text": f"image_search returned:\n{found}"})
     agent = make_agent(models.chat(job.agent.settings), *applied)
-    answer = await models.ask(agent, question)
-    # A search that was made for the agent is round 0, which costs no model call.
-    steps = [one.model_copy(update={"round": one.round - search_first}) for one in recorder.steps]
-    return Trace(steps=tuple(steps), answer=answer)
+    answer = await models.ask(agent, [*shown, job.task.content[-1]])
+    return Trace(steps=tuple(recorder.steps), answer=answer)
 
 
 async def _strangers_named(skill: Explaining, meme: Meme, job: Job) -> Scored:
@@ -164,8 +157,8 @@ class Villagers:
         async def work(meme: Meme, job: Job) -> Scored:
             if trial.way == STRANGERS:
                 return await _strangers_named(skill, meme, job)
-            if trial.way in PLAIN_AGENTS:
-                trace = await _in_langchain(job, trial.way == LANGCHAIN_SEARCH_FIRST)
+            if trial.way == LANGCHAIN:
+                trace = await _in_langchain(job)
             else:
                 trace = await _in_our_agent(skill, job)
             return keys.scores(meme, trace, names), trace.model_dump(mode="json")

@@ -33,7 +33,7 @@ HOST_PROMPT = (
 """For an agent that talks to a person, and so needs none of our own agent's reply format."""
 
 
-def _is_for_memes(guides: Guides) -> bool:
+def is_for_memes(guides: Guides) -> bool:
     """`learn` records its agent. A folder written by hand is known by its tools."""
     if "agent" in guides.about:
         return False
@@ -43,7 +43,7 @@ def _is_for_memes(guides: Guides) -> bool:
 
 
 def _agent(guides: Guides) -> tuple[str, list[Definition]]:
-    if not _is_for_memes(guides):
+    if not is_for_memes(guides):
         prompt, recorded = export.recorded_agent(guides) or ("", [])
         if withheld := guides.about.get("agent", {}).get("withheld"):
             log.warning(
@@ -71,7 +71,7 @@ def skill_files(guides: Guides, out: Path, description: str | None = None) -> di
     """Return an Agent Skill's files. `description` replaces the one that is made for it."""
     if description is not None and not description.strip():
         raise SetupError("--description is empty. Say what the skill does, and when to use it.")
-    if _is_for_memes(guides):
+    if is_for_memes(guides):
         name, opening = "explain-memes", f"{HOST_PROMPT}\n\n{_SKILL_TOOLS}"
         description = description or _SKILL_DESCRIPTION
     else:

@@ -17,7 +17,7 @@ from langchain_core.tools import BaseTool
 from langgraph.errors import GraphRecursionError
 from langgraph.store.base import BaseStore
 
-from guides.apply import apply_guides
+from guides.apply import add_guides
 from guides.format import Guides
 from guides.reminders import Reminders, reminders
 from memeagent.agent.graph import run_agent
@@ -104,7 +104,7 @@ class OwnAgent(CallersAgent):
         # The recorder is inside the reminders, so that a step holds only what the tool returned.
         recorder = Recorder()
         watched = map(recorder.watching, self.given_tools)
-        tools, prompt = apply_guides(guides, watched, self.purpose, remind=self.remind)
+        tools, prompt = add_guides(guides, watched, self.purpose, remind=self.remind)
         asked = [task.content, prompt, [tool.description for tool in tools]]
         key = next_key("agent", [*asked, *(step.model_dump() for step in made)])
         journal = self.meter.journal

@@ -275,6 +275,32 @@ def test_mentions_of_a_tool_are_renamed_but_plain_words_are_not(rule, renamed):
     assert f"- {renamed}\n" in prompt and f"- {renamed}\n" in tools[1].description
 
 
+def test_a_reminded_agent_is_told_once_to_begin_with_its_picture_search():
+    how = {"names": {"image_search": "web"}, "remind": True}
+
+    once = apply_guides(STARTING, [web], "Be kind.", **how)
+
+    assert "Your first step, for every meme, is to call web on" in once.prompt.splitlines()[-2]
+    assert "first step" not in once.tools[0].invoke({"words": "frogs"})
+    assert apply_guides(STARTING, *once, **how).prompt == once.prompt
+    assert apply_guides(Guides(), *once).prompt == "Be kind."
+
+
+@pytest.mark.parametrize(
+    ("about", "names", "remind"),
+    [
+        ({}, {"image_search": "web"}, False),
+        ({}, {"text_search": "web"}, True),
+        ({"agent": {"prompt": "Find products.", "tools": []}}, {"image_search": "web"}, True),
+    ],
+    ids=["not reminded", "no picture search", "learned for another agent"],
+)
+def test_no_other_agent_is_told_to_search_first(about, names, remind):
+    _, prompt = apply_guides(replace(STARTING, about=about), [web], names=names, remind=remind)
+
+    assert "## Principles" in prompt and "first step" not in prompt
+
+
 def test_two_names_can_be_swapped():
     guides = guides_of("Use web before zoom.", web="First.", zoom="Second.")
 
