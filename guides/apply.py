@@ -71,8 +71,10 @@ def add_guides(
         described = tool.model_copy(update={"description": description})
         return reminding(described, after_result.get(tool.name, ""))
 
-    last = {"First step": (first_step,)} if first_step else {}
-    return Applied([*map(copy, made)], guided(prompt, Guide({**renamed.shared.sections, **last})))
+    shared = dict(renamed.shared.sections)
+    if first_step:
+        shared["First step"] = (*shared.pop("First step", ()), first_step)
+    return Applied([*map(copy, made)], guided(prompt, Guide(shared)))
 
 
 def as_tools(tools: Iterable[ToolLike], *, for_guides: bool = False) -> list["BaseTool"]:

@@ -301,6 +301,14 @@ def test_no_other_agent_is_told_to_search_first(about, names, remind):
     assert "## Principles" in prompt and "first step" not in prompt
 
 
+def test_a_first_step_that_the_user_wrote_is_kept():
+    guides = replace(STARTING, shared=Guide({"First step": ("Read the caption.",)}))
+
+    _, prompt = apply_guides(guides, [web], names={"image_search": "web"}, remind=True)
+
+    assert "- Read the caption.\n- Your first step" in prompt
+
+
 def test_two_names_can_be_swapped():
     guides = guides_of("Use web before zoom.", web="First.", zoom="Second.")
 
