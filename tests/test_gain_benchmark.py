@@ -320,5 +320,9 @@ def test_the_readmes_chart_and_the_example_guides_are_those_of_the_saved_runs():
     root = RESULTS.parent.parent
 
     assert (root / "docs" / "images" / "gain.svg").read_text() == chart(RESULTS)
-    runs = [load_guides(path) for path in RESULTS.glob("villagers/ours-*/guides")]
-    assert load_guides(root / "examples" / "learned-guides") in runs
+    results = Results(RESULTS / "villagers")
+    _, middle, _ = sorted(
+        ["ours-1", "ours-2", "ours-3"],
+        key=lambda arm: sum(row["points"] for row in results.sheet(arm, "villagers-test").values()),
+    )
+    assert load_guides(root / "examples" / "learned-guides") == load_guides(results.guides(middle))
