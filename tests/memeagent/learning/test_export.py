@@ -286,6 +286,22 @@ def test_a_reminded_agent_is_told_once_to_begin_with_its_picture_search():
     assert apply_guides(Guides(), *once).prompt == "Be kind."
 
 
+def test_each_guided_tool_of_a_reminded_agent_says_when_its_turn_comes():
+    how = {"names": {"image_search": "web", "crop": "zoom"}, "remind": True}
+
+    once = apply_guides(STARTING, [web, zoom], **how)
+
+    first, later = (tool.description for tool in once.tools)
+    assert "## Planning\n\n- Call it first, on the whole meme" in first
+    assert "## Planning\n\n- Call it only after web has given its result." in later
+    assert [tool.description for tool in apply_guides(STARTING, *once, **how).tools] == [
+        first,
+        later,
+    ]
+    _, unguided = apply_guides(STARTING, [web, zoom], names={"image_search": "web"}, remind=True)[0]
+    assert "Call it" not in unguided.description
+
+
 @pytest.mark.parametrize(
     ("about", "names", "remind"),
     [
@@ -296,9 +312,10 @@ def test_a_reminded_agent_is_told_once_to_begin_with_its_picture_search():
     ids=["not reminded", "no picture search", "learned for another agent"],
 )
 def test_no_other_agent_is_told_to_search_first(about, names, remind):
-    _, prompt = apply_guides(replace(STARTING, about=about), [web], names=names, remind=remind)
+    [tool], prompt = apply_guides(replace(STARTING, about=about), [web], names=names, remind=remind)
 
     assert "## Principles" in prompt and "first step" not in prompt
+    assert "Call it first" not in tool.description and "only after" not in tool.description
 
 
 def test_a_first_step_that_the_user_wrote_is_kept():
